@@ -1,0 +1,3 @@
+//! The `coll` program.
+
+fn main() {}

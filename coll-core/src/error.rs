@@ -1,0 +1,75 @@
+//! The one error type of the engine, its backends and the public API.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// The result of anything that can fail in coll.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument makes no sense. Nothing was sent or written, and the team can still be used.
+    InvalidArgument,
+    /// A `COLL_*` setting has a value that cannot be used.
+    InvalidSetting,
+    /// The ranks could not find each other, or could not set up their links.
+    Startup,
+    /// Two ranks made different calls.
+    Mismatch,
+    /// A rank that the call needs has died or left.
+    RankGone,
+    /// A rank gave the team up, or panicked.
+    Aborted,
+    /// A link failed, or a peer sent something that breaks the protocol.
+    Transport,
+}
+
+impl ErrorKind {
+    const ALL: [Self; 7] = [
+        Self::InvalidArgument,
+        Self::InvalidSetting,
+        Self::Startup,
+        Self::Mismatch,
+        Self::RankGone,
+        Self::Aborted,
+        Self::Transport,
+    ];
+
+    pub(crate) fn from_code(code: u8) -> Option<Self> {
+        Self::ALL.into_iter().find(|&kind| kind as u8 == code)
+    }
+}
+
+/// An error that says who, what, and where it can, what to do. Cheap to clone.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error(Arc<(ErrorKind, String)>);
+
+impl Error {
+    /// Makes an error, as a backend or a bootstrap function needs to.
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new((kind, message.into())))
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.1)
+    }
+}
+
+/// Readable, because this is what `fn main() -> coll::Result<()>` prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self} ({:?})", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,1 @@
+//! Serves the collectives of an MPI program with the coll engine.

@@ -1,0 +1,1 @@
+//! The simulator, property tests and conformance suite of coll.

@@ -1,0 +1,3 @@
+//! Fast, safe collectives: barrier, broadcast, allreduce and the rest.
+
+pub use coll_core::{Error, ErrorKind, Result};
