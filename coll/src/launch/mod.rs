@@ -1,0 +1,38 @@
+//! Starts ranks as processes of this host, as `coll run` does.
+//!
+//! Each rank inherits one end of a socket pair, over which the launcher serves rounds of allgather.
+//! Nothing has a name, so no other process can join and nothing is left behind.
+//!
+//! ```
+//! use std::process::Command;
+//!
+//! let mut job = coll::launch::Job::new(4)?;
+//! let mut children = Vec::new();
+//! for rank in 0..4 {
+//!     children.push(job.spawn(rank, &mut Command::new("true"))?);
+//! }
+//! std::thread::spawn(|| job.serve());
+//! for mut child in children {
+//!     assert!(child.wait()?.success());
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod job;
+#[allow(dead_code)]
+mod membership;
+mod server;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+pub use job::Job;
+#[allow(unused_imports)]
+pub(crate) use membership::Membership;
+
+const RANK_VARIABLE: &str = "COLL_RANK";
+const SIZE_VARIABLE: &str = "COLL_SIZE";
+/// Holds `DESCRIPTOR:INODE`. The inode tells the socket from another file with the same number.
+const LAUNCHER_VARIABLE: &str = "COLL_LAUNCHER";
+
+const MAX_RANKS: usize = 1 << 16;

@@ -1,0 +1,171 @@
+//! The launcher's loop, which gathers an entry from every rank and sends each rank all of them.
+//!
+//! It never blocks on one rank, so a slow rank cannot delay the news that another has gone.
+
+use std::io::{self, Read};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::process::{Pid, WaitId, WaitIdOptions};
+
+use super::wire::{self, HEADER, Reply};
+
+/// A rank's socket outlives it if a process that it started holds a copy. So a round that has been
+/// quiet for this long asks the kernel about the ranks that it lacks.
+const EXIT_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+
+/// The launcher's end of one rank's socket, which is non-blocking.
+#[derive(Debug)]
+pub(super) struct Link {
+    socket: UnixStream,
+    process: Option<Pid>,
+    state: State,
+}
+
+#[derive(Debug)]
+enum State {
+    /// Holds as much of a request as has arrived.
+    Reading(Vec<u8>),
+    /// Holds the rank's entry until the round ends.
+    Joined(Vec<u8>),
+    Replying {
+        reply: Arc<[u8]>,
+        sent: usize,
+    },
+}
+
+impl Link {
+    pub(super) fn new(socket: UnixStream, process: Option<Pid>) -> Self {
+        Self { socket, process, state: State::Reading(Vec::new()) }
+    }
+
+    fn interest(&self) -> Option<PollFlags> {
+        match self.state {
+            State::Reading(_) => Some(PollFlags::IN),
+            State::Joined(_) => None,
+            State::Replying { .. } => Some(PollFlags::OUT),
+        }
+    }
+
+    fn has_joined(&self) -> bool {
+        matches!(self.state, State::Joined(_))
+    }
+
+    fn has_exited(&self) -> bool {
+        // NOWAIT leaves the status for the owner of the `Child`, who may also have taken it already.
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        self.process.is_some_and(|pid| {
+            matches!(
+                rustix::process::waitid(WaitId::Pid(pid), peek),
+                Ok(Some(_)) | Err(Errno::CHILD)
+            )
+        })
+    }
+
+    /// Reads or writes until the socket would block, or the rank has joined the round.
+    fn advance(&mut self) -> io::Result<()> {
+        loop {
+            match &mut self.state {
+                State::Reading(request) => {
+                    let body = request.first_chunk().map_or(Ok(0), |&h| wire::body_length(h))?;
+                    let missing = HEADER + body - request.len();
+                    if missing == 0 {
+                        self.state = State::Joined(request.split_off(HEADER));
+                    } else if (&self.socket).take(missing as u64).read_to_end(request)? < missing {
+                        return Err(io::ErrorKind::UnexpectedEof.into());
+                    }
+                }
+                State::Joined(_) => return Ok(()),
+                State::Replying { reply, sent } => {
+                    *sent += wire::send(&self.socket, &reply[*sent..])?;
+                    if *sent == reply.len() {
+                        self.state = State::Reading(Vec::new());
+                    }
+                }
+            }
+        }
+    }
+}
+
+struct Server {
+    /// By rank; `None` once a rank has gone.
+    links: Vec<Option<Link>>,
+    /// Why no round can finish any more. The first cause is kept.
+    failure: Option<String>,
+}
+
+pub(super) fn serve(links: Vec<Option<Link>>) {
+    let absent = links.iter().position(Option::is_none);
+    let failure = absent.map(|rank| format!("rank {rank} was never started"));
+    let mut server = Server { links, failure };
+    while server.links.iter().any(Option::is_some) {
+        match server.poll() {
+            Ok(ready) if ready.is_empty() => server.drop_exited(),
+            Ok(ready) => ready.into_iter().for_each(|rank| server.advance(rank)),
+            Err(Errno::INTR | Errno::AGAIN) => {}
+            // Closing the sockets tells the ranks.
+            Err(_) => return,
+        }
+        server.end_round();
+    }
+}
+
+impl Server {
+    /// Waits for ranks whose sockets are ready.
+    fn poll(&self) -> Result<Vec<usize>, Errno> {
+        let (ranks, mut sockets): (Vec<_>, Vec<_>) = (self.links.iter().enumerate())
+            .filter_map(|(rank, link)| {
+                let link = link.as_ref()?;
+                Some((rank, PollFd::new(&link.socket, link.interest()?)))
+            })
+            .unzip();
+        let round_is_open = self.links.iter().flatten().any(Link::has_joined);
+        rustix::event::poll(&mut sockets, round_is_open.then_some(&EXIT_CHECK))?;
+        let ready = ranks.into_iter().zip(sockets).filter(|(_, fd)| !fd.revents().is_empty());
+        Ok(ready.map(|(rank, _)| rank).collect())
+    }
+
+    fn advance(&mut self, rank: usize) {
+        let Some(Err(error)) = self.links[rank].as_mut().map(Link::advance) else { return };
+        match error.kind() {
+            io::ErrorKind::WouldBlock => {}
+            io::ErrorKind::InvalidData => self.lose(rank, &format!("sent the launcher {error}")),
+            _ => self.lose(rank, "exited, or closed its socket to the launcher, without joining"),
+        }
+    }
+
+    fn drop_exited(&mut self) {
+        for rank in 0..self.links.len() {
+            if self.links[rank].as_ref().is_some_and(|link| !link.has_joined() && link.has_exited())
+            {
+                self.lose(rank, "exited without joining");
+            }
+        }
+    }
+
+    fn lose(&mut self, rank: usize, how: &str) {
+        self.links[rank] = None;
+        self.failure.get_or_insert_with(|| format!("rank {rank} {how}"));
+    }
+
+    /// Replies to the ranks in the round, if it is full or never can be.
+    fn end_round(&mut self) {
+        let entry = |link: &Option<Link>| match &link.as_ref()?.state {
+            State::Joined(entry) => Some(entry.clone()),
+            _ => None,
+        };
+        let reply: Reply = match &self.failure {
+            Some(why) => Err(why.clone()),
+            None if self.links.iter().flatten().all(Link::has_joined) => {
+                Ok(self.links.iter().filter_map(entry).collect())
+            }
+            None => return,
+        };
+        let reply: Arc<[u8]> = wire::encode_reply(&reply).into();
+        for link in self.links.iter_mut().flatten().filter(|link| link.has_joined()) {
+            link.state = State::Replying { reply: reply.clone(), sent: 0 };
+        }
+    }
+}
