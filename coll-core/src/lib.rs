@@ -1,5 +1,37 @@
-//! Plans, fragments, credits and the executor of the coll collective engine.
+//! The engine of coll: plans, fragments, tasks, credits and one executor.
+//!
+//! This crate has no sockets, files, threads, clocks or environment. An [`Engine`] is one rank's
+//! state machine, and a [`Backend`] moves its messages. Programs use the `coll` crate, which adds
+//! bootstrap, waiting and a safe API.
 
+pub mod backend;
+mod buffers;
+mod call;
+mod credit;
+mod engine;
 mod error;
+mod executor;
+mod fingerprint;
+mod flow;
+mod layout;
+mod ledger;
+mod links;
+mod names;
+mod notice;
+mod plan;
+mod reduce;
+mod request;
+mod table;
+mod team;
+mod tuning;
 
+pub use backend::{Backend, Link, Progress};
+pub use call::{Call, Collective, Datatype, Operator};
+pub use engine::{Counters, Engine};
 pub use error::{Error, ErrorKind, Result};
+pub use names::choose;
+pub use notice::Notice;
+pub use reduce::VectorLevel;
+pub use request::RequestKey;
+pub use team::{MAX_RANKS, TeamId, TeamKey};
+pub use tuning::Tuning;

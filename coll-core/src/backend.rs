@@ -1,0 +1,212 @@
+//! The interface between the engine and whatever moves its messages.
+//!
+//! A backend knows links, headers and bytes, and nothing of any collective. It delivers each
+//! message once and whole, in any order.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::Error;
+use crate::fingerprint::Fingerprint;
+use crate::ledger::Seq;
+use crate::team::{Rank, TeamId};
+
+/// Whether something still has work to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// It has begun, and needs more calls.
+    Started,
+    /// Nothing is left.
+    Complete,
+}
+
+/// The way to one peer, numbered by that peer's rank in the context.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Link(pub u32);
+
+impl Link {
+    /// The peer's rank in the context.
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A message's identity, its call's fingerprint, and the credits that ride on it.
+///
+/// To a backend these are plain bytes, of which any pattern is safe to hand to the engine.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, packed(4))]
+pub struct Header {
+    pub(crate) team: TeamId,
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) seq: Seq,
+    /// Wraps, which is harmless: few fragments of a request are active at once.
+    pub(crate) fragment: u32,
+    /// Bytes of the receiver's window that the sender gives back.
+    pub(crate) credit: u32,
+    pub(crate) source: Rank,
+    /// The plan's step, or from [`Header::FIRST_CLASS`] up, another class of message.
+    pub(crate) step: u16,
+}
+
+impl Header {
+    pub(crate) const FIRST_CLASS: u16 = 0xFFF0;
+    /// The class of a message that only returns credits.
+    pub(crate) const CREDIT: u16 = 0xFFFF;
+
+    /// The team that the message belongs to, for a backend that shares a resource among teams.
+    pub fn team(&self) -> TeamId {
+        self.team
+    }
+}
+
+/// Names the fragment that a task belongs to. The engine does not reuse a tag until the backend
+/// has reported every task that was started under it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tag(pub usize);
+
+/// The queue credit that a task is posted with.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    /// What the task's [`Event::Finished`] must carry.
+    pub tag: Tag,
+    /// This is the link's last credit, so the task must be reported without further traffic.
+    /// Otherwise a backend may put off reporting a send until a later task on the link.
+    pub last: bool,
+}
+
+/// A message to send.
+#[derive(Clone, Copy, Debug)]
+pub struct Outgoing {
+    /// Where it goes.
+    pub link: Link,
+    /// Travels with the payload.
+    pub header: Header,
+    /// The payload, which may be uninitialised memory. Dangling if `len` is 0.
+    pub data: *const u8,
+    /// The payload's length.
+    pub len: usize,
+    /// The payload is that of the message accepted just before, so one copy can serve both.
+    pub repeat: bool,
+    /// `None` on an empty message that only returns credits. That one needs no credit, is never
+    /// reported, and is either `Complete` or `Refused`.
+    pub ticket: Option<Ticket>,
+}
+
+/// What became of a task that was posted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Posted {
+    /// It is done, and needs no credit and no report.
+    Complete,
+    /// It holds its queue credit until it is reported as [`Work::Send`] or [`Work::Fetch`].
+    /// A send's payload has been copied, and will arrive with no further call but the doorbell.
+    Started,
+    /// The backend keeps the payload, or needs more calls to deliver it, until it reports
+    /// [`Work::Loan`]. That may wait for the peer, so it holds no queue credit.
+    Lent,
+    /// There is no room at the receiver, or in the backend. The engine will try again.
+    Refused,
+}
+
+/// Where a received payload is.
+#[derive(Clone, Copy, Debug)]
+pub enum Place {
+    /// In a slot that blocks the link. The engine releases it before it polls again.
+    Passing(*const u8),
+    /// In a slot that the engine may keep until it needs the data, or has nothing else to do.
+    Held(*const u8),
+    /// Still with the sender. The engine fetches it, or releases it unread.
+    Remote,
+}
+
+/// A message that has arrived.
+#[derive(Clone, Copy, Debug)]
+pub struct Incoming {
+    /// Where it came from.
+    pub link: Link,
+    /// As it was sent.
+    pub header: Header,
+    /// The payload's length.
+    pub len: usize,
+    /// Where the payload is.
+    pub place: Place,
+    /// The backend's name for it, given back once: to `release`, or to a `fetch` that is accepted.
+    pub token: u64,
+}
+
+/// The kinds of task that finish later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// A send that was [`Posted::Started`].
+    Send,
+    /// A send that was [`Posted::Lent`].
+    Loan,
+    /// A fetch that was [`Posted::Started`].
+    Fetch,
+}
+
+/// Something that a backend tells the engine.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A message has arrived.
+    Arrived(Incoming),
+    /// A task has ended. Each one is reported exactly once, cancelled and failed ones too.
+    Finished {
+        /// The link that it was posted on.
+        link: Link,
+        /// From its ticket.
+        tag: Tag,
+        /// What it was.
+        work: Work,
+        /// Whether the payload reached its destination.
+        delivered: bool,
+    },
+    /// Nothing more will arrive on a link: it was closed, or it broke with this error.
+    Closed(Link, Option<Error>),
+}
+
+/// Moves messages over the links of one context.
+///
+/// The engine posts the tasks of a chain one by one, then rings the doorbell. It drives them with
+/// `progress` and `poll`. No method waits for a peer.
+///
+/// # Safety
+/// The engine reads `len` bytes at the address of an arrival, until it releases it: they must stay
+/// readable. The backend may touch a task's memory only until it reports the task, or until
+/// `cancel` returns, and must report no task that it did not start.
+pub unsafe trait Backend {
+    /// The queue credits of each link: how many tasks may be `Started` at once. At least 1.
+    fn queue_depth(&self) -> u32;
+
+    /// Sends a message, or refuses it whole.
+    ///
+    /// # Safety
+    /// The payload must be readable during the call, and if it is `Lent`, until that has ended.
+    unsafe fn post(&mut self, message: &Outgoing) -> Posted;
+
+    /// Moves a [`Place::Remote`] payload to `into`. The answer is never `Lent`.
+    ///
+    /// # Safety
+    /// `into` must have room for the whole payload, and stay valid until the task has ended.
+    unsafe fn fetch(&mut self, link: Link, token: u64, into: *mut u8, ticket: Ticket) -> Posted;
+
+    /// Gives a received message's slot back.
+    fn release(&mut self, link: Link, token: u64);
+
+    /// Sets off what was posted and released since the last time, and wakes the peers concerned.
+    /// Called often with nothing to do.
+    fn doorbell(&mut self);
+
+    /// Drives the tasks in flight. `Complete` means that there are none.
+    fn progress(&mut self) -> Progress;
+
+    /// The next thing that has happened, if any. Every link gets its turn.
+    fn poll(&mut self) -> Option<Event>;
+
+    /// Lets go of the memory of every loan and fetch under `tag`, before it returns. A peer must
+    /// not take what it reads from a cancelled loan for the message.
+    fn cancel(&mut self, tag: Tag);
+
+    /// The peer is gone. The backend delivers what had been sent, ends the link's tasks, and then
+    /// reports [`Event::Closed`].
+    fn close(&mut self, link: Link);
+}

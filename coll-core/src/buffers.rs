@@ -1,0 +1,59 @@
+//! The engine's own memory, for scratch space and stashed messages. It is recycled, so that the
+//! steady state allocates nothing.
+
+use std::mem::MaybeUninit;
+
+/// Free buffers past this many bytes go back to the allocator.
+const KEPT_BYTES: usize = 4 << 20;
+
+#[repr(align(64))]
+struct Line(#[expect(dead_code, reason = "only its size matters")] MaybeUninit<[u8; 64]>);
+
+/// Uninitialised bytes, aligned to a cache line, which stay in place when the buffer is moved.
+pub(crate) struct Buffer(Vec<Line>);
+
+impl Buffer {
+    pub(crate) fn as_ptr(&self) -> *const u8 {
+        self.0.as_ptr().cast()
+    }
+
+    pub(crate) fn as_mut_ptr(&mut self) -> *mut u8 {
+        self.0.as_mut_ptr().cast()
+    }
+
+    fn bytes(&self) -> usize {
+        self.0.capacity() * size_of::<Line>()
+    }
+}
+
+/// Free buffers, by the logarithm of their size in lines.
+#[derive(Default)]
+pub(crate) struct Buffers {
+    free: Vec<Vec<Buffer>>,
+    kept: usize,
+}
+
+impl Buffers {
+    pub(crate) fn take(&mut self, bytes: usize) -> Buffer {
+        let lines = bytes.div_ceil(size_of::<Line>()).next_power_of_two();
+        match self.free.get_mut(lines.ilog2() as usize).and_then(Vec::pop) {
+            Some(buffer) => {
+                self.kept -= buffer.bytes();
+                buffer
+            }
+            None => Buffer(Vec::with_capacity(lines)),
+        }
+    }
+
+    pub(crate) fn put(&mut self, buffer: Buffer) {
+        if self.kept + buffer.bytes() > KEPT_BYTES {
+            return;
+        }
+        let class = buffer.0.capacity().ilog2() as usize;
+        if self.free.len() <= class {
+            self.free.resize_with(class + 1, Vec::new);
+        }
+        self.kept += buffer.bytes();
+        self.free[class].push(buffer);
+    }
+}

@@ -1,0 +1,281 @@
+//! Finding out that a team has failed, poisoning it, and telling its other members.
+
+use super::Engine;
+use crate::backend::{Backend, Link};
+use crate::fingerprint::Fingerprint;
+use crate::ledger::{Ledger, Seq};
+use crate::links::Health;
+use crate::notice::{Claim, Content};
+use crate::plan::Task;
+use crate::request::{Job, State};
+use crate::team::{Rank, TeamKey};
+use crate::{Error, ErrorKind, Notice};
+
+impl<B: Backend> Engine<B> {
+    /// Gives a team up. Its pending and later calls fail on every member, with `why` after the
+    /// words "rank r aborted team t".
+    pub fn abort(&mut self, team: TeamKey, why: &str) {
+        let Ledger { rank, id, .. } = self.teams[team.0].ledger;
+        self.fail(
+            team,
+            Error::new(ErrorKind::Aborted, format!("rank {rank} aborted team {id}: {why}")),
+        );
+        self.flush();
+    }
+
+    /// Gives every team up, as [`abort`](Self::abort) does.
+    pub fn abort_all(&mut self, why: &str) {
+        for team in self.team_keys() {
+            if self.teams.contains(team.0) {
+                self.abort(team, why);
+            }
+        }
+    }
+
+    /// Tells the engine that a peer will send no more. Once what it had sent is in, calls that
+    /// need it fail, with `cause` after the words "needs rank r, which".
+    pub fn peer_gone(&mut self, link: Link, cause: Error) {
+        let health = &mut self.links.state(link).health;
+        if let Health::Open = health {
+            *health = Health::Closing(cause);
+            self.links.backend.close(link);
+            self.activity += 1;
+        }
+    }
+
+    /// Asks the ranks that each team's oldest fragment waits for whether they are in the same
+    /// call. This finds the mismatches in which no message ever meets the wrong receiver.
+    pub fn report_stalls(&mut self) {
+        let mut asked = Vec::new();
+        for (_, team) in &self.teams {
+            let Some(oldest) = team.active.front().map(|tag| &self.fragments[tag.0]) else {
+                continue;
+            };
+            let Job { prepared, seq, .. } = self.requests[oldest.request.0].job;
+            let Ledger { id, rank, .. } = team.ledger;
+            let claim = Claim { team: id, fingerprint: prepared.fingerprint, seq, rank };
+            let mut ask = |peer| asked.push((team.members.link(peer), claim));
+            match oldest.fragment.state {
+                State::Awaiting(peer) | State::WindowFull(peer) => ask(peer),
+                // A loan or a shared slot may be with any rank that the plan sends to.
+                _ => self.plans.get(prepared.plan).tasks.iter().for_each(|task| match *task {
+                    Task::Send { to: peer, .. }
+                    | Task::Receive { from: peer, .. }
+                    | Task::Await { from: peer, .. } => ask(peer),
+                    _ => {}
+                }),
+            }
+        }
+        asked.sort_by_key(|&(link, _)| link);
+        asked.dedup_by_key(|&mut (link, claim)| (link, claim.team));
+        for (link, claim) in asked {
+            self.tell(link, Content::Waiting(claim));
+        }
+    }
+
+    /// Whether there are notices to carry.
+    #[inline]
+    pub fn has_notices(&self) -> bool {
+        !self.notices.is_empty()
+    }
+
+    /// The notices for other engines, each with the link to its receiver.
+    pub fn take_notices(&mut self) -> Vec<(Link, Notice)> {
+        std::mem::take(&mut self.notices)
+    }
+
+    /// Takes in a notice from the engine at the other end of `link`.
+    pub fn hear(&mut self, link: Link, notice: Notice) {
+        self.links.state(link).contacted = true;
+        match notice.0 {
+            Content::Waiting(claim) => self.answer(link, claim),
+            Content::Poison { team, cause, told_all } => match self.directory.find(team) {
+                Some(key) if !told_all => self.fail(key, cause),
+                Some(key) => {
+                    // Those who will see this rank leave must first hear why.
+                    if self.poison(key, cause.clone()) {
+                        self.spread(key, &cause, false);
+                    }
+                }
+                None if self.directory.dropped.contains_key(&team) => {}
+                None => {
+                    self.directory.early.entry(team).or_default().poison.get_or_insert(cause);
+                }
+            },
+        }
+        self.flush();
+    }
+
+    /// Holds another rank's call against this rank's, and speaks up if they cannot both go on.
+    pub(super) fn answer(&mut self, link: Link, claim: Claim) {
+        let Claim { team, fingerprint, seq, rank } = claim;
+        let cause = if let Some(key) = self.directory.find(team) {
+            let ledger = &self.teams[key.0].ledger;
+            if ledger.poison.is_none()
+                && let Some(mine) = self.own_call(key, seq).filter(|&mine| mine != fingerprint)
+            {
+                return self.fail(key, ledger.mismatch(seq, Some(mine), rank, fingerprint));
+            }
+            ledger.poison.clone()
+        } else {
+            self.directory.dropped.get(&team).and_then(|ledger| {
+                let left = || {
+                    ledger.lost(
+                        seq,
+                        ledger.rank,
+                        &Error::new(ErrorKind::RankGone, "has left the team"),
+                    )
+                };
+                let differing = ledger.recall(seq).filter(|&mine| mine != fingerprint);
+                (ledger.poison.clone())
+                    .or_else(|| {
+                        differing.map(|mine| ledger.mismatch(seq, Some(mine), rank, fingerprint))
+                    })
+                    .or_else(|| (!ledger.has_called(seq)).then(left))
+            })
+        };
+        if let Some(cause) = cause {
+            self.tell(link, Content::Poison { team, cause, told_all: false });
+        }
+    }
+
+    /// The unfinished jobs of a team, oldest first, some of them more than once.
+    fn unfinished(&self, key: TeamKey) -> impl Iterator<Item = &Job> {
+        let team = &self.teams[key.0];
+        let active = team.active.iter().map(|tag| self.fragments[tag.0].request);
+        active.chain(team.queue.iter().copied()).map(|request| &self.requests[request.0].job)
+    }
+
+    /// This rank's call `seq`, if it is recent, or among the oldest unfinished ones.
+    fn own_call(&self, key: TeamKey, seq: Seq) -> Option<Fingerprint> {
+        self.teams[key.0].ledger.recall(seq).or_else(|| {
+            let mut oldest =
+                self.unfinished(key).take_while(|job| job.seq.since(seq) <= 0).take(256);
+            oldest.find(|job| job.seq == seq).map(|job| job.prepared.fingerprint)
+        })
+    }
+
+    /// The error, if a message for call `seq`, which this rank has made, cannot belong to it.
+    pub(super) fn judge(
+        &self,
+        key: TeamKey,
+        source: Rank,
+        seq: Seq,
+        theirs: Fingerprint,
+    ) -> Option<Error> {
+        let ledger = &self.teams[key.0].ledger;
+        let mine = ledger.recall(seq);
+        let is_finished =
+            self.unfinished(key).next().is_none_or(|oldest| seq.since(oldest.seq) < 0);
+        (is_finished || mine.is_some_and(|mine| mine != theirs))
+            .then(|| ledger.mismatch(seq, mine, source, theirs))
+    }
+
+    /// Judges the messages that came before their call was made.
+    pub(super) fn audit(&mut self, key: TeamKey) {
+        let team = &self.teams[key.0];
+        let mismatch = team.flows.iter().find_map(|(peer, flow)| {
+            let mut called =
+                flow.inbox.iter().filter(|parcel| team.ledger.has_called(parcel.identity.seq));
+            called.find_map(|parcel| {
+                self.judge(key, Rank::new(peer), parcel.identity.seq, parcel.fingerprint)
+            })
+        });
+        if let Some(mismatch) = mismatch {
+            self.fail(key, mismatch);
+        }
+    }
+
+    /// After a message was thrown away: fails the team, unless that has happened already.
+    #[cold]
+    pub(super) fn reject(&mut self, key: TeamKey, link: Link) {
+        let ledger = &self.teams[key.0].ledger;
+        if ledger.poison.is_none() {
+            let (peer, id) = (link.0, ledger.id);
+            let message =
+                format!("rank {peer} of the job sent a message under another's name in team {id}");
+            self.fail(key, Error::new(ErrorKind::Transport, message));
+        }
+    }
+
+    /// After a loan or a fetch on `link` has failed.
+    #[cold]
+    pub(super) fn fail_transfer(&mut self, key: TeamKey, seq: Seq, link: Link) {
+        let team = &self.teams[key.0];
+        let peer = Rank::new(team.members.links().position(|member| member == link).unwrap_or(0));
+        let cause = match &self.links.state(link).health {
+            Health::Closing(cause) | Health::Closed(cause) => cause.clone(),
+            Health::Open => Error::new(ErrorKind::Aborted, "gave the call up"),
+        };
+        self.fail(key, team.ledger.lost(seq, peer, &cause));
+    }
+
+    /// Poisons a team for a cause found here, and tells all its members.
+    #[cold]
+    pub(super) fn fail(&mut self, key: TeamKey, cause: Error) {
+        if self.poison(key, cause.clone()) {
+            self.spread(key, &cause, true);
+        } else {
+            // A call on the stack may have come into the slab after the poison.
+            self.end_requests(key);
+        }
+    }
+
+    fn spread(&mut self, key: TeamKey, cause: &Error, to_all: bool) {
+        let Ledger { id, rank, .. } = self.teams[key.0].ledger;
+        let members = self.teams[key.0].members.clone();
+        for link in members.links().filter(|&link| link != members.link(rank)) {
+            if to_all || self.links.state(link).contacted {
+                self.tell(link, Content::Poison { team: id, cause: cause.clone(), told_all: true });
+            }
+        }
+    }
+
+    fn tell(&mut self, link: Link, content: Content) {
+        let state = self.links.state(link);
+        if let Health::Open = state.health {
+            state.contacted = true;
+            self.notices.push((link, Notice(content)));
+        }
+    }
+
+    /// Makes `cause` the end of the team's pending and later calls. Says whether it is the first.
+    pub(super) fn poison(&mut self, key: TeamKey, cause: Error) -> bool {
+        let ledger = &mut self.teams[key.0].ledger;
+        let is_first = ledger.poison.is_none();
+        if is_first {
+            ledger.poison = Some(cause);
+            self.end_requests(key);
+        }
+        is_first
+    }
+
+    /// Fails a poisoned team's requests, having taken their buffers back from the backend.
+    fn end_requests(&mut self, key: TeamKey) {
+        self.activity += 1;
+        let cause = self.teams[key.0].ledger.poison.clone();
+        let was_idle = self.teams[key.0].active.is_empty();
+        while let Some(request) = self.teams[key.0].queue.pop_front() {
+            let state = &mut self.requests[request.0];
+            (state.fragments, state.failure) = (state.admitted, cause.clone());
+            self.reap(request);
+            let team = &self.teams[key.0];
+            if was_idle && team.is_dropped && team.is_idle() {
+                self.directory.leaving.push(key);
+            }
+        }
+        while let Some(&tag) = self.teams[key.0].active.front() {
+            let admitted = &self.fragments[tag.0];
+            self.requests[admitted.request.0].failure = cause.clone();
+            if admitted.fragment.is_borrowed() {
+                self.links.backend.cancel(tag);
+            }
+            if let State::Parked(_, link) = admitted.fragment.state {
+                self.links.state(link).parked -= 1;
+                self.pending.retain(|&parked| parked != tag);
+            }
+            self.complete_oldest(key);
+        }
+        self.empty_inboxes(key);
+    }
+}

@@ -1,0 +1,226 @@
+//! Starting a call: on the stack if it can finish there, else as a request in the slab.
+
+use super::Engine;
+use crate::backend::{Backend, Event, Tag};
+use crate::executor::Executor;
+use crate::fingerprint::Fingerprint;
+use crate::plan::Position;
+use crate::reduce::Kernel;
+use crate::request::{Fragment, Job, Prepared, Request, RequestKey, State};
+use crate::team::TeamKey;
+use crate::{Call, Collective, Result};
+
+impl<B: Backend> Engine<B> {
+    /// Starts a call. Gives `None` if it is already complete, and otherwise its request.
+    ///
+    /// While a small call only waits for a message, the engine polls for as long as `spin`,
+    /// which it asks after each empty poll, says so.
+    ///
+    /// # Errors
+    /// A bad argument, which takes no place in the team's order; or what has poisoned the team.
+    ///
+    /// # Safety
+    /// The buffers must be as long as [`Call`] says, and stay valid until the call is complete or
+    /// has failed, or the engine is dropped. Until then nothing else may touch the output or write
+    /// the input. They must not overlap, unless the input is the output, or is this rank's block
+    /// of an allgather's output.
+    #[inline]
+    pub unsafe fn submit(
+        &mut self,
+        team: TeamKey,
+        call: &Call,
+        spin: impl FnMut() -> bool,
+    ) -> Result<Option<RequestKey>> {
+        let state = &self.teams[team.0];
+        let bytes = call.check(state.ledger.rank.index(), state.members.len())?;
+        let job = self.prepare(team, call, bytes, Fingerprint::of(call, bytes))?;
+        self.start(&job, spin)
+    }
+
+    /// Starts the barrier that closes a team. It fails on every rank unless all have made the
+    /// same calls, so it finds the mismatches that no message has shown.
+    ///
+    /// # Errors
+    /// What has poisoned the team.
+    pub fn submit_close(&mut self, team: TeamKey) -> Result<Option<RequestKey>> {
+        self.audit(team);
+        let fingerprint = self.teams[team.0].ledger.closing();
+        let job = self.prepare(team, &Call::new(Collective::Barrier), 0, fingerprint)?;
+        self.start(&job, || false)
+    }
+
+    #[inline]
+    fn prepare(
+        &mut self,
+        key: TeamKey,
+        call: &Call,
+        bytes: usize,
+        fingerprint: Fingerprint,
+    ) -> Result<Job> {
+        let team = &self.teams[key.0];
+        if let Some(poison) = &team.ledger.poison {
+            return Err(poison.clone());
+        }
+        let seq = team.ledger.next_seq();
+        let prepared = match &team.prepared[call.collective as usize] {
+            Some(latest)
+                if latest.fingerprint == fingerprint
+                    && latest.in_place == call.is_in_place()
+                    && self.plans.is_current(latest.plan) =>
+            {
+                *latest
+            }
+            _ => self.prepare_anew(key, call, bytes, fingerprint),
+        };
+        Ok(Job { prepared, team: key, seq, input: call.input, output: call.output })
+    }
+
+    #[inline(never)]
+    fn prepare_anew(
+        &mut self,
+        key: TeamKey,
+        call: &Call,
+        bytes: usize,
+        fingerprint: Fingerprint,
+    ) -> Prepared {
+        let team = &mut self.teams[key.0];
+        let (collective, size, in_place) =
+            (call.collective, team.members.len(), call.is_in_place());
+        // Only what the fingerprint covers may shape the fragments.
+        let element = if collective.reduces() { call.datatype.size() } else { 1 };
+        let choice = self.tuning.choose(collective, size, bytes, element);
+        let plan = self.plans.find(Position {
+            collective,
+            algorithm: choice.algorithm,
+            rank: team.ledger.rank.index(),
+            size,
+            root: if collective.is_rooted() { call.root } else { 0 },
+            in_place,
+        });
+        let prepared = Prepared {
+            fingerprint,
+            in_place,
+            plan,
+            layout: choice.layout,
+            load: choice.load,
+            scratch: if self.plans.get(plan).needs_scratch { choice.layout.width() } else { 0 },
+            kernel: Kernel::new(self.vector, call.datatype, call.operator),
+        };
+        *team.prepared[collective as usize].insert(prepared)
+    }
+
+    #[inline]
+    fn start(&mut self, job: &Job, spin: impl FnMut() -> bool) -> Result<Option<RequestKey>> {
+        let team = &mut self.teams[job.team.0];
+        let request = match job.prepared.layout.fragments {
+            0 => {
+                team.ledger.record(job.prepared.fingerprint);
+                return Ok(None);
+            }
+            1 if team.is_idle() => self.run_eagerly(job, spin),
+            _ => Ok(Some(self.enqueue(job))),
+        };
+        self.flush();
+        request
+    }
+
+    #[inline(never)]
+    fn enqueue(&mut self, job: &Job) -> RequestKey {
+        let request = self.insert(job);
+        self.teams[job.team.0].queue.push_back(request);
+        self.pump(job.team);
+        request
+    }
+
+    /// Runs a call's only fragment from the stack, for as long as nothing else must know of it.
+    ///
+    /// The call enters the ledger only at the end, so that until then its messages are taken for
+    /// early ones, and wait in the inbox for the executor to check them.
+    #[inline]
+    fn run_eagerly(
+        &mut self,
+        job: &Job,
+        mut spin: impl FnMut() -> bool,
+    ) -> Result<Option<RequestKey>> {
+        let mut fragment = self.new_fragment(job, 0);
+        let mut passing = None;
+        let outcome = 'run: loop {
+            let ran = Executor {
+                links: &mut self.links,
+                team: &mut self.teams[job.team.0],
+                plan: self.plans.get(job.prepared.plan),
+                job,
+                fragment: &mut fragment,
+                // If a task is started under this tag, the fragment goes into the slab at once.
+                tag: Tag(self.fragments.vacant_key()),
+                has_queued: false,
+            }
+            .run();
+            if let Some(source) = passing.take() {
+                self.stash_passing(job.team, source);
+            }
+            if ran.is_err()
+                || fragment.is_in_flight()
+                || !matches!(fragment.state, State::Awaiting(_))
+            {
+                break ran;
+            }
+            self.links.backend.doorbell();
+            let event = loop {
+                if let Some(event) = self.links.backend.poll() {
+                    break event;
+                }
+                if !spin() {
+                    break 'run Ok(());
+                }
+                self.retry();
+            };
+            match event {
+                Event::Arrived(message)
+                    if message.header.team() == self.teams[job.team.0].ledger.id =>
+                {
+                    passing = self.file(job.team, &message);
+                }
+                other => self.handle(other),
+            }
+            if let Some(poison) = &self.teams[job.team.0].ledger.poison {
+                break Err(poison.clone());
+            }
+        };
+        if outcome.is_ok() && fragment.state == State::Done && !fragment.is_in_flight() {
+            self.teams[job.team.0].ledger.record(job.prepared.fingerprint);
+            self.return_scratch(&mut fragment, job.prepared.scratch);
+            return Ok(None);
+        }
+        self.outlive(job, fragment, outcome)
+    }
+
+    /// Moves a call that began on the stack into the slab.
+    #[inline(never)]
+    fn outlive(
+        &mut self,
+        job: &Job,
+        fragment: Fragment,
+        outcome: Result<()>,
+    ) -> Result<Option<RequestKey>> {
+        let request = self.insert(job);
+        let tag = self.admit(request, fragment);
+        self.after_run(job.team, tag, outcome);
+        self.pump(job.team);
+        match self.status(request) {
+            Ok(crate::Progress::Started) => Ok(Some(request)),
+            ended => {
+                self.release(request, None);
+                ended.map(|_| None)
+            }
+        }
+    }
+
+    fn insert(&mut self, job: &Job) -> RequestKey {
+        self.teams[job.team.0].ledger.record(job.prepared.fingerprint);
+        self.plans.hold(job.prepared.plan);
+        self.links.counters.requests += 1;
+        self.activity += 1;
+        RequestKey(self.requests.insert(Request::new(*job)))
+    }
+}

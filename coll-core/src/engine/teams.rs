@@ -1,0 +1,165 @@
+//! Making and dropping teams, and what is kept of teams that are yet to come or have gone.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::Engine;
+use crate::backend::{Backend, Header, Incoming, Link};
+use crate::flow::Parcel;
+use crate::ledger::Ledger;
+use crate::notice::Claim;
+use crate::team::{Rank, TeamId, TeamKey};
+use crate::{Error, Result};
+
+/// How many dropped teams are remembered, to answer ranks that go on using them.
+const REMEMBERED: usize = 256;
+
+/// What has come for a team that this rank has not made yet.
+#[derive(Default)]
+pub(super) struct Early {
+    pub(super) parcels: Vec<(Link, Rank, Parcel)>,
+    pub(super) poison: Option<Error>,
+}
+
+pub(super) struct Directory {
+    live: FxHashMap<TeamId, TeamKey>,
+    pub(super) early: FxHashMap<TeamId, Early>,
+    pub(super) dropped: FxHashMap<TeamId, Ledger>,
+    dropped_in_order: VecDeque<TeamId>,
+    /// Dropped teams whose work is done. They go at the next `flush`, when nothing refers to them.
+    pub(super) leaving: Vec<TeamKey>,
+}
+
+impl Directory {
+    pub(super) fn new(live: FxHashMap<TeamId, TeamKey>) -> Self {
+        Self {
+            live,
+            early: FxHashMap::default(),
+            dropped: FxHashMap::default(),
+            dropped_in_order: VecDeque::new(),
+            leaving: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn find(&self, id: TeamId) -> Option<TeamKey> {
+        self.live.get(&id).copied()
+    }
+
+    pub(super) fn early_parcels(&mut self) -> impl Iterator<Item = (Link, &mut Parcel)> {
+        let parcels = self.early.values_mut().flat_map(|early| &mut early.parcels);
+        parcels.map(|(link, _, parcel)| (*link, parcel))
+    }
+
+    fn remember(&mut self, ledger: Ledger) {
+        if self.dropped_in_order.len() == REMEMBERED
+            && let Some(oldest) = self.dropped_in_order.pop_front()
+        {
+            self.dropped.remove(&oldest);
+        }
+        self.live.remove(&ledger.id);
+        self.dropped_in_order.push_back(ledger.id);
+        self.dropped.insert(ledger.id, ledger);
+    }
+}
+
+impl<B: Backend> Engine<B> {
+    /// Makes the team of `ranks` of `parent`, in that order. It sends nothing: each member makes
+    /// the same call when it likes, and the nth such call of each gives the same team.
+    ///
+    /// # Errors
+    /// If `ranks` has a rank twice, or one outside the parent, or lacks this rank.
+    pub fn make_team(&mut self, parent: TeamKey, ranks: &[usize]) -> Result<TeamKey> {
+        let team = self.teams[parent.0].child(ranks, &self.tuning)?;
+        let id = team.ledger.id;
+        let key = TeamKey(self.teams.insert(team));
+        self.directory.live.insert(id, key);
+        let early = self.directory.early.remove(&id).unwrap_or_default();
+        for (link, source, parcel) in early.parcels {
+            let team = &mut self.teams[key.0];
+            if team.has(source, link) && team.ledger.poison.is_none() {
+                team.flow(source).inbox.push_back(parcel);
+            } else {
+                parcel.discard(link, &mut self.links.backend, &mut self.links.buffers);
+                self.reject(key, link);
+            }
+        }
+        if let Some(cause) = early.poison {
+            self.poison(key, cause);
+        }
+        self.flush();
+        Ok(key)
+    }
+
+    /// This rank's place in a team, and the team's size.
+    pub fn position(&self, team: TeamKey) -> (usize, usize) {
+        let team = &self.teams[team.0];
+        (team.ledger.rank.index(), team.members.len())
+    }
+
+    /// Lets go of a team, on this rank alone. Its unfinished requests run on.
+    pub fn drop_team(&mut self, key: TeamKey) {
+        let team = &mut self.teams[key.0];
+        team.is_dropped = true;
+        if team.is_idle() {
+            self.directory.leaving.push(key);
+            self.flush();
+        }
+    }
+
+    #[cold]
+    pub(super) fn remove_dropped_teams(&mut self) {
+        while let Some(key) = self.directory.leaving.pop() {
+            // Whatever is left in an inbox is for a call that this rank will never make.
+            let team = &self.teams[key.0];
+            let firsts =
+                team.flows.iter().filter_map(|(peer, flow)| Some((peer, flow.inbox.front()?)));
+            let unanswered: Vec<_> = firsts
+                .map(|(peer, parcel)| {
+                    let (rank, seq) = (Rank::new(peer), parcel.identity.seq);
+                    let claim =
+                        Claim { team: team.ledger.id, fingerprint: parcel.fingerprint, seq, rank };
+                    (team.members.link(rank), claim)
+                })
+                .collect();
+            self.empty_inboxes(key);
+            self.links.due.retain(|&(team, _)| team != key);
+            self.directory.remember(self.teams.remove(key.0).ledger);
+            unanswered.into_iter().for_each(|(link, claim)| self.answer(link, claim));
+        }
+    }
+
+    pub(super) fn empty_inboxes(&mut self, key: TeamKey) {
+        let team = &mut self.teams[key.0];
+        for (peer, flow) in team.flows.iter_mut() {
+            let link = team.members.link(Rank::new(peer));
+            for parcel in flow.inbox.drain(..) {
+                parcel.discard(link, &mut self.links.backend, &mut self.links.buffers);
+            }
+        }
+    }
+
+    #[cold]
+    pub(super) fn arrive_without_team(&mut self, message: &Incoming) {
+        let Header { team, fingerprint, seq, source, step, .. } = message.header;
+        let link = message.link;
+        if step == Header::CREDIT {
+            return self.links.backend.release(link, message.token);
+        }
+        if self.directory.dropped.contains_key(&team) {
+            self.links.backend.release(link, message.token);
+            return self.answer(link, Claim { team, fingerprint, seq, rank: source });
+        }
+        let mut parcel = Parcel::new(message);
+        if parcel.is_passing() {
+            parcel.stash(link, &mut self.links.backend, &mut self.links.buffers);
+        }
+        self.directory.early.entry(team).or_default().parcels.push((link, source, parcel));
+    }
+
+    pub(super) fn team_keys(&self) -> SmallVec<[TeamKey; 16]> {
+        self.teams.iter().map(|(key, _)| TeamKey(key)).collect()
+    }
+}

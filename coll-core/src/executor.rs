@@ -1,0 +1,296 @@
+//! The one executor: runs a fragment's tasks in order until one must wait.
+//!
+//! It is the only code that touches a caller's buffers. Whoever submitted the job promised that
+//! they stay valid, and as long as the call says, until the request is complete or has failed.
+
+use std::ops::Range;
+use std::ptr;
+
+use smallvec::SmallVec;
+
+use crate::backend::{Backend, Header, Link, Outgoing, Posted, Tag};
+use crate::flow::{Body, Identity};
+use crate::layout::Slice;
+use crate::links::{Health, Links};
+use crate::plan::{Operand, Plan, Span, Task};
+use crate::request::{Fragment, Job, State};
+use crate::team::{Rank, Team};
+use crate::{Error, ErrorKind, Result, reduce};
+
+/// Why a task did not finish.
+enum Stop {
+    Wait(State),
+    Fail(Error),
+}
+
+type Outcome<T = ()> = Result<T, Stop>;
+
+pub(crate) struct Executor<'a, B> {
+    pub(crate) links: &'a mut Links<B>,
+    pub(crate) team: &'a mut Team,
+    pub(crate) plan: &'a Plan,
+    pub(crate) job: &'a Job,
+    pub(crate) fragment: &'a mut Fragment,
+    pub(crate) tag: Tag,
+    /// It has had its turn in the pending queue, so it need not line up behind others.
+    pub(crate) has_queued: bool,
+}
+
+impl<B: Backend> Executor<'_, B> {
+    /// Runs as far as it can, and leaves the reason for stopping in the fragment's state.
+    #[inline]
+    pub(crate) fn run(mut self) -> Result<()> {
+        let slice = self.job.prepared.layout.slice(self.fragment.index);
+        let mut cursor = self.fragment.cursor;
+        // Whether the task before this one was posted just now, so that its copy can be shared.
+        let mut unbroken = false;
+        let stop = loop {
+            let Some(task) = self.plan.tasks.get(cursor) else { break Stop::Wait(State::Done) };
+            let outcome = match *task {
+                Task::Send { to, step, from, repeat } => {
+                    let from = self.bind(&slice, from);
+                    self.send(to, step, from, repeat && unbroken)
+                }
+                Task::Receive { from, step, into } => {
+                    let into = self.bind(&slice, into);
+                    self.receive(from, step, into)
+                }
+                Task::Await { from, step, like } => {
+                    let (_, len) = self.bind(&slice, like);
+                    self.await_message(from, step, len)
+                }
+                Task::Reduce { ref operands, step, into } => {
+                    self.reduce(&slice, operands.clone(), step, into)
+                }
+                Task::Copy { from, into } => {
+                    let ((from, _), (into, len)) =
+                        (self.bind(&slice, from), self.bind(&slice, into));
+                    if from != into {
+                        // SAFETY: both are blocks of the job's buffers, and equally long.
+                        unsafe { ptr::copy(from, into, len) };
+                    }
+                    Ok(())
+                }
+                Task::Settle if self.fragment.is_borrowed() => Err(Stop::Wait(State::Settling)),
+                Task::Settle => Ok(()),
+            };
+            if let Err(stop) = outcome {
+                break stop;
+            }
+            cursor += 1;
+            unbroken = true;
+        };
+        self.fragment.cursor = cursor;
+        match stop {
+            Stop::Wait(state) => {
+                self.fragment.state = state;
+                Ok(())
+            }
+            Stop::Fail(error) => Err(error),
+        }
+    }
+
+    /// The address and length of a block.
+    #[inline(always)]
+    fn bind(&mut self, slice: &Slice, span: Span) -> (*mut u8, usize) {
+        let within = |buffer: *mut u8, block| {
+            let (offset, len) = slice.block(block);
+            (buffer.wrapping_add(offset), len)
+        };
+        match span {
+            Span::Signal => (ptr::dangling_mut(), 0),
+            Span::Input(block) => within(self.job.input.cast_mut(), block),
+            Span::Output(block) => within(self.job.output, block),
+            Span::Scratch(block) => {
+                let scratch = self.fragment.scratch.as_mut().expect("the plan asked for scratch");
+                (scratch.as_mut_ptr(), slice.block(block).1)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn identity(&self, step: u16) -> Identity {
+        Identity { seq: self.job.seq, fragment: self.fragment.index as u32, step }
+    }
+
+    /// Takes window, queue credit and slot together, or none of them.
+    #[inline(always)]
+    fn send(
+        &mut self,
+        to: Rank,
+        step: u16,
+        (data, len): (*mut u8, usize),
+        repeat: bool,
+    ) -> Outcome {
+        let Identity { seq, fragment, .. } = self.identity(step);
+        let link = self.team.members.link(to);
+        let state = self.links.states.entry(link.index());
+        if let Health::Closing(cause) | Health::Closed(cause) = &state.health {
+            return Err(Stop::Fail(self.team.ledger.lost(seq, to, cause)));
+        }
+        let flow = self.team.flows.entry(to.index());
+        if !flow.window.is_open_to(self.fragment.ordinal, self.team.window) {
+            return Err(Stop::Wait(State::WindowFull(to)));
+        }
+        let parked = Stop::Wait(State::Parked(to, link));
+        let ticket = state.ticket(self.tag, self.links.queue_depth);
+        if ticket.is_none() || (state.parked > 0 && !self.has_queued) {
+            return Err(parked);
+        }
+        let header = Header {
+            team: self.team.ledger.id,
+            fingerprint: self.job.prepared.fingerprint,
+            seq,
+            fragment,
+            credit: flow.debt.payment(),
+            source: self.team.ledger.rank,
+            step,
+        };
+        let message = Outgoing { link, header, data, len, repeat, ticket };
+        // SAFETY: the block is the job's or the fragment's. Both outlive a loan, which is either
+        // settled or cancelled before the fragment ends.
+        match unsafe { self.links.backend.post(&message) } {
+            Posted::Complete => {}
+            Posted::Started => {
+                state.held += 1;
+                self.fragment.sends += 1;
+            }
+            Posted::Lent => self.fragment.loans += 1,
+            Posted::Refused => return Err(parked),
+        }
+        flow.window.take(self.fragment.ordinal, len);
+        flow.debt.paid(header.credit);
+        Ok(())
+    }
+
+    /// Finds the step's message in the inbox, and checks that it belongs to this very call.
+    #[inline(always)]
+    fn find(
+        &mut self,
+        from: Rank,
+        step: u16,
+        len: usize,
+    ) -> Outcome<(usize, Result<*const u8, u64>)> {
+        let identity = self.identity(step);
+        let flow = self.team.flows.entry(from.index());
+        let Some(position) = flow.position(identity) else {
+            return Err(match &self.links.state(self.team.members.link(from)).health {
+                Health::Closed(cause) => {
+                    Stop::Fail(self.team.ledger.lost(identity.seq, from, cause))
+                }
+                _ => Stop::Wait(State::Awaiting(from)),
+            });
+        };
+        let (parcel, mine) = (&flow.inbox[position], self.job.prepared.fingerprint);
+        if parcel.fingerprint != mine {
+            let error =
+                self.team.ledger.mismatch(identity.seq, Some(mine), from, parcel.fingerprint);
+            return Err(Stop::Fail(error));
+        }
+        if parcel.len != len {
+            let sent = parcel.len;
+            return Err(Stop::Fail(self.wrong_length(from, sent, len)));
+        }
+        Ok((position, parcel.data()))
+    }
+
+    #[cold]
+    fn wrong_length(&self, from: Rank, sent: usize, expected: usize) -> Error {
+        let call = self.team.ledger.describe(self.job.seq);
+        let message = format!("in {call}, rank {from} sent {sent} bytes where {expected} belong");
+        Error::new(ErrorKind::Transport, message)
+    }
+
+    #[inline(always)]
+    fn receive(&mut self, from: Rank, step: u16, (into, len): (*mut u8, usize)) -> Outcome {
+        let (position, data) = self.find(from, step, len)?;
+        match data {
+            Ok(_) if len == 0 => {}
+            // SAFETY: `find` checked the length, and a slot or stash is no part of the job's buffers.
+            Ok(data) => unsafe { ptr::copy_nonoverlapping(data, into, len) },
+            Err(token) => {
+                self.fetch(from, token, into)?;
+                self.team.flow(from).inbox[position].body = Body::Empty;
+            }
+        }
+        self.consume(from, position);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn await_message(&mut self, from: Rank, step: u16, len: usize) -> Outcome {
+        if let (position, Err(token)) = self.find(from, step, len)? {
+            let mut buffer = self.links.buffers.take(len);
+            if let Err(stop) = self.fetch(from, token, buffer.as_mut_ptr()) {
+                self.links.buffers.put(buffer);
+                return Err(stop);
+            }
+            self.team.flow(from).inbox[position].body = Body::Stashed(buffer);
+        }
+        Ok(())
+    }
+
+    /// Has the backend bring a payload to `into`, which `find` has checked to be as long.
+    fn fetch(&mut self, from: Rank, token: u64, into: *mut u8) -> Outcome {
+        let link = self.team.members.link(from);
+        let state = self.links.states.entry(link.index());
+        if let Health::Closing(cause) | Health::Closed(cause) = &state.health {
+            return Err(Stop::Fail(self.team.ledger.lost(self.job.seq, from, cause)));
+        }
+        let ticket = state.ticket(self.tag, self.links.queue_depth);
+        let ticket = ticket.filter(|_| state.parked == 0 || self.has_queued);
+        // SAFETY: `into` is the job's or the stash's. Both outlive the fetch, which is either
+        // settled or cancelled before they are used or freed.
+        match ticket.map(|ticket| unsafe { self.links.backend.fetch(link, token, into, ticket) }) {
+            Some(Posted::Complete) => Ok(()),
+            Some(Posted::Started | Posted::Lent) => {
+                state.held += 1;
+                self.fragment.fetches += 1;
+                Ok(())
+            }
+            Some(Posted::Refused) | None => Err(Stop::Wait(State::Parked(from, link))),
+        }
+    }
+
+    /// Its messages have all been awaited, so they are checked, and here or being fetched.
+    #[inline(always)]
+    fn reduce(&mut self, slice: &Slice, operands: Range<usize>, step: u16, into: Span) -> Outcome {
+        if self.fragment.fetches > 0 {
+            return Err(Stop::Wait(State::Settling));
+        }
+        let (operands, identity) = (&self.plan.operands[operands], self.identity(step));
+        let awaited = |team: &mut Team, peer| team.flow(peer).position(identity).expect("awaited");
+        let mut sources = SmallVec::<[*const u8; 128]>::new();
+        for &operand in operands {
+            sources.push(match operand {
+                Operand::Local(span) => self.bind(slice, span).0,
+                Operand::Peer(peer) => {
+                    let position = awaited(self.team, peer);
+                    self.team.flow(peer).inbox[position].data().expect("fetched")
+                }
+            });
+        }
+        let (into, len) = self.bind(slice, into);
+        // SAFETY: blocks of one number are equally long, in whole elements; each message's length
+        // was checked against that; and two blocks are the same or disjoint.
+        unsafe { reduce::combine(self.job.prepared.kernel, &sources, into, len) };
+        for &operand in operands {
+            if let Operand::Peer(peer) = operand {
+                let position = awaited(self.team, peer);
+                self.consume(peer, position);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn consume(&mut self, from: Rank, position: usize) {
+        let link: Link = self.team.members.link(from);
+        let flow = self.team.flows.entry(from.index());
+        flow.consume(position).discard(link, &mut self.links.backend, &mut self.links.buffers);
+        if flow.debt.is_due(self.team.window) && !flow.is_listed {
+            flow.is_listed = true;
+            self.links.due.push((self.job.team, from));
+        }
+    }
+}

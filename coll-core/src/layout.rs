@@ -1,0 +1,114 @@
+//! How a request's buffers are cut into fragments, and a fragment into the blocks a plan names.
+
+/// What a plan's block numbers mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Blocks {
+    /// A fragment is one stretch of a vector, divided into this many parts.
+    Parts(usize),
+    /// A buffer has a block for each rank, and a fragment is the same stretch of every block.
+    Ranks,
+}
+
+/// One fragment's place in the buffers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slice {
+    start: usize,
+    stride: usize,
+    /// The length of a full block.
+    pub(crate) width: usize,
+    /// Blocks are cut short here, counting from `start`.
+    end: usize,
+}
+
+impl Slice {
+    /// The offset and length of a block in a caller's buffer.
+    #[inline]
+    pub(crate) fn block(&self, block: usize) -> (usize, usize) {
+        let from = (block * self.stride).min(self.end);
+        (self.start + from, self.width.min(self.end - from))
+    }
+}
+
+/// The fragments of a request. Every rank of the team arrives at the same ones.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Layout {
+    pub(crate) fragments: usize,
+    /// How far apart fragments start.
+    step: usize,
+    first: Slice,
+    last: Slice,
+}
+
+impl Layout {
+    /// One fragment with no data.
+    pub(crate) const SIGNAL: Self = {
+        let nothing = Slice { start: 0, stride: 0, width: 0, end: 0 };
+        Self { fragments: 1, step: 0, first: nothing, last: nothing }
+    };
+
+    /// Cuts `bytes` so that blocks have whole elements, and about `width` bytes at most.
+    pub(crate) fn new(bytes: usize, element: usize, blocks: Blocks, width: usize) -> Self {
+        let width = (width / element).max(1) * element;
+        let step = match blocks {
+            Blocks::Parts(parts) => width * parts,
+            Blocks::Ranks => width,
+        };
+        let slice = |start: usize| {
+            let len = step.min(bytes - start);
+            match blocks {
+                Blocks::Parts(parts) => {
+                    let width = len.div_ceil(parts).next_multiple_of(element);
+                    Slice { start, stride: width, width, end: len }
+                }
+                Blocks::Ranks => Slice { start, stride: bytes, width: len, end: usize::MAX },
+            }
+        };
+        let fragments = bytes.div_ceil(step);
+        Self { fragments, step, first: slice(0), last: slice(fragments.saturating_sub(1) * step) }
+    }
+
+    /// The length of the longest block.
+    #[inline]
+    pub(crate) fn width(&self) -> usize {
+        self.first.width
+    }
+
+    #[inline]
+    pub(crate) fn slice(&self, fragment: usize) -> Slice {
+        if fragment + 1 == self.fragments {
+            self.last
+        } else {
+            Slice { start: fragment * self.step, ..self.first }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_parts_of_all_fragments_cover_a_vector_once_and_in_order() {
+        for (count, parts, width) in [(0, 3, 16), (1, 5, 16), (7, 3, 1), (1000, 7, 50), (64, 4, 64)]
+        {
+            let layout = Layout::new(count * 4, 4, Blocks::Parts(parts), width);
+            let mut covered = 0;
+            for fragment in 0..layout.fragments {
+                for part in 0..parts {
+                    let (offset, len) = layout.slice(fragment).block(part);
+                    assert_eq!((offset, len % 4), (covered, 0));
+                    assert!(len <= layout.width());
+                    covered += len;
+                }
+            }
+            assert_eq!(covered, count * 4);
+        }
+    }
+
+    #[test]
+    fn offsets_go_past_four_gibibytes() {
+        let bytes = (1 << 33) + 8;
+        let layout = Layout::new(bytes, 1, Blocks::Ranks, 1 << 16);
+        assert_eq!(layout.slice(layout.fragments - 1).block(3), (3 * bytes + (1 << 33), 8));
+    }
+}

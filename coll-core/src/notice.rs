@@ -1,0 +1,72 @@
+//! What engines tell each other outside their links, where no credit can hold it up.
+
+use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
+
+use crate::fingerprint::Fingerprint;
+use crate::ledger::Seq;
+use crate::team::{Rank, TeamId};
+use crate::{Error, ErrorKind};
+
+/// "In this team, this rank is making this call."
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, packed(2))]
+pub(crate) struct Claim {
+    pub(crate) team: TeamId,
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) seq: Seq,
+    pub(crate) rank: Rank,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Content {
+    /// The sender has waited long for the receiver, and asks if they are in the same call.
+    Waiting(Claim),
+    /// The team has failed. Unless `told_all`, the receiver must tell the other members.
+    Poison { team: TeamId, cause: Error, told_all: bool },
+}
+
+/// A message for the control plane to carry from one engine to another.
+#[derive(Clone, Debug)]
+pub struct Notice(pub(crate) Content);
+
+const WAITING: u8 = 0;
+const POISON: u8 = 1;
+
+impl Notice {
+    /// Whether it is sent again and again, so that losing one does no harm.
+    pub fn is_repeated(&self) -> bool {
+        matches!(self.0, Content::Waiting(_))
+    }
+
+    /// Its form on the wire.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        match &self.0 {
+            Content::Waiting(claim) => [&[WAITING], bytes_of(claim)].concat(),
+            Content::Poison { team, cause, told_all } => {
+                let start = [POISON, cause.kind() as u8, (*told_all).into()];
+                [&start, bytes_of(team), cause.to_string().as_bytes()].concat()
+            }
+        }
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote. Anything else gives `None`.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        match bytes {
+            [WAITING, claim @ ..] => {
+                bytemuck::try_pod_read_unaligned(claim).ok().map(Content::Waiting)
+            }
+            [POISON, kind, told_all, rest @ ..] => {
+                let (team, message) = rest.split_at_checked(size_of::<TeamId>())?;
+                let cause =
+                    Error::new(ErrorKind::from_code(*kind)?, String::from_utf8_lossy(message));
+                Some(Content::Poison {
+                    team: pod_read_unaligned(team),
+                    cause,
+                    told_all: *told_all != 0,
+                })
+            }
+            _ => None,
+        }
+        .map(Self)
+    }
+}

@@ -1,0 +1,87 @@
+//! A bounded cache of plans, shared by the teams of a context.
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::{Plan, Position};
+
+/// Past this many plans, those that no request uses are dropped.
+const CAPACITY: usize = 512;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PlanKey {
+    index: usize,
+    epoch: u64,
+}
+
+struct Entry {
+    plan: Plan,
+    users: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct PlanCache {
+    entries: Slab<Entry>,
+    by_position: FxHashMap<Position, usize>,
+    /// Counts the clear-outs.
+    epoch: u64,
+}
+
+impl PlanCache {
+    pub(crate) fn find(&mut self, position: Position) -> PlanKey {
+        if let Some(&index) = self.by_position.get(&position) {
+            return PlanKey { index, epoch: self.epoch };
+        }
+        if self.entries.len() >= CAPACITY {
+            self.entries.retain(|_, entry| entry.users > 0);
+            self.by_position.retain(|_, index| self.entries.contains(*index));
+            self.epoch += 1;
+        }
+        let index = self.entries.insert(Entry { plan: Plan::new(position), users: 0 });
+        self.by_position.insert(position, index);
+        PlanKey { index, epoch: self.epoch }
+    }
+
+    /// Whether a key that was kept without holding it still names its plan.
+    #[inline]
+    pub(crate) fn is_current(&self, key: PlanKey) -> bool {
+        key.epoch == self.epoch
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, key: PlanKey) -> &Plan {
+        &self.entries[key.index].plan
+    }
+
+    /// Keeps the plan until a matching `let_go`.
+    pub(crate) fn hold(&mut self, key: PlanKey) {
+        self.entries[key.index].users += 1;
+    }
+
+    pub(crate) fn let_go(&mut self, key: PlanKey) {
+        self.entries[key.index].users -= 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Collective;
+    use crate::plan::Algorithm;
+
+    #[test]
+    fn the_cache_stays_bounded_and_keeps_the_plans_in_use() {
+        let (collective, algorithm) = (Collective::Bcast, Algorithm::Tree { radix: 2 });
+        let at =
+            |root| Position { collective, algorithm, rank: 0, size: 4096, root, in_place: true };
+        let mut cache = PlanCache::default();
+        let (held, loose) = (cache.find(at(0)), cache.find(at(1)));
+        cache.hold(held);
+        for root in 2..4096 {
+            cache.find(at(root));
+            assert!(cache.entries.len() <= CAPACITY);
+        }
+        assert_eq!(cache.get(held).tasks, Plan::new(at(0)).tasks);
+        assert!(!cache.is_current(loose));
+    }
+}

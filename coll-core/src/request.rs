@@ -1,0 +1,141 @@
+//! The state of a request, and of each of its fragments.
+
+use std::any::Any;
+
+use crate::Error;
+use crate::backend::Link;
+use crate::buffers::Buffer;
+use crate::fingerprint::Fingerprint;
+use crate::layout::Layout;
+use crate::ledger::Seq;
+use crate::plan::PlanKey;
+use crate::reduce::Kernel;
+use crate::team::{Rank, TeamKey};
+
+/// One engine's handle on one of its requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RequestKey(pub(crate) usize);
+
+/// What calls with one fingerprint have in common, worked out once.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Prepared {
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) in_place: bool,
+    pub(crate) plan: PlanKey,
+    pub(crate) layout: Layout,
+    pub(crate) load: usize,
+    /// The scratch memory that a fragment needs.
+    pub(crate) scratch: usize,
+    pub(crate) kernel: Kernel,
+}
+
+/// All that the executor needs to know of a call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Job {
+    pub(crate) prepared: Prepared,
+    pub(crate) team: TeamKey,
+    pub(crate) seq: Seq,
+    pub(crate) input: *const u8,
+    pub(crate) output: *mut u8,
+}
+
+pub(crate) enum Handle {
+    Held,
+    /// The user has let go. What keeps the buffers alive waits here for the release.
+    Dropped(#[expect(dead_code, reason = "kept only to be dropped")] Option<Box<dyn Any + Send>>),
+}
+
+/// One collective call on one rank, which has outlived the call that started it.
+///
+/// `net_complete` ≤ `user_complete` ≤ `admitted` ≤ `fragments`.
+pub(crate) struct Request {
+    pub(crate) job: Job,
+    /// A failure cuts this down to the fragments that were admitted.
+    pub(crate) fragments: usize,
+    pub(crate) admitted: usize,
+    /// Fragments whose result is in place, and whose messages need no further call.
+    pub(crate) user_complete: usize,
+    /// Those of them that the backend has finished with too.
+    pub(crate) net_complete: usize,
+    pub(crate) handle: Handle,
+    pub(crate) failure: Option<Error>,
+}
+
+impl Request {
+    pub(crate) fn new(job: Job) -> Self {
+        Self {
+            job,
+            fragments: job.prepared.layout.fragments,
+            admitted: 0,
+            user_complete: 0,
+            net_complete: 0,
+            handle: Handle::Held,
+            failure: None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_user_complete(&self) -> bool {
+        self.user_complete == self.fragments
+    }
+
+    pub(crate) fn can_be_released(&self) -> bool {
+        self.net_complete == self.fragments && matches!(self.handle, Handle::Dropped(_))
+    }
+}
+
+/// Why a fragment is not running, which says what will start it again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    /// It has not stopped for anything yet, or is being retried.
+    Ready,
+    /// Until a message comes from this rank.
+    Awaiting(Rank),
+    /// Until this rank returns window credits.
+    WindowFull(Rank),
+    /// In the pending queue, until the link to this rank has a queue credit and a slot.
+    Parked(Rank, Link),
+    /// Until the backend reports its loans and fetches.
+    Settling,
+    /// Its tasks are done, and it waits for older fragments to leave the team first.
+    Done,
+    /// User-complete, and kept until the backend has reported its last task.
+    Retiring,
+}
+
+/// A slice of a request, on its way through the plan.
+pub(crate) struct Fragment {
+    /// Its number in the request.
+    pub(crate) index: usize,
+    /// Its number among all of the team's fragments on this rank.
+    pub(crate) ordinal: u64,
+    /// The next task.
+    pub(crate) cursor: usize,
+    pub(crate) state: State,
+    /// Started sends, each of which holds a queue credit.
+    pub(crate) sends: u32,
+    /// Started fetches, each of which holds a queue credit.
+    pub(crate) fetches: u32,
+    pub(crate) loans: u32,
+    pub(crate) scratch: Option<Buffer>,
+}
+
+impl Fragment {
+    #[inline]
+    pub(crate) fn new(index: usize, ordinal: u64, scratch: Option<Buffer>) -> Self {
+        let state = State::Ready;
+        Self { index, ordinal, cursor: 0, state, sends: 0, fetches: 0, loans: 0, scratch }
+    }
+
+    /// Whether the backend may still touch its buffers.
+    #[inline]
+    pub(crate) fn is_borrowed(&self) -> bool {
+        self.loans + self.fetches > 0
+    }
+
+    /// Whether the backend has tasks of it still to report.
+    #[inline]
+    pub(crate) fn is_in_flight(&self) -> bool {
+        self.sends > 0 || self.is_borrowed()
+    }
+}

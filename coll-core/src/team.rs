@@ -1,0 +1,191 @@
+//! A team as the engine sees it: its members, its flows, and its unfinished work in order.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+use rustc_hash::FxHashMap;
+
+use crate::backend::{Link, Tag};
+use crate::flow::Flow;
+use crate::ledger::Ledger;
+use crate::request::{Prepared, RequestKey};
+use crate::table::Table;
+use crate::{Collective, Error, ErrorKind, Result, Tuning};
+
+/// The most ranks in a context, and so in a team.
+pub const MAX_RANKS: usize = 1 << 16;
+
+/// A position in a team.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct Rank(u16);
+
+impl Rank {
+    #[inline]
+    pub(crate) fn new(index: usize) -> Self {
+        debug_assert!(index < MAX_RANKS);
+        Self(index as u16)
+    }
+
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+impl fmt::Display for Rank {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A team's name among its members, who each work it out alone. It is never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct TeamId(u64);
+
+impl TeamId {
+    pub(crate) const WORLD: Self = Self(0);
+
+    /// A bijective mix, after SplitMix64.
+    fn with(self, word: u64) -> Self {
+        let mut x = (self.0 ^ word).wrapping_add(0x9E37_79B9_7F4A_7C15);
+        x = (x ^ x >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+        x = (x ^ x >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
+        Self(x ^ x >> 31)
+    }
+}
+
+impl fmt::Display for TeamId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::WORLD => f.write_str("\"world\""),
+            Self(id) => write!(f, "\"{:08x}\"", id >> 32),
+        }
+    }
+}
+
+/// One engine's handle on one of its teams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TeamKey(pub(crate) usize);
+
+impl TeamKey {
+    /// The team of all ranks, which an engine starts with.
+    pub const WORLD: Self = Self(0);
+}
+
+/// Which link leads to each rank.
+#[derive(Clone)]
+pub(crate) enum Members {
+    /// All of a context's ranks, in its order.
+    All(usize),
+    Listed(Arc<[Link]>),
+}
+
+impl Members {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::All(len) => *len,
+            Self::Listed(links) => links.len(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn link(&self, rank: Rank) -> Link {
+        match self {
+            Self::All(_) => Link(rank.0.into()),
+            Self::Listed(links) => links[rank.index()],
+        }
+    }
+
+    pub(crate) fn links(&self) -> impl Iterator<Item = Link> {
+        (0..self.len()).map(|rank| self.link(Rank::new(rank)))
+    }
+}
+
+pub(crate) struct Team {
+    pub(crate) ledger: Ledger,
+    pub(crate) members: Members,
+    pub(crate) flows: Table<Flow>,
+    /// The capacity of each flow's window.
+    pub(crate) window: usize,
+    /// Requests with fragments still to admit, oldest first.
+    pub(crate) queue: VecDeque<RequestKey>,
+    /// Admitted fragments, oldest first. They leave in that order, so this is a sliding range.
+    pub(crate) active: VecDeque<Tag>,
+    /// How many fragments have ever been admitted.
+    pub(crate) ordinal: u64,
+    /// The sum of the active fragments' loads.
+    pub(crate) load: usize,
+    /// For each collective, what was worked out for its latest call.
+    pub(crate) prepared: [Option<Prepared>; Collective::ALL.len()],
+    /// The user has let go, and the team goes once its work is done.
+    pub(crate) is_dropped: bool,
+    /// How many children it has had, by the hash of their members.
+    children: FxHashMap<TeamId, u64>,
+}
+
+impl Team {
+    pub(crate) fn new(id: TeamId, rank: Rank, members: Members, tuning: &Tuning) -> Self {
+        Self {
+            ledger: Ledger::new(id, rank),
+            flows: Table::new(members.len()),
+            window: tuning.window(members.len()),
+            members,
+            queue: VecDeque::with_capacity(4),
+            active: VecDeque::with_capacity(tuning.depth),
+            ordinal: 0,
+            load: 0,
+            prepared: [None; _],
+            is_dropped: false,
+            children: FxHashMap::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.active.is_empty() && self.queue.is_empty()
+    }
+
+    /// Whether `link` leads to the member `rank`.
+    #[inline]
+    pub(crate) fn has(&self, rank: Rank, link: Link) -> bool {
+        rank.index() < self.members.len() && self.members.link(rank) == link
+    }
+
+    #[inline]
+    pub(crate) fn flow(&mut self, peer: Rank) -> &mut Flow {
+        self.flows.entry(peer.index())
+    }
+
+    /// The team of `ranks` of this one, in that order.
+    pub(crate) fn child(&mut self, ranks: &[usize], tuning: &Tuning) -> Result<Self> {
+        let invalid = |why| Error::new(ErrorKind::InvalidArgument, format!("`ranks` {why}"));
+        let (me, size) = (self.ledger.rank.index(), self.members.len());
+        let mut sorted = ranks.to_vec();
+        sorted.sort_unstable();
+        if let Some(rank) = sorted.last().filter(|&&rank| rank >= size) {
+            return Err(invalid(format!("has {rank}, but the team's ranks are 0 to {}", size - 1)));
+        }
+        if let Some(pair) = sorted.windows(2).find(|pair| pair[0] == pair[1]) {
+            return Err(invalid(format!("has {} twice", pair[0])));
+        }
+        let Some(rank) = ranks.iter().position(|&rank| rank == me) else {
+            return Err(invalid(format!("lacks the calling rank, {me}")));
+        };
+        let members = if ranks.iter().copied().eq(0..size) {
+            self.members.clone()
+        } else {
+            Members::Listed(ranks.iter().map(|&rank| self.members.link(Rank::new(rank))).collect())
+        };
+        let family = ranks
+            .iter()
+            .fold(self.ledger.id.with(ranks.len() as u64), |id, &rank| id.with(rank as u64));
+        let made = self.children.entry(family).or_default();
+        *made += 1;
+        Ok(Self::new(family.with(*made), Rank::new(rank), members, tuning))
+    }
+}
