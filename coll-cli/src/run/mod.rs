@@ -1,0 +1,106 @@
+//! `coll run`: starts ranks on this host and sees them to their end.
+//!
+//! The main thread starts the ranks and then acts on [`Event`]s. Three more threads wait for
+//! signals, serve the bootstrap and relay the output, so that a stalled reader delays no signal.
+
+mod bind;
+mod group;
+mod lines;
+mod relay;
+mod signals;
+mod start;
+mod supervise;
+mod verdict;
+
+use std::ffi::OsString;
+use std::sync::mpsc;
+use std::{io, thread};
+
+use self::group::Group;
+use self::relay::Relay;
+use crate::failure::{FAILED, Failure, Result};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// How many ranks to start
+    #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
+    ranks: usize,
+    /// Begin each line of output with its rank
+    #[arg(short, long)]
+    label: bool,
+    /// Leave the ranks free to run on any core
+    #[arg(long)]
+    no_bind: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+pub(crate) fn parse_ranks(text: &str) -> Result<usize, &'static str> {
+    text.trim().parse().ok().filter(|&ranks| ranks > 0).ok_or("expected a whole number, 1 or more")
+}
+
+pub(crate) fn main(options: &Options) -> Result<()> {
+    launch(&Launch {
+        ranks: options.ranks,
+        program: &options.command[0],
+        arguments: &options.command[1..],
+        bind: !options.no_bind,
+        output: if options.label { Output::Labelled } else { Output::Lines },
+    })
+}
+
+/// A job to start.
+pub(crate) struct Launch<'a> {
+    pub(crate) ranks: usize,
+    pub(crate) program: &'a OsString,
+    pub(crate) arguments: &'a [OsString],
+    pub(crate) bind: bool,
+    pub(crate) output: Output,
+}
+
+/// What becomes of the ranks' standard output and error.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Output {
+    /// The ranks write to the launcher's own, and so can tell if it is a terminal.
+    Direct,
+    /// The launcher passes it on in whole lines.
+    Lines,
+    /// As `Lines`, each with its rank in front.
+    Labelled,
+}
+
+enum Event {
+    /// Some ranks may have exited; of them, this process was the first.
+    Child(u32),
+    /// The launcher got a signal that is meant for the ranks.
+    Signal(i32),
+    /// The relay has passed on all that it will.
+    Relayed(relay::Outcome),
+}
+
+/// Runs a job to its end. Must be called on the main thread, before any other is started.
+pub(crate) fn launch(launch: &Launch<'_>) -> Result<()> {
+    let mut job = coll::launch::Job::new(launch.ranks)?;
+    start::check_descriptor_limit(launch)?;
+    let cannot = |error: io::Error| Failure::new(FAILED, start::explain("the job", &error));
+
+    let signals = signals::catch().map_err(cannot)?;
+    let mut group = Group::new().map_err(cannot)?;
+    let mut relay = Relay::new(launch.ranks, launch.output == Output::Labelled);
+    start::ranks(launch, &mut job, &mut group, &mut relay)?;
+
+    let (sender, events) = mpsc::channel();
+    let (ranks_ended, ranks_running) = io::pipe().map_err(cannot)?;
+    let relayed = sender.clone();
+    background(move || job.serve()).map_err(cannot)?;
+    background(move || signals::announce(signals, &sender)).map_err(cannot)?;
+    background(move || drop(relayed.send(Event::Relayed(relay.run(&ranks_ended)))))
+        .map_err(cannot)?;
+    supervise::supervise(group, &events, ranks_running)
+}
+
+/// These threads are never joined: a process that a rank left behind could keep them waiting.
+fn background(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    thread::Builder::new().spawn(work).map(drop)
+}

@@ -1,0 +1,114 @@
+//! Starts each rank's process, and explains why when it cannot.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use rustix::process::{Resource, getrlimit};
+
+use super::group::Group;
+use super::relay::Relay;
+use super::{Launch, Output, bind};
+use crate::failure::{FAILED, Failure, REFUSED, Result};
+
+/// The statuses that shells use.
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// Descriptors that the launcher needs for itself, and briefly for the rank that it is starting.
+const SPARE_DESCRIPTORS: u64 = 24;
+
+/// Refuses a job that would run out of descriptors half started.
+pub(super) fn check_descriptor_limit(launch: &Launch<'_>) -> Result<()> {
+    let for_each_rank = if launch.output == Output::Direct { 1 } else { 3 };
+    let needed = launch.ranks as u64 * for_each_rank + SPARE_DESCRIPTORS;
+    match getrlimit(Resource::Nofile).current {
+        Some(limit) if limit < needed => Err(Failure::new(
+            REFUSED,
+            format!(
+                "a job of {} needs {needed} file descriptors, but the limit is {limit}; \
+                 raise it with `ulimit -n`",
+                launch.ranks
+            ),
+        )),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn ranks(
+    launch: &Launch<'_>,
+    job: &mut coll::launch::Job,
+    group: &mut Group,
+    relay: &mut Relay,
+) -> Result<()> {
+    let shares = if launch.bind { bind::shares(launch.ranks) } else { None };
+    let terminal = File::open("/dev/tty").ok();
+    for rank in 0..launch.ranks {
+        let mut command = Command::new(launch.program);
+        command.args(launch.arguments);
+        if rank != 0 {
+            command.stdin(Stdio::null());
+        }
+        if launch.output != Output::Direct {
+            command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        }
+        group.enrol(&mut command);
+        if let Some(terminal) = &terminal {
+            leave_job_control(&mut command, terminal.as_raw_fd());
+        }
+        if let Some(shares) = &shares {
+            bind::confine(&mut command, &shares[rank]);
+        }
+
+        let mut child = job.spawn(rank, &mut command).map_err(|e| refusal(launch, rank, &e))?;
+        if let Some((stdout, stderr)) = child.stdout.take().zip(child.stderr.take()) {
+            relay.add(rank, stdout.into(), stderr.into());
+        }
+        group.add(child);
+    }
+    Ok(())
+}
+
+/// The ranks are not the terminal's foreground group, so it would stop rank 0 for reading its
+/// input. A process that gives up its controlling terminal is exempt. `setsid` would do that too,
+/// but Linux may schedule sessions apart, and then ranks that share a core cannot yield to each other.
+fn leave_job_control(command: &mut Command, terminal: RawFd) {
+    let hook = move || {
+        // SAFETY: TIOCNOTTY takes no argument, and affects only a caller that leads no session.
+        unsafe { libc::ioctl(terminal, libc::TIOCNOTTY as _) };
+        Ok(())
+    };
+    // SAFETY: the hook makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(hook) };
+}
+
+fn refusal(launch: &Launch<'_>, rank: usize, error: &io::Error) -> Failure {
+    let program = launch.program.to_string_lossy();
+    let (status, why) = match error.kind() {
+        io::ErrorKind::NotFound => (NOT_FOUND, why_not_found(&program)),
+        io::ErrorKind::PermissionDenied => (NOT_EXECUTABLE, "it is not executable".into()),
+        _ => return Failure::new(FAILED, explain(&format!("`{program}` as rank {rank}"), error)),
+    };
+    Failure::new(status, format!("cannot run `{program}`: {why}"))
+}
+
+fn why_not_found(program: &str) -> String {
+    match (program.contains('/'), std::path::Path::new(program).is_file()) {
+        (true, true) => "the interpreter or loader that it names was not found".into(),
+        (true, false) => "no such file".into(),
+        (false, true) => format!("not found in PATH; for the file here, write `./{program}`"),
+        (false, false) => "not found in PATH".into(),
+    }
+}
+
+/// Says that `what` cannot start, and which limit to raise if one is the cause.
+pub(super) fn explain(what: &str, error: &io::Error) -> String {
+    let advice = match error.raw_os_error() {
+        Some(libc::EMFILE) => "; raise the limit with `ulimit -n`",
+        Some(libc::EAGAIN) => "; the limit on processes, `ulimit -u`, may be too low",
+        _ => "",
+    };
+    format!("cannot start {what}: {error}{advice}")
+}

@@ -1,0 +1,103 @@
+//! Watches a running job: forwards signals, and ends the job once a rank has failed.
+
+use std::io::{self, PipeWriter, Write};
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use super::group::Group;
+use super::verdict::Verdict;
+use super::{Event, signals};
+use crate::failure::{Failure, Result, status_of_signal};
+
+/// How long ranks have to report after a failure, and again to obey SIGTERM.
+const GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Healthy,
+    /// A rank has failed, and the others may say what they saw.
+    Reporting {
+        until: Instant,
+    },
+    /// The others have had SIGTERM.
+    Terminating {
+        until: Instant,
+    },
+    Killed,
+}
+
+/// Returns when every rank has exited and the output is written. Closing `ranks_running` tells the
+/// relay to expect no more.
+pub(super) fn supervise(
+    mut group: Group,
+    events: &Receiver<Event>,
+    ranks_running: PipeWriter,
+) -> Result<()> {
+    let mut ranks_running = Some(ranks_running);
+    let mut phase = Phase::Healthy;
+    let mut verdict = Verdict::default();
+    let mut relayed = None;
+
+    let relayed = loop {
+        if group.running() == 0 {
+            drop(ranks_running.take());
+            if let Some(relayed) = relayed {
+                break relayed;
+            }
+        }
+        let event = match phase {
+            Phase::Reporting { until } | Phase::Terminating { until } if group.running() > 0 => {
+                events.recv_timeout(until.saturating_duration_since(Instant::now())).ok()
+            }
+            _ => Some(events.recv().expect("the signal thread never ends")),
+        };
+        match event {
+            None => phase = escalate(phase, &group, &mut verdict),
+            Some(Event::Child(first)) => {
+                group.reap(first).into_iter().for_each(|(rank, how)| verdict.record(rank, how));
+                if matches!(phase, Phase::Healthy) && verdict.has_failure() {
+                    phase = Phase::Reporting { until: Instant::now() + GRACE };
+                }
+            }
+            // Only a reader that does not read keeps the launcher here, so a message could block too.
+            Some(Event::Signal(signal))
+                if group.running() == 0 && signals::ENDING.contains(&signal) =>
+            {
+                return Err(Failure::silent(status_of_signal(signal)));
+            }
+            Some(Event::Signal(signal)) => forward(signal, &group),
+            Some(Event::Relayed(outcome)) => relayed = Some(outcome),
+        }
+    };
+
+    let Some(failure) = verdict.failure(relayed.error) else {
+        group.disband();
+        return Ok(());
+    };
+    if relayed.stderr_is_mid_line && !failure.message.is_empty() {
+        let _ = io::stderr().write_all(b"\n");
+    }
+    Err(failure)
+}
+
+fn escalate(phase: Phase, group: &Group, verdict: &mut Verdict) -> Phase {
+    if let Phase::Reporting { .. } = phase {
+        verdict.close(group.running());
+        group.signal(Signal::TERM);
+        Phase::Terminating { until: Instant::now() + GRACE }
+    } else {
+        group.signal(Signal::KILL);
+        Phase::Killed
+    }
+}
+
+fn forward(signal: i32, group: &Group) {
+    let Some(signal) = Signal::from_named_raw(signal) else { return };
+    group.signal(signal);
+    if signal == Signal::TSTP {
+        // The shell waits for the launcher to stop. Its SIGCONT is forwarded in turn.
+        let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
+    }
+}
