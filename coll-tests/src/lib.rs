@@ -1,1 +1,3 @@
 //! The simulator, property tests and conformance suite of coll.
+
+pub mod reference;
