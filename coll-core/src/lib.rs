@@ -27,6 +27,8 @@ mod tuning;
 
 pub use backend::{Backend, Link, Progress};
 pub use call::{Call, Collective, Datatype, Operator};
+#[cfg(feature = "inspect")]
+pub use engine::inspect;
 pub use engine::{Counters, Engine};
 pub use error::{Error, ErrorKind, Result};
 pub use names::choose;

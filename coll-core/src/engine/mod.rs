@@ -2,6 +2,8 @@
 
 mod events;
 mod failure;
+#[cfg(feature = "inspect")]
+pub mod inspect;
 mod schedule;
 mod submit;
 mod teams;
