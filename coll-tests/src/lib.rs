@@ -1,3 +1,4 @@
 //! The simulator, property tests and conformance suite of coll.
 
 pub mod reference;
+pub mod sim;

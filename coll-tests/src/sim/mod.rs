@@ -1,0 +1,134 @@
+//! The deterministic simulator: production engines in one thread, on a network that a seed drives.
+//!
+//! After every call into an engine it checks the invariants, and the result of each collective
+//! that has ended. It panics if anything is wrong.
+//!
+//! ```
+//! use coll_core::{Collective, Datatype, Tuning};
+//! use coll_tests::reference::Case;
+//! use coll_tests::sim::{Conditions, Sim, Team};
+//!
+//! let mut sim = Sim::new(5, Tuning::default(), Conditions::STARVED, 1);
+//! sim.run(Team::WORLD, Case::new(Collective::Allreduce).elements(10_000, Datatype::F32));
+//! sim.finish();
+//! ```
+
+mod calls;
+mod drive;
+mod monitor;
+mod network;
+mod teams;
+mod wire;
+
+use std::collections::VecDeque;
+
+pub use calls::{CallId, Outcome};
+use coll_core::inspect::Census;
+use coll_core::{Engine, Tuning, VectorLevel};
+pub use monitor::Monitor;
+pub use network::Network;
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+pub use teams::Team;
+pub use wire::{Conditions, Port, Wire};
+
+/// An engine as the simulator runs it.
+pub type SimEngine<N> = Engine<Monitor<<N as Network>::Backend>>;
+
+/// A whole job. Its methods name ranks by their number in the job, whatever the team.
+pub struct Sim<N: Network = Wire> {
+    // Engines come first, so that they are dropped before the buffers that they use.
+    nodes: Vec<Node<N>>,
+    network: N,
+    teams: Vec<teams::Roster>,
+    calls: Vec<calls::Submitted>,
+    /// The control plane's queue of news from one rank to another, for each pair that has any.
+    control: Vec<(usize, usize, VecDeque<drive::News>)>,
+    rng: SmallRng,
+    /// Whether to inspect an engine after each call. That takes time in proportion to its work
+    /// in hand, so a test with a great many requests turns it off.
+    pub inspects: bool,
+    /// Calls that had to wait for a message, and still completed on the stack.
+    pub eager_waits: u64,
+}
+
+struct Node<N: Network> {
+    /// `None` while it is inside a call, and once it is dead.
+    engine: Option<SimEngine<N>>,
+    is_asleep: bool,
+    /// Calls with a handle whose end has not been seen, by team, oldest first.
+    running: Vec<VecDeque<CallId>>,
+    /// Calls without a handle that have not been released.
+    abandoned: Vec<CallId>,
+}
+
+impl Sim {
+    /// A job of `ranks` ranks on the simulator's own wire.
+    pub fn new(ranks: usize, tuning: Tuning, conditions: Conditions, seed: u64) -> Self {
+        Self::on_network(ranks, tuning, &conditions, seed)
+    }
+}
+
+impl<N: Network> Sim<N> {
+    /// A job of `ranks` ranks on any network.
+    pub fn on_network(ranks: usize, tuning: Tuning, settings: &N::Settings, seed: u64) -> Self {
+        let (network, backends) = N::connect(ranks, settings, seed);
+        let node = |(rank, backend)| {
+            let engine =
+                Engine::new(Monitor::new(backend), rank, ranks, tuning, VectorLevel::best());
+            let running = vec![VecDeque::new()];
+            Node { engine: Some(engine), is_asleep: false, running, abandoned: Vec::new() }
+        };
+        Self {
+            nodes: backends.into_iter().enumerate().map(node).collect(),
+            network,
+            teams: vec![teams::Roster::world(ranks)],
+            calls: Vec::new(),
+            control: Vec::new(),
+            rng: SmallRng::seed_from_u64(!seed),
+            inspects: true,
+            eager_waits: 0,
+        }
+    }
+
+    /// How many ranks the job began with.
+    pub fn ranks(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// A rank's engine, to look at.
+    pub fn engine(&mut self, rank: usize) -> &mut SimEngine<N> {
+        self.nodes[rank].engine.as_mut().expect("the rank is alive, and not inside a call")
+    }
+
+    /// What a rank's engine holds.
+    pub fn census(&mut self, rank: usize) -> Census {
+        self.engine(rank).inspect()
+    }
+
+    /// Whether a rank is alive, awake, and not inside a call.
+    pub fn is_available(&self, rank: usize) -> bool {
+        self.nodes[rank].engine.is_some() && !self.nodes[rank].is_asleep
+    }
+
+    /// The simulator makes no call of its own on a rank that is asleep.
+    pub fn set_asleep(&mut self, rank: usize, is_asleep: bool) {
+        self.nodes[rank].is_asleep = is_asleep;
+    }
+
+    /// Calls into a rank's engine, and then checks everything.
+    pub fn with_engine<T>(&mut self, rank: usize, call: impl FnOnce(&mut SimEngine<N>) -> T) -> T {
+        let result = call(self.engine(rank));
+        self.check(rank);
+        result
+    }
+
+    fn check(&mut self, rank: usize) {
+        let census = self.inspects.then(|| self.census(rank));
+        let monitor = self.engine(rank).backend();
+        monitor.check_at_rest();
+        census.inspect(|census| monitor.check_books(census));
+        self.collect_notices(rank);
+        self.collect_outcomes(rank);
+    }
+}
