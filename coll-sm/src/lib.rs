@@ -1,1 +1,35 @@
-//! The shared-memory backend of the coll collective engine.
+//! The shared-memory backend of coll, between processes or between threads.
+//!
+//! The ranks of a host map one anonymous [`Segment`]. In it each pair has a small ring each way,
+//! and each rank has a pool that all its peers read, and a word that it sleeps on.
+
+mod backend;
+mod bell;
+mod geometry;
+mod handover;
+mod pieces;
+mod pool;
+mod record;
+mod ring;
+mod segment;
+mod sleeper;
+
+pub use backend::SharedMemory;
+pub use geometry::Geometry;
+pub use handover::{Address, Host};
+pub use segment::{Flavour, Segment};
+pub use sleeper::Sleeper;
+
+use coll_core::{Error, ErrorKind};
+
+/// A set-up error, which names the limit if the cause is one.
+fn failed(what: &str, cause: impl Into<std::io::Error>) -> Error {
+    let cause = cause.into();
+    let cure = match cause.raw_os_error() {
+        Some(libc::EMFILE) => "; raise the limit with `ulimit -n`",
+        Some(libc::ENOMEM) => "; check `ulimit -v` and the memory that is free",
+        Some(libc::EFBIG) => "; raise the limit with `ulimit -f`",
+        _ => "",
+    };
+    Error::new(ErrorKind::Startup, format!("cannot {what}: {cause}{cure}"))
+}

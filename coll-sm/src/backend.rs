@@ -1,0 +1,461 @@
+//! The [`Backend`] itself. A message goes in the ring if it is small, else through the sender's
+//! pool, and if other teams hold that for long, through the ring in pieces.
+
+use std::collections::VecDeque;
+use std::mem::MaybeUninit;
+use std::{ptr, slice};
+
+use coll_core::backend::{Event, Header, Incoming, Outgoing, Place, Posted, Tag, Ticket, Work};
+use coll_core::{Backend, Error, ErrorKind, Link, Progress, Result};
+
+use crate::pieces::{Inflow, Outflow};
+use crate::pool::{Loans, Pool, UNIT, UNITS, Units};
+use crate::record::{HEADER_FROM, Kind, MAX_LEN, Record};
+use crate::ring::{Reader, Writer};
+use crate::segment::{Bell, Channel};
+use crate::{Segment, Sleeper, bell};
+
+/// How often a team without a slot is refused before it takes the slow way round.
+const PATIENCE: u32 = 1000;
+
+/// A token below `UNITS` is a pool slot. These are the others.
+const IN_RING: u64 = 1 << 32;
+const IN_PIECES: u64 = 1 << 33;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Health {
+    Open,
+    /// The peer has gone, and its ring is still being read.
+    Closing,
+    Closed,
+}
+
+struct Peer {
+    link: Link,
+    health: Health,
+    bell: *const Bell,
+    /// It is in the list for the next doorbell.
+    is_touched: bool,
+
+    outward: Channel,
+    writer: Writer,
+    loans: Loans,
+    outflow: Option<Box<Outflow>>,
+
+    inward: Channel,
+    reader: Reader,
+    pool: *const u8,
+    given_back: Units,
+    inflow: Inflow,
+}
+
+/// One rank's end of a [`Segment`].
+pub struct SharedMemory {
+    rank: usize,
+    /// All other ranks, in order.
+    peers: Box<[Peer]>,
+    /// The peer to poll first.
+    turn: usize,
+    /// The peers to ring.
+    touched: Vec<usize>,
+    inline_bytes: usize,
+
+    pool: Pool,
+    pool_memory: *mut u8,
+    /// The slot of the latest message, if it had one.
+    latest_slot: Option<usize>,
+    /// Refusals of teams that hold no slot, since a slot was last to be had.
+    refusals: u32,
+
+    outflows: usize,
+    events: VecDeque<Event>,
+    /// A link is closing, or `events` has something.
+    has_news: bool,
+    /// Also keeps the mapping, which all the pointers above point into.
+    sleeper: Sleeper,
+}
+
+// SAFETY: the pointers are into the segment, which this owns a share of and any thread may use.
+unsafe impl Send for SharedMemory {}
+
+impl SharedMemory {
+    /// The end of rank `rank`.
+    ///
+    /// # Errors
+    /// If the socket that the portable flavour sleeps on cannot be had.
+    ///
+    /// # Safety
+    /// No other backend may ever have this rank in this segment, in any process.
+    pub unsafe fn new(segment: Segment, rank: usize) -> Result<Self> {
+        let geometry = segment.geometry;
+        assert!(rank < geometry.ranks);
+        let peer = |other: usize| Peer {
+            link: Link(other as u32),
+            health: Health::Open,
+            bell: segment.bell(other),
+            is_touched: false,
+            // SAFETY: the sleeper keeps the segment for as long as the peers exist.
+            outward: unsafe { segment.channel(rank, other) },
+            writer: Writer::new(geometry.lines),
+            loans: Loans::default(),
+            outflow: None,
+            // SAFETY: as above.
+            inward: unsafe { segment.channel(other, rank) },
+            reader: Reader::new(geometry.lines),
+            pool: segment.pool(other),
+            given_back: Units::default(),
+            inflow: Inflow::default(),
+        };
+        Ok(Self {
+            rank,
+            peers: (0..geometry.ranks).filter(|&other| other != rank).map(peer).collect(),
+            turn: 0,
+            touched: Vec::with_capacity(geometry.ranks),
+            inline_bytes: geometry.inline_bytes(),
+            pool: Pool::new(),
+            pool_memory: segment.pool(rank),
+            latest_slot: None,
+            refusals: 0,
+            outflows: 0,
+            events: VecDeque::new(),
+            has_news: false,
+            sleeper: Sleeper::new(segment, rank)?,
+        })
+    }
+
+    /// The handle that a waiting thread sleeps on.
+    pub fn sleeper(&self) -> Sleeper {
+        self.sleeper.clone()
+    }
+
+    /// Says that the rank is about to sleep, so that nothing may wait for more tries.
+    pub fn lose_patience(&mut self) {
+        self.refusals = PATIENCE;
+    }
+
+    #[inline]
+    fn index(&self, link: Link) -> usize {
+        link.index() - usize::from(link.index() > self.rank)
+    }
+
+    #[inline]
+    fn touch(&mut self, index: usize) {
+        if !std::mem::replace(&mut self.peers[index].is_touched, true) {
+            self.touched.push(index);
+        }
+    }
+
+    /// Writes one record, if the ring has room.
+    ///
+    /// # Safety
+    /// `carried` must be readable for what the record carries, which must fit a record.
+    #[inline(always)]
+    unsafe fn write(
+        &mut self,
+        index: usize,
+        record: Record,
+        header: &Header,
+        carried: *const u8,
+    ) -> bool {
+        let peer = &mut self.peers[index];
+        let Some(line) = peer.writer.reserve(&peer.outward, record.lines()) else { return false };
+        let start = peer.outward.line(line);
+        // SAFETY: the record's lines are this side's until they are published. The line that the
+        // reader polls is written last, so that it changes hands once.
+        unsafe {
+            ptr::copy_nonoverlapping(carried, start.add(record.offset()), record.carried());
+            start.add(HEADER_FROM).cast::<Header>().write(*header);
+        }
+        peer.writer.publish(&peer.outward, record.lines(), record.flag());
+        self.touch(index);
+        true
+    }
+
+    #[inline(never)]
+    unsafe fn post_large(&mut self, index: usize, message: &Outgoing) -> Posted {
+        let Outgoing { header, data, len, .. } = *message;
+        let peer = &mut self.peers[index];
+        if peer.writer.reserve(&peer.outward, 1).is_none() {
+            return Posted::Refused;
+        }
+        let shared = self.latest_slot.filter(|&slot| message.repeat && !peer.loans.has(slot));
+        self.latest_slot = shared.or_else(|| {
+            let slot = self.take_slot(&header, len)?;
+            // SAFETY: the slot lies in the pool, has room, and nobody reads it yet.
+            unsafe { ptr::copy_nonoverlapping(data, self.pool_memory.add(slot * UNIT), len) };
+            Some(slot)
+        });
+        let Some(slot) = self.latest_slot else {
+            // SAFETY: the caller vouches for the payload.
+            return self.post_in_pieces(index, message, unsafe {
+                slice::from_raw_parts(data.cast(), len)
+            });
+        };
+        self.pool.lend(slot, &mut self.peers[index].loans);
+        let slot = (slot as u32).to_ne_bytes();
+        // SAFETY: that is what such a record carries. Its room was reserved above.
+        unsafe { self.write(index, Record { kind: Kind::Pooled, len }, &header, slot.as_ptr()) };
+        Posted::Complete
+    }
+
+    fn take_slot(&mut self, header: &Header, len: usize) -> Option<usize> {
+        let slot = self.pool.take(header.team(), len).or_else(|| {
+            for peer in self.peers.iter_mut().filter(|peer| !peer.loans.is_empty()) {
+                self.pool.reclaim(&mut peer.loans, peer.outward.slots_given_back());
+            }
+            self.pool.take(header.team(), len)
+        })?;
+        self.refusals = 0;
+        Some(slot)
+    }
+
+    /// A team that holds slots waits for them, since its own members will give them back. One that
+    /// holds none may be waiting for a stalled team, so in the end it does without the pool.
+    #[cold]
+    fn post_in_pieces(
+        &mut self,
+        index: usize,
+        message: &Outgoing,
+        payload: &[MaybeUninit<u8>],
+    ) -> Posted {
+        if Pool::could_hold(message.len) {
+            if self.pool.held_by(message.header.team()) > 0 {
+                return Posted::Refused;
+            }
+            if self.refusals < PATIENCE {
+                self.refusals += 1;
+                return Posted::Refused;
+            }
+        }
+        let (Some(Ticket { tag, .. }), None) = (message.ticket, &self.peers[index].outflow) else {
+            return Posted::Refused;
+        };
+        assert!(message.len <= MAX_LEN, "a fragment of {} bytes is too long", message.len);
+        let record = Record { kind: Kind::Announcement, len: message.len };
+        // SAFETY: an announcement carries nothing. Its room was reserved by `post_large`.
+        unsafe { self.write(index, record, &message.header, ptr::dangling()) };
+        self.peers[index].outflow = Some(Box::new(Outflow::new(message.header, tag, payload)));
+        self.outflows += 1;
+        self.send_pieces(index);
+        Posted::Lent
+    }
+
+    #[cold]
+    fn send_pieces(&mut self, index: usize) {
+        let Some(mut outflow) = self.peers[index].outflow.take() else { return };
+        loop {
+            let piece = outflow.next(self.inline_bytes);
+            let record = Record { kind: Kind::Piece, len: piece.len() };
+            if piece.is_empty() {
+                return self.end_outflow(index, outflow.tag, true);
+            }
+            // SAFETY: the piece is as long as the record says, and fits one.
+            if !unsafe { self.write(index, record, &outflow.header, piece.as_ptr().cast()) } {
+                self.peers[index].outflow = Some(outflow);
+                return;
+            }
+            outflow.advance(record.len);
+        }
+    }
+
+    fn end_outflow(&mut self, index: usize, tag: Tag, delivered: bool) {
+        self.outflows -= 1;
+        self.tell(Event::Finished {
+            link: self.peers[index].link,
+            tag,
+            work: Work::Loan,
+            delivered,
+        });
+    }
+
+    fn tell(&mut self, event: Event) {
+        self.events.push_back(event);
+        self.has_news = true;
+    }
+
+    /// Reads the record that has come from a peer. Lengths in it are not trusted.
+    #[inline(always)]
+    fn read(&mut self, index: usize, line: usize, record: Record) -> Option<Event> {
+        let peer = &self.peers[index];
+        if record.carried() > self.inline_bytes {
+            return self.break_link(index);
+        }
+        let start = peer.inward.line(line);
+        // SAFETY: the record lies within the ring, and is this side's until it is passed.
+        let (header, carried) =
+            unsafe { (start.add(HEADER_FROM).cast::<Header>().read(), start.add(record.offset())) };
+        let (link, len) = (peer.link, record.len);
+        let (place, token) = match record.kind {
+            Kind::Inline => (Place::Passing(carried), IN_RING | record.lines() as u64),
+            Kind::Pooled => {
+                // SAFETY: as above.
+                let slot = unsafe { carried.cast::<u32>().read() } as usize;
+                if slot >= UNITS || len > (UNITS - slot) * UNIT {
+                    return self.break_link(index);
+                }
+                let place = Place::Held(peer.pool.wrapping_add(slot * UNIT));
+                self.pass(index, 1);
+                (place, slot as u64)
+            }
+            Kind::Announcement | Kind::Piece => {
+                return self.read_piece(index, record, header, carried);
+            }
+        };
+        Some(Event::Arrived(Incoming { link, header, len, place, token }))
+    }
+
+    #[cold]
+    fn read_piece(
+        &mut self,
+        index: usize,
+        record: Record,
+        header: Header,
+        carried: *const u8,
+    ) -> Option<Event> {
+        let inflow = &mut self.peers[index].inflow;
+        if record.kind == Kind::Announcement {
+            inflow.announce(record.len);
+        // SAFETY: `read` checked that the piece lies within its record.
+        } else if !inflow.add(unsafe { slice::from_raw_parts(carried.cast(), record.len) }) {
+            return self.break_link(index);
+        }
+        self.pass(index, record.lines());
+        let Peer { link, ref inflow, .. } = self.peers[index];
+        let whole = inflow.whole()?;
+        let place = Place::Passing(whole.as_ptr().cast());
+        Some(Event::Arrived(Incoming { link, header, len: whole.len(), place, token: IN_PIECES }))
+    }
+
+    #[inline]
+    fn pass(&mut self, index: usize, lines: usize) {
+        let peer = &mut self.peers[index];
+        if peer.reader.advance(&peer.inward, lines) {
+            self.touch(index);
+        }
+    }
+
+    #[cold]
+    fn break_link(&mut self, index: usize) -> Option<Event> {
+        self.stop_sending(index);
+        self.peers[index].health = Health::Closed;
+        let cause = Error::new(ErrorKind::Transport, "its ring in shared memory is corrupt");
+        Some(Event::Closed(self.peers[index].link, Some(cause)))
+    }
+
+    fn stop_sending(&mut self, index: usize) {
+        if let Some(outflow) = self.peers[index].outflow.take() {
+            self.end_outflow(index, outflow.tag, false);
+        }
+    }
+
+    #[cold]
+    fn news(&mut self) -> Option<Event> {
+        let mut is_closing = false;
+        for peer in self.peers.iter_mut().filter(|peer| peer.health == Health::Closing) {
+            if peer.reader.peek(&peer.inward).is_some() {
+                is_closing = true;
+            } else {
+                peer.health = Health::Closed;
+                self.events.push_back(Event::Closed(peer.link, None));
+            }
+        }
+        let event = self.events.pop_front();
+        self.has_news = is_closing || !self.events.is_empty();
+        event
+    }
+}
+
+// SAFETY: arrivals point into the segment or into an inflow, checked to lie within them, and both
+// stay until the release. Payloads are copied before `post` returns.
+unsafe impl Backend for SharedMemory {
+    /// No task is ever `Started`, so no queue credit is ever held.
+    fn queue_depth(&self) -> u32 {
+        u32::MAX
+    }
+
+    #[inline(always)]
+    unsafe fn post(&mut self, message: &Outgoing) -> Posted {
+        let index = self.index(message.link);
+        if message.len > self.inline_bytes {
+            // SAFETY: the caller vouches for the payload.
+            return unsafe { self.post_large(index, message) };
+        }
+        let record = Record { kind: Kind::Inline, len: message.len };
+        // SAFETY: the caller vouches for the payload, and it fits.
+        let written = unsafe { self.write(index, record, &message.header, message.data) };
+        if written { Posted::Complete } else { Posted::Refused }
+    }
+
+    unsafe fn fetch(&mut self, _: Link, _: u64, _: *mut u8, _: Ticket) -> Posted {
+        unreachable!("no payload in shared memory is remote")
+    }
+
+    #[inline(always)]
+    fn release(&mut self, link: Link, token: u64) {
+        let index = self.index(link);
+        if token & IN_RING != 0 {
+            self.pass(index, token as u32 as usize);
+        } else if token == IN_PIECES {
+            self.peers[index].inflow = Inflow::default();
+        } else {
+            let peer = &mut self.peers[index];
+            peer.inward.give_slots_back(peer.given_back.flip(token as usize));
+            self.touch(index);
+        }
+    }
+
+    #[inline]
+    fn doorbell(&mut self) {
+        if self.touched.is_empty() {
+            return;
+        }
+        let bells = self.touched.iter().map(|&index| {
+            let peer = &mut self.peers[index];
+            peer.is_touched = false;
+            // SAFETY: the bell lies in the segment.
+            (unsafe { &(*peer.bell).word }, peer.link)
+        });
+        bell::ring(bells, |link| self.sleeper.wake(link.index()));
+        self.touched.clear();
+    }
+
+    #[inline]
+    fn progress(&mut self) -> Progress {
+        if self.outflows > 0 {
+            (0..self.peers.len()).for_each(|index| self.send_pieces(index));
+        }
+        if self.outflows > 0 || self.has_news { Progress::Started } else { Progress::Complete }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> Option<Event> {
+        for _ in 0..self.peers.len() {
+            let index = self.turn;
+            self.turn = if index + 1 == self.peers.len() { 0 } else { index + 1 };
+            while let peer = &self.peers[index]
+                && let Some((line, flag)) = peer.reader.peek(&peer.inward)
+                && peer.health != Health::Closed
+            {
+                if let Some(event) = self.read(index, line, Record::from_flag(flag)) {
+                    return Some(event);
+                }
+            }
+        }
+        if self.has_news { self.news() } else { None }
+    }
+
+    /// Pieces are sent from a copy, so none of the engine's memory is ever in use.
+    fn cancel(&mut self, _: Tag) {}
+
+    fn close(&mut self, link: Link) {
+        let index = self.index(link);
+        self.stop_sending(index);
+        let peer = &mut self.peers[index];
+        let all = peer.loans.settled();
+        self.pool.reclaim(&mut peer.loans, all);
+        if peer.health == Health::Open {
+            peer.health = Health::Closing;
+            self.has_news = true;
+        }
+    }
+}

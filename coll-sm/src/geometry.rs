@@ -1,0 +1,94 @@
+//! Where everything lies in a segment: first each rank's pool, then each rank's bell, then a
+//! channel for each ordered pair of ranks.
+
+use coll_core::Tuning;
+
+use crate::pool::{UNIT, UNITS};
+use crate::record::PAYLOAD_FROM;
+
+pub(crate) const LINE: usize = 64;
+/// Words with different writers lie this far apart, since processors fetch lines in pairs.
+const APART: usize = 128;
+/// What a rank's share of the segment stays within, as long as the smallest rings allow.
+const BUDGET: usize = 1 << 20;
+const POOL_BYTES: usize = UNIT * UNITS;
+const FEWEST_LINES: usize = 32;
+const MOST_LINES: usize = 512;
+
+/// The shape of a segment, which follows from the number of ranks alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    pub(crate) ranks: usize,
+    /// The lines in each ring: a power of two.
+    pub(crate) lines: usize,
+}
+
+impl Geometry {
+    /// The most ranks on one host.
+    pub const MAX_RANKS: usize = 4096;
+    /// The largest message that the pool takes. A larger one crawls through the ring.
+    pub const MAX_FRAGMENT: usize = POOL_BYTES / 4;
+
+    /// For `ranks` ranks, with rings as large as the budget allows.
+    pub fn new(ranks: usize) -> Self {
+        let mut geometry = Self { ranks, lines: MOST_LINES };
+        while geometry.lines > FEWEST_LINES && geometry.bytes() > ranks * BUDGET {
+            geometry.lines /= 2;
+        }
+        geometry
+    }
+
+    /// The size of the whole segment.
+    pub fn bytes(&self) -> usize {
+        self.channel(0, self.ranks)
+    }
+
+    /// Sizes that suit this backend, for ranks that share too few cores if `crowded`.
+    pub fn tuning(&self, crowded: bool) -> Tuning {
+        let general = Tuning { granule: UNIT, crowded, ..Tuning::default() };
+        if crowded {
+            let (fragment_bytes, pipeline_bytes) = (Self::MAX_FRAGMENT, POOL_BYTES * 3 / 4);
+            Tuning { fragment_bytes, pipeline_bytes, radix: 128, direct_ranks: 16, ..general }
+        } else {
+            general
+        }
+    }
+
+    /// The most lines in one record.
+    pub(crate) fn longest_record(&self) -> usize {
+        self.lines / 4
+    }
+
+    /// The most payload in one record.
+    pub(crate) fn inline_bytes(&self) -> usize {
+        self.longest_record() * LINE - PAYLOAD_FROM
+    }
+
+    pub(crate) fn pool(&self, rank: usize) -> usize {
+        rank * POOL_BYTES
+    }
+
+    pub(crate) fn bell(&self, rank: usize) -> usize {
+        self.pool(self.ranks) + rank * APART
+    }
+
+    /// A channel starts with the receiver's replies, and its ring follows.
+    pub(crate) fn channel(&self, from: usize, to: usize) -> usize {
+        let bytes = Self::RING_FROM + (self.lines + self.longest_record()) * LINE;
+        self.bell(self.ranks) + (to * self.ranks + from) * bytes
+    }
+
+    pub(crate) const RING_FROM: usize = APART;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rank_takes_at_most_a_mebibyte_up_to_128_ranks() {
+        for ranks in 1..=128 {
+            assert!(Geometry::new(ranks).bytes() <= ranks << 20, "{ranks} ranks");
+        }
+    }
+}

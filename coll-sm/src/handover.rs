@@ -1,0 +1,224 @@
+//! Passing a segment's descriptor from the rank that made it to the others, over a Unix socket
+//! that exists only during set-up and serves only the same user.
+
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder};
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::{env, thread};
+
+use coll_core::Result;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
+use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+
+use crate::segment::random;
+use crate::{Flavour, Geometry, Segment, failed};
+
+/// Where a [`Host`] listens, padded with zeros. The length is macOS's limit on a socket's path.
+pub type Address = [u8; 104];
+
+/// The rank that makes a host's segment and hands it out.
+pub struct Host {
+    segment: Segment,
+    door: Door,
+}
+
+struct Door {
+    memory: OwnedFd,
+    listener: UnixListener,
+    name: Vec<u8>,
+    /// Holds the socket, where that must be a file. Only this user may enter.
+    folder: Option<Folder>,
+}
+
+struct Folder(PathBuf);
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+impl Host {
+    /// Makes the segment, and starts listening.
+    ///
+    /// # Errors
+    /// If the memory or the socket cannot be had.
+    pub fn new(geometry: Geometry, flavour: Flavour) -> Result<Self> {
+        let (segment, memory) = Segment::create(geometry, flavour)?;
+        let door = Door::open(memory, flavour)
+            .map_err(|cause| failed("open a socket to hand shared memory over", cause))?;
+        Ok(Self { segment, door })
+    }
+
+    /// What the other ranks give to [`Segment::attach`].
+    pub fn address(&self) -> Address {
+        let mut address = [0; _];
+        address[..self.door.name.len()].copy_from_slice(&self.door.name);
+        address
+    }
+
+    /// Hands the segment to all who ask while `meanwhile` runs, then stops listening. If it cannot
+    /// serve, it stops at once, so that their `attach` fails.
+    pub fn serve<T>(self, meanwhile: impl FnOnce() -> T) -> (Segment, T) {
+        let Self { segment, door } = self;
+        let result = thread::scope(|scope| {
+            let _stop = UnixStream::pair().map(move |(stop, stopped)| {
+                let server = thread::Builder::new().name("coll-handover".into());
+                let _ = server.spawn_scoped(scope, move || door.serve(&stopped));
+                Stop(stop)
+            });
+            meanwhile()
+        });
+        (segment, result)
+    }
+}
+
+/// Ends the server when dropped. Closing would not, if a forked child had a copy.
+struct Stop(UnixStream);
+
+impl Drop for Stop {
+    fn drop(&mut self) {
+        let _ = self.0.shutdown(std::net::Shutdown::Both);
+    }
+}
+
+impl Door {
+    fn open(memory: OwnedFd, flavour: Flavour) -> io::Result<Self> {
+        let mut name = format!("coll-{:016x}", random()?).into_bytes();
+        let mut folder = None;
+        if !flavour.is_linux() {
+            let make = |parent: PathBuf| {
+                let path = std::path::absolute(parent.join(OsStr::from_bytes(&name)))?;
+                if path.join("s").as_os_str().len() >= size_of::<Address>() {
+                    return Err(io::ErrorKind::InvalidFilename.into());
+                }
+                DirBuilder::new().mode(0o700).create(&path).map(|()| Folder(path))
+            };
+            let made = make(env::temp_dir()).or_else(|_| make("/tmp".into()))?;
+            name = made.0.join("s").as_os_str().as_bytes().to_vec();
+            folder = Some(made);
+        }
+        let listener = UnixListener::bind_addr(&socket_address(&name, flavour)?)?;
+        listener.set_nonblocking(true)?;
+        Ok(Self { memory, listener, name, folder })
+    }
+
+    fn serve(self, stopped: &UnixStream) -> io::Result<()> {
+        loop {
+            let mut waits =
+                [PollFd::new(stopped, PollFlags::IN), PollFd::new(&self.listener, PollFlags::IN)];
+            retry_on_intr(|| poll(&mut waits, None))?;
+            if !waits[0].revents().is_empty() {
+                return Ok(());
+            }
+            match self.listener.accept() {
+                // A visitor that has gone again is its own loss.
+                Ok((visitor, _)) if self.admits(&visitor) => drop(send(&visitor, &self.memory)),
+                Ok(_) => {}
+                Err(error) if is_passing(&error) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn admits(&self, visitor: &UnixStream) -> bool {
+        #[cfg(target_os = "linux")]
+        if self.folder.is_none() {
+            let credentials = net::sockopt::socket_peercred(visitor);
+            return credentials.is_ok_and(|peer| peer.uid == rustix::process::geteuid());
+        }
+        let _ = visitor;
+        self.folder.is_some()
+    }
+}
+
+fn is_passing(error: &io::Error) -> bool {
+    use io::ErrorKind::{ConnectionAborted, Interrupted, WouldBlock};
+    matches!(error.kind(), WouldBlock | Interrupted | ConnectionAborted)
+}
+
+impl Segment {
+    /// Gets the segment from the [`Host`] at `address`.
+    ///
+    /// # Errors
+    /// If that is on another host or belongs to another user, or the memory cannot be mapped.
+    pub fn attach(address: &Address, geometry: Geometry, flavour: Flavour) -> Result<Self> {
+        let name = address.split(|&byte| byte == 0).next().unwrap_or_default();
+        let memory = socket_address(name, flavour).and_then(|host| receive(&connect(&host)?));
+        let what = "get shared memory from rank 0 (all ranks must run on one host, as one user)";
+        Self::map(memory.map_err(|cause| failed(what, cause))?, geometry, flavour)
+    }
+
+    /// A segment for a rank that has no peers.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    pub fn alone(flavour: Flavour) -> Result<Self> {
+        Ok(Self::create(Geometry::new(1), flavour)?.0)
+    }
+}
+
+/// macOS refuses a connection while the listener's queue is full, where Linux waits.
+fn connect(host: &SocketAddr) -> io::Result<UnixStream> {
+    let mut tries = if host.as_pathname().is_some() { 200 } else { 0 };
+    loop {
+        match UnixStream::connect_addr(host) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused && tries > 0 => {
+                tries -= 1;
+                thread::sleep(std::time::Duration::from_millis(10));
+            }
+            result => return result,
+        }
+    }
+}
+
+fn socket_address(name: &[u8], flavour: Flavour) -> io::Result<SocketAddr> {
+    #[cfg(target_os = "linux")]
+    if flavour.is_linux() {
+        return <SocketAddr as std::os::linux::net::SocketAddrExt>::from_abstract_name(name);
+    }
+    let _ = flavour;
+    SocketAddr::from_pathname(Path::new(OsStr::from_bytes(name)))
+}
+
+fn send(to: &UnixStream, memory: &OwnedFd) -> io::Result<()> {
+    #[cfg(target_vendor = "apple")]
+    let flags = net::sockopt::set_socket_nosigpipe(to, true).map(|()| SendFlags::empty())?;
+    #[cfg(not(target_vendor = "apple"))]
+    let flags = SendFlags::NOSIGNAL;
+    let (mut space, rights) =
+        ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [memory.as_fd()]);
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&rights));
+    retry_on_intr(|| net::sendmsg(to, &[IoSlice::new(&[0])], &mut control, flags))?;
+    Ok(())
+}
+
+fn receive(from: &UnixStream) -> io::Result<OwnedFd> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let got = retry_on_intr(|| {
+        net::recvmsg(from, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::empty())
+    })?;
+    let memory = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    });
+    // The kernel drops a descriptor that there is no room for, and delivers the byte alone.
+    let missing = || match got.bytes {
+        0 => io::ErrorKind::PermissionDenied.into(),
+        _ => io::Error::from_raw_os_error(libc::EMFILE),
+    };
+    let memory = memory.ok_or_else(missing)?;
+    fcntl_setfd(&memory, FdFlags::CLOEXEC)?;
+    Ok(memory)
+}

@@ -1,0 +1,64 @@
+//! What a ring's records hold: the flag, a header, and a payload or the way to one.
+
+use coll_core::backend::Header;
+
+use crate::geometry::LINE;
+
+pub(crate) const HEADER_FROM: usize = size_of::<u32>();
+pub(crate) const PAYLOAD_FROM: usize = HEADER_FROM + size_of::<Header>();
+const KIND_SHIFT: u32 = 29;
+/// The longest message that a record can announce.
+pub(crate) const MAX_LEN: usize = (1 << KIND_SHIFT) - 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// The payload is in the record.
+    Inline,
+    /// The payload is in the sender's pool, and the record holds its first unit's number.
+    Pooled,
+    /// The payload follows in pieces.
+    Announcement,
+    Piece,
+}
+
+/// The content of a flag.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Record {
+    pub(crate) kind: Kind,
+    /// The length of the message, or of the piece.
+    pub(crate) len: usize,
+}
+
+impl Record {
+    #[inline]
+    pub(crate) fn from_flag(value: u32) -> Self {
+        let kinds = [Kind::Inline, Kind::Pooled, Kind::Announcement, Kind::Piece];
+        Self { kind: kinds[(value >> KIND_SHIFT & 3) as usize], len: value as usize & MAX_LEN }
+    }
+
+    #[inline]
+    pub(crate) fn flag(self) -> u32 {
+        (self.kind as u32) << KIND_SHIFT | self.len as u32
+    }
+
+    /// The bytes that follow the header.
+    #[inline]
+    pub(crate) fn carried(self) -> usize {
+        match self.kind {
+            Kind::Inline | Kind::Piece => self.len,
+            Kind::Pooled => size_of::<u32>(),
+            Kind::Announcement => 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn lines(self) -> usize {
+        (PAYLOAD_FROM + self.carried()).div_ceil(LINE)
+    }
+
+    /// Where those bytes start: as late as they can, which aligns a payload of whole lines.
+    #[inline]
+    pub(crate) fn offset(self) -> usize {
+        (self.lines() * LINE - self.carried()) & !7
+    }
+}

@@ -1,0 +1,204 @@
+//! The memory that a host's ranks share, and typed views of its parts.
+//!
+//! It has no name in any file system, so it goes with the last process that maps it, and only a
+//! process that is handed its descriptor can attach.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{self, Acquire, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use coll_core::{Error, ErrorKind, Result};
+use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::{fs, shm};
+
+use crate::geometry::LINE;
+use crate::pool::{Units, WORDS};
+use crate::{Geometry, failed, ring};
+
+/// Which system calls stand behind the backend. All ranks of a host use the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavour {
+    /// Linux's own: `memfd_create`, abstract sockets and futexes. Elsewhere it means `Portable`.
+    Native,
+    /// What every Unix has: `shm_open`, a socket in a private folder, and loopback datagrams.
+    Portable,
+}
+
+impl Flavour {
+    pub(crate) fn is_linux(self) -> bool {
+        cfg!(target_os = "linux") && self == Self::Native
+    }
+
+    /// The system calls in use, in a few words.
+    pub fn describe(self) -> &'static str {
+        if self.is_linux() { "memfd and futex" } else { "unlinked POSIX memory and datagrams" }
+    }
+}
+
+/// One process's mapping of the shared memory.
+pub struct Segment {
+    base: NonNull<u8>,
+    pub(crate) geometry: Geometry,
+    pub(crate) flavour: Flavour,
+}
+
+// SAFETY: the mapping is plain memory, made for several parties. Its views order all access.
+unsafe impl Send for Segment {}
+// SAFETY: as above.
+unsafe impl Sync for Segment {}
+
+impl Segment {
+    /// New memory, and the descriptor by which others attach.
+    pub(crate) fn create(geometry: Geometry, flavour: Flavour) -> Result<(Self, OwnedFd)> {
+        let bytes = geometry.bytes() as u64;
+        let memory = anonymous_memory(flavour, bytes).map_err(|cause| {
+            failed(&format!("make {} KiB of shared memory", bytes >> 10), cause)
+        })?;
+        Ok((Self::map(&memory, geometry, flavour)?, memory))
+    }
+
+    pub(crate) fn map(memory: impl AsFd, geometry: Geometry, flavour: Flavour) -> Result<Self> {
+        let bytes = geometry.bytes();
+        let found =
+            fs::fstat(&memory).map_err(|cause| failed("inspect shared memory", cause))?.st_size;
+        if (found as u64) < bytes as u64 {
+            let message = format!("the shared memory has {found} bytes, and should have {bytes}");
+            return Err(Error::new(ErrorKind::Startup, message));
+        }
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a new mapping, at an address of the kernel's choice, overlaps nothing.
+        let base = unsafe { mm::mmap(ptr::null_mut(), bytes, access, MapFlags::SHARED, memory, 0) }
+            .map_err(|cause| failed(&format!("map {} KiB of shared memory", bytes >> 10), cause))?;
+        let base = NonNull::new(base.cast()).expect("the kernel maps nothing at zero");
+        Ok(Self { base, geometry, flavour })
+    }
+
+    fn at(&self, offset: usize) -> *mut u8 {
+        assert!(offset < self.geometry.bytes());
+        self.base.as_ptr().wrapping_add(offset)
+    }
+
+    pub(crate) fn pool(&self, rank: usize) -> *mut u8 {
+        self.at(self.geometry.pool(rank))
+    }
+
+    pub(crate) fn bell(&self, rank: usize) -> &Bell {
+        // SAFETY: it lies aligned within the mapping, and is only ever accessed atomically.
+        unsafe { &*self.at(self.geometry.bell(rank)).cast() }
+    }
+
+    /// # Safety
+    /// The view must not outlive the segment.
+    pub(crate) unsafe fn channel(&self, from: usize, to: usize) -> Channel {
+        Channel { start: self.at(self.geometry.channel(from, to)) }
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `map` made, and no view outlives it.
+        let _ = unsafe { mm::munmap(self.base.as_ptr().cast(), self.geometry.bytes()) };
+    }
+}
+
+fn anonymous_memory(flavour: Flavour, bytes: u64) -> std::io::Result<OwnedFd> {
+    #[cfg(target_os = "linux")]
+    if flavour.is_linux()
+        && let Ok(memory) = fs::memfd_create("coll", fs::MemfdFlags::CLOEXEC)
+    {
+        fs::ftruncate(&memory, bytes)?;
+        return Ok(memory);
+    }
+    let _ = flavour;
+    // macOS allows 31 characters. The name exists only between these two calls.
+    let name = format!("/coll-{:016x}", random()?);
+    let flags = shm::OFlags::CREATE | shm::OFlags::EXCL | shm::OFlags::RDWR;
+    let memory = shm::open(&name, flags, fs::Mode::RUSR | fs::Mode::WUSR)?;
+    shm::unlink(&name)?;
+    fs::ftruncate(&memory, bytes)?;
+    // On Linux this lives in /dev/shm. If that is too small, fail now rather than by SIGBUS later.
+    #[cfg(target_os = "linux")]
+    fs::fallocate(&memory, fs::FallocateFlags::empty(), 0, bytes)?;
+    Ok(memory)
+}
+
+pub(crate) fn random() -> std::io::Result<u64> {
+    getrandom::u64().map_err(|cause| std::io::Error::other(cause.to_string()))
+}
+
+/// What a rank sleeps on.
+#[repr(C)]
+pub(crate) struct Bell {
+    pub(crate) word: AtomicU32,
+    /// The loopback port that wakes it, if it does not sleep on the word itself.
+    pub(crate) port: AtomicU32,
+}
+
+/// What a channel's reader writes.
+#[repr(C)]
+struct Replies {
+    /// The ring's lines that it has passed.
+    returned: AtomicU64,
+    /// The writer's pool slots that it has given back, each by a flip.
+    slots: [AtomicU64; WORDS],
+}
+
+/// One direction between two ranks.
+#[derive(Clone, Copy)]
+pub(crate) struct Channel {
+    start: *mut u8,
+}
+
+impl Channel {
+    #[inline]
+    pub(crate) fn line(&self, line: usize) -> *mut u8 {
+        self.start.wrapping_add(Geometry::RING_FROM + line * LINE)
+    }
+
+    #[inline]
+    fn replies(&self) -> &Replies {
+        // SAFETY: they lie aligned within the mapping, and are only ever accessed atomically.
+        unsafe { &*self.start.cast() }
+    }
+
+    #[inline]
+    fn flag(&self, line: usize) -> &AtomicU32 {
+        // SAFETY: a ring names only its own lines. It never lets one side use a line's first word
+        // as a flag while the other uses it as payload.
+        unsafe { AtomicU32::from_ptr(self.line(line).cast()) }
+    }
+
+    #[inline]
+    pub(crate) fn give_slots_back(&self, (word, value): (usize, u64)) {
+        // Pairs with the acquire in `slots_given_back`: the reading is over before a new writing.
+        self.replies().slots[word].store(value, Release);
+    }
+
+    #[inline]
+    pub(crate) fn slots_given_back(&self) -> Units {
+        Units(self.replies().slots.each_ref().map(|word| word.load(Acquire)))
+    }
+}
+
+impl ring::Words for Channel {
+    #[inline]
+    fn load_flag(&self, line: usize, order: Ordering) -> u32 {
+        self.flag(line).load(order)
+    }
+
+    #[inline]
+    fn store_flag(&self, line: usize, value: u32, order: Ordering) {
+        self.flag(line).store(value, order);
+    }
+
+    #[inline]
+    fn load_returned(&self, order: Ordering) -> u64 {
+        self.replies().returned.load(order)
+    }
+
+    #[inline]
+    fn store_returned(&self, value: u64, order: Ordering) {
+        self.replies().returned.store(value, order);
+    }
+}
