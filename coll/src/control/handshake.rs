@@ -1,0 +1,142 @@
+//! The three messages that open a connection. No I/O happens here.
+//!
+//! ```text
+//! acceptor → dialler   greeting   protocol, acceptor's nonce
+//! dialler → acceptor   hello      protocol, dialler's rank, acceptor's rank, dialler's nonce, proof
+//! acceptor → dialler   welcome    proof
+//! ```
+//!
+//! A proof is an HMAC of its author's role and of everything else above. The acceptor has the last
+//! word, so it can drop a connection at any earlier point without losing a notice. It also knows
+//! whose a connection is before any notice is on it, which lets `Gone` wait for them all.
+
+use std::io;
+
+use bytemuck::{Pod, Zeroable, bytes_of};
+use hmac::{Hmac, Mac};
+use sha2::Sha256;
+
+use super::Secret;
+
+/// A name, and a version in the last byte.
+pub(super) const PROTOCOL: [u8; 8] = *b"collctl\x01";
+
+/// Sent in place of a welcome, because hanging up alone asks the dialler to try again.
+pub(super) const REFUSAL: Proof = [0; 32];
+
+const DIALLER: u8 = b'd';
+const ACCEPTOR: u8 = b'a';
+
+pub(super) type Nonce = [u8; 16];
+pub(super) type Proof = [u8; 32];
+
+pub(super) fn fresh_nonce() -> io::Result<Nonce> {
+    let mut nonce = Nonce::default();
+    getrandom::fill(&mut nonce).map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(nonce)
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Greeting {
+    protocol: [u8; 8],
+    nonce: Nonce,
+}
+
+impl Greeting {
+    pub(super) fn new(nonce: Nonce) -> Self {
+        Self { protocol: PROTOCOL, nonce }
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Hello {
+    claim: Claim,
+    proof: Proof,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Claim {
+    protocol: [u8; 8],
+    from: [u8; 8],
+    to: [u8; 8],
+    nonce: Nonce,
+}
+
+/// Whether `input` could be the start of a greeting or a hello.
+pub(super) fn is_plausible(input: &[u8]) -> bool {
+    input.iter().zip(&PROTOCOL).all(|(got, expected)| got == expected)
+}
+
+pub(super) struct Identity {
+    pub(super) rank: usize,
+    pub(super) secret: Secret,
+}
+
+impl Identity {
+    /// The dialler's answer to a greeting from the address of rank `to`.
+    pub(super) fn hello(&self, greeting: &Greeting, to: usize, nonce: Nonce) -> Hello {
+        let claim = Claim { protocol: PROTOCOL, from: encode(self.rank), to: encode(to), nonce };
+        Hello { claim, proof: self.mac(DIALLER, greeting, &claim).finalize().into_bytes().into() }
+    }
+
+    /// The dialler's rank and the answer that it is owed, if its hello is genuine and for us.
+    pub(super) fn welcome(&self, greeting: &Greeting, hello: &Hello) -> Option<(usize, Proof)> {
+        let Hello { claim, proof } = hello;
+        self.mac(DIALLER, greeting, claim).verify_slice(proof).ok()?;
+        let from = usize::try_from(u64::from_le_bytes(claim.from)).ok()?;
+        let welcome = self.mac(ACCEPTOR, greeting, claim).finalize().into_bytes().into();
+        (claim.to == encode(self.rank)).then_some((from, welcome))
+    }
+
+    pub(super) fn is_welcome(&self, greeting: &Greeting, hello: &Hello, proof: &Proof) -> bool {
+        self.mac(ACCEPTOR, greeting, &hello.claim).verify_slice(proof).is_ok()
+    }
+
+    fn mac(&self, role: u8, greeting: &Greeting, claim: &Claim) -> Hmac<Sha256> {
+        // HMAC pads its key with zeros to a block. Doing so here makes the constructor infallible.
+        let mut key = [0; 64];
+        key[..self.secret.len()].copy_from_slice(&self.secret);
+        Hmac::<Sha256>::new(&key.into())
+            .chain_update([role])
+            .chain_update(bytes_of(greeting))
+            .chain_update(bytes_of(claim))
+    }
+}
+
+fn encode(rank: usize) -> [u8; 8] {
+    (rank as u64).to_le_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ZERO: Identity = Identity { rank: 0, secret: [7; 32] };
+    const ONE: Identity = Identity { rank: 1, secret: [7; 32] };
+
+    #[test]
+    fn a_hello_with_any_byte_changed_is_refused() {
+        let greeting = Greeting::new([1; 16]);
+        let hello = ONE.hello(&greeting, 0, [2; 16]);
+        assert!(matches!(ZERO.welcome(&greeting, &hello), Some((1, _))));
+        for index in 0..size_of::<Hello>() {
+            let mut changed = hello;
+            bytemuck::bytes_of_mut(&mut changed)[index] ^= 1;
+            assert_eq!(ZERO.welcome(&greeting, &changed), None, "byte {index}");
+        }
+    }
+
+    #[test]
+    fn a_proof_cannot_be_replayed_or_reflected() {
+        let greeting = Greeting::new([1; 16]);
+        let hello = ONE.hello(&greeting, 0, [2; 16]);
+        let (_, welcome) = ZERO.welcome(&greeting, &hello).unwrap();
+        assert!(ONE.is_welcome(&greeting, &hello, &welcome));
+        assert_eq!(ZERO.welcome(&Greeting::new([3; 16]), &hello), None);
+        assert!(!ONE.is_welcome(&greeting, &ONE.hello(&greeting, 0, [3; 16]), &welcome));
+        assert!(!ONE.is_welcome(&greeting, &hello, &hello.proof));
+    }
+}

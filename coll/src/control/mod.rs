@@ -1,0 +1,135 @@
+//! The control sockets: opaque notices between ranks, and word of which ranks have gone.
+//!
+//! One sleeping thread serves TCP connections that open on demand. A rank is gone only when the
+//! kernel or the rank itself says so: no timer here condemns one, because a rank that is stopped
+//! in a debugger must be able to carry on.
+
+mod connection;
+mod farewell;
+mod frame;
+mod handshake;
+mod lobby;
+mod outbox;
+mod service;
+mod socket;
+#[cfg(test)]
+mod tests;
+
+use std::mem::{self, MaybeUninit};
+use std::net::SocketAddr;
+use std::thread::{self, JoinHandle, ThreadId};
+use std::time::{Duration, Instant};
+use std::{io, process, ptr};
+
+use parking_lot::Mutex;
+
+use handshake::Identity;
+use outbox::Closing;
+pub(crate) use outbox::Outbox;
+use service::Service;
+pub(crate) use socket::Listener;
+
+/// The most bytes that a notice may have.
+pub(crate) const MAX_NOTICE: usize = 64 << 10;
+
+/// How long closing waits for peers to take what is still unsent.
+const CLOSE_LIMIT: Duration = Duration::from_millis(500);
+
+/// What the ranks of one job know, and strangers don't.
+pub(crate) type Secret = [u8; 32];
+
+/// What the service thread tells its handler.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Event {
+    /// Each rank's notices arrive in the order in which it sent them.
+    Notice { from: usize, bytes: Vec<u8> },
+    /// The last event about a rank. It is noticed only once either side has sent to the other.
+    Gone { rank: usize, how: Departure },
+}
+
+/// How a rank went. Where its connections disagree, the first of these that applies is reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Departure {
+    /// It said goodbye.
+    Goodbye,
+    /// A connection ended without a goodbye.
+    Died,
+    /// Nobody listens at its address, or whoever does fails the handshake. A rank that left in
+    /// good order before any connection to it was open looks like this too.
+    Unreachable,
+}
+
+/// One rank's control sockets and the thread that serves them. Dropping it says goodbye.
+pub(crate) struct Control {
+    outbox: Outbox,
+    thread: Mutex<Option<JoinHandle<()>>>,
+    thread_id: ThreadId,
+    process_id: u32,
+}
+
+impl Control {
+    /// Starts serving `listener`. `addresses` has every rank's address, this one's included.
+    ///
+    /// The handler runs on the service thread, so nothing moves until it returns.
+    pub(crate) fn start(
+        listener: Listener,
+        rank: usize,
+        addresses: Vec<SocketAddr>,
+        secret: Secret,
+        handler: impl FnMut(Event, &Outbox) + Send + 'static,
+    ) -> io::Result<Self> {
+        let me = Identity { rank, secret };
+        let service = Service::new(listener, me, addresses, Box::new(handler))?;
+        let outbox = service.outbox().clone();
+        let thread = spawn_with_signals_blocked(move || service.run())?;
+        let thread_id = thread.thread().id();
+        Ok(Self { outbox, thread: Mutex::new(Some(thread)), thread_id, process_id: process::id() })
+    }
+
+    pub(crate) fn outbox(&self) -> &Outbox {
+        &self.outbox
+    }
+
+    /// Flushes for a bounded time, says goodbye on each open connection if asked, and ends the
+    /// thread. Only the first call's choice counts.
+    ///
+    /// This waits for the handler, so the caller must not hold a lock that the handler takes.
+    /// Called from the handler itself, it takes effect once the handler has returned.
+    pub(crate) fn close(&self, goodbye: bool) {
+        // A forked child has no service thread to join, and must not speak for its parent.
+        if process::id() != self.process_id {
+            mem::forget(self.thread.try_lock().and_then(|mut thread| thread.take()));
+            return;
+        }
+        self.outbox.request_close(Closing { goodbye, deadline: Instant::now() + CLOSE_LIMIT });
+        if thread::current().id() != self.thread_id {
+            // Locked during the join, so that a second caller also returns only afterwards.
+            let mut thread = self.thread.lock();
+            let _ = thread.take().map(JoinHandle::join);
+        }
+    }
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        self.close(true);
+    }
+}
+
+/// A thread inherits its creator's mask, so blocking here leaves it no moment to take a signal.
+fn spawn_with_signals_blocked(run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    let mut all = MaybeUninit::<libc::sigset_t>::zeroed();
+    let mut before = MaybeUninit::<libc::sigset_t>::zeroed();
+    // SAFETY: both pointers are to live signal sets.
+    let status = unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr())
+    };
+    if status != 0 {
+        return Err(io::Error::from_raw_os_error(status));
+    }
+    let thread = thread::Builder::new().name("coll-control".into()).spawn(run);
+    // SAFETY: the successful call above filled `before`.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
+    thread
+}

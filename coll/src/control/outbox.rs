@@ -1,0 +1,144 @@
+//! All that other threads share with the service thread: unsent notices, and the wish to close.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+use mio::Waker;
+use mio::net::TcpStream;
+use parking_lot::{Condvar, Mutex};
+
+use super::{MAX_NOTICE, frame, socket};
+
+/// Takes notices for other ranks, from any thread.
+#[derive(Clone)]
+pub(crate) struct Outbox(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    drained: Condvar,
+    waker: Waker,
+}
+
+struct State {
+    /// By rank. `None` once the rank is gone, or the service is.
+    queues: Vec<Option<Queue>>,
+    /// Ranks whose queues have stopped being empty since the service last looked.
+    fresh: Vec<usize>,
+    closing: Option<Closing>,
+}
+
+#[derive(Clone, Default)]
+struct Queue {
+    unsent: VecDeque<u8>,
+    /// All bytes ever queued, so that a flush need not wait for notices that came after it.
+    total: u64,
+}
+
+impl Queue {
+    fn written(&self) -> u64 {
+        self.total - self.unsent.len() as u64
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Closing {
+    pub(super) goodbye: bool,
+    pub(super) deadline: Instant,
+}
+
+impl Outbox {
+    /// Queues a notice, and connects if need be. Never blocks.
+    ///
+    /// It is dropped if rank `to` is gone or does not exist, if it is longer than [`MAX_NOTICE`],
+    /// or if the control sockets are closed.
+    pub(crate) fn send(&self, to: usize, bytes: Vec<u8>) {
+        self.queue_if(to, &bytes, |_| true);
+    }
+
+    /// Like `send`, but dropped if earlier notices to that rank are not with the kernel yet.
+    pub(crate) fn offer(&self, to: usize, bytes: Vec<u8>) {
+        self.queue_if(to, &bytes, |was_empty| was_empty);
+    }
+
+    /// Waits, for at most `limit`, until each notice sent so far is with the kernel on an
+    /// authenticated connection, or its rank is gone. From the handler it could only time out.
+    pub(crate) fn flush(&self, limit: Duration) {
+        let mut state = self.0.state.lock();
+        let mut marks: Vec<(usize, u64)> = (state.queues.iter().enumerate())
+            .filter_map(|(rank, queue)| Some((rank, queue.as_ref()?.total)))
+            .collect();
+        let behind = |state: &mut State| {
+            marks.retain(|&(rank, mark)| {
+                state.queues[rank].as_ref().is_some_and(|queue| queue.written() < mark)
+            });
+            !marks.is_empty()
+        };
+        self.0.drained.wait_while_for(&mut state, behind, limit);
+    }
+
+    fn queue_if(&self, to: usize, notice: &[u8], wanted: impl FnOnce(bool) -> bool) {
+        let mut state = self.0.state.lock();
+        let Some(Some(queue)) = state.queues.get_mut(to) else { return };
+        let before = queue.unsent.len();
+        if notice.len() > MAX_NOTICE || !wanted(before == 0) {
+            return;
+        }
+        frame::put(&mut queue.unsent, notice);
+        queue.total += (queue.unsent.len() - before) as u64;
+        // Behind earlier bytes, the notice leaves on whichever event they are waiting for.
+        if before == 0 {
+            state.fresh.push(to);
+            drop(state);
+            let _ = self.0.waker.wake();
+        }
+    }
+}
+
+/// The service's side.
+impl Outbox {
+    pub(super) fn new(size: usize, waker: Waker) -> Self {
+        let queues = vec![Some(Queue::default()); size];
+        let state = Mutex::new(State { queues, fresh: Vec::new(), closing: None });
+        Self(Arc::new(Shared { state, drained: Condvar::new(), waker }))
+    }
+
+    pub(super) fn request_close(&self, closing: Closing) {
+        self.0.state.lock().closing.get_or_insert(closing);
+        let _ = self.0.waker.wake();
+    }
+
+    pub(super) fn closing(&self) -> Option<Closing> {
+        self.0.state.lock().closing
+    }
+
+    pub(super) fn take_fresh(&self) -> Vec<usize> {
+        mem::take(&mut self.0.state.lock().fresh)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.state.lock().queues.iter().flatten().all(|queue| queue.unsent.is_empty())
+    }
+
+    /// Writes as much of a rank's queue as the kernel takes.
+    pub(super) fn write(&self, rank: usize, stream: &TcpStream) -> io::Result<()> {
+        let mut state = self.0.state.lock();
+        let Some(queue) = &mut state.queues[rank] else { return Ok(()) };
+        let result = socket::write_some(stream, &mut queue.unsent);
+        self.0.drained.notify_all();
+        result
+    }
+
+    /// Takes no more notices for a rank, and returns the bytes that were still unsent.
+    pub(super) fn seal(&self, rank: usize) -> VecDeque<u8> {
+        let queue = self.0.state.lock().queues[rank].take();
+        self.0.drained.notify_all();
+        queue.unwrap_or_default().unsent
+    }
+
+    pub(super) fn seal_all(&self) {
+        self.0.state.lock().queues.fill(None);
+        self.0.drained.notify_all();
+    }
+}
