@@ -7,6 +7,8 @@ mod backend;
 mod bell;
 mod geometry;
 mod handover;
+#[cfg(test)]
+mod models;
 mod pieces;
 mod pool;
 mod record;
