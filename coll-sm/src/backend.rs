@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
 use coll_core::backend::{Event, Header, Incoming, Outgoing, Place, Posted, Tag, Ticket, Work};
-use coll_core::{Backend, Error, ErrorKind, Link, Progress, Result};
+use coll_core::{Backend, Error, ErrorKind, Link, Progress, Result, TeamId};
 
 use crate::pieces::{Inflow, Outflow};
 use crate::pool::{Loans, Pool, UNIT, UNITS, Units};
@@ -64,8 +64,11 @@ pub struct SharedMemory {
     pool_memory: *mut u8,
     /// The slot of the latest message, if it had one.
     latest_slot: Option<usize>,
-    /// Refusals of teams that hold no slot, since a slot was last to be had.
+    /// Refusals of teams that hold no slot.
     refusals: u32,
+    /// The latest such team. Only a slot for it ends the count, or a team whose messages do fit
+    /// could keep it waiting for ever.
+    starved: Option<TeamId>,
 
     outflows: usize,
     events: VecDeque<Event>,
@@ -116,6 +119,7 @@ impl SharedMemory {
             pool_memory: segment.pool(rank),
             latest_slot: None,
             refusals: 0,
+            starved: None,
             outflows: 0,
             events: VecDeque::new(),
             has_news: false,
@@ -205,7 +209,9 @@ impl SharedMemory {
             }
             self.pool.take(header.team(), len)
         })?;
-        self.refusals = 0;
+        if self.starved.is_none_or(|team| team == header.team()) {
+            (self.refusals, self.starved) = (0, None);
+        }
         Some(slot)
     }
 
@@ -222,6 +228,7 @@ impl SharedMemory {
             if self.pool.held_by(message.header.team()) > 0 {
                 return Posted::Refused;
             }
+            self.starved = Some(message.header.team());
             if self.refusals < PATIENCE {
                 self.refusals += 1;
                 return Posted::Refused;
@@ -270,7 +277,13 @@ impl SharedMemory {
 
     fn tell(&mut self, event: Event) {
         self.events.push_back(event);
+        self.announce_news();
+    }
+
+    /// News of this rank's own making can come after its last poll, and no peer rings for it.
+    fn announce_news(&mut self) {
         self.has_news = true;
+        self.sleeper.interrupt();
     }
 
     /// Reads the record that has come from a peer. Lengths in it are not trusted.
@@ -339,7 +352,8 @@ impl SharedMemory {
         self.stop_sending(index);
         self.peers[index].health = Health::Closed;
         let cause = Error::new(ErrorKind::Transport, "its ring in shared memory is corrupt");
-        Some(Event::Closed(self.peers[index].link, Some(cause)))
+        self.tell(Event::Closed(self.peers[index].link, Some(cause)));
+        None
     }
 
     fn stop_sending(&mut self, index: usize) {
@@ -450,12 +464,13 @@ unsafe impl Backend for SharedMemory {
     fn close(&mut self, link: Link) {
         let index = self.index(link);
         self.stop_sending(index);
+        self.latest_slot = None;
         let peer = &mut self.peers[index];
         let all = peer.loans.settled();
         self.pool.reclaim(&mut peer.loans, all);
         if peer.health == Health::Open {
             peer.health = Health::Closing;
-            self.has_news = true;
+            self.announce_news();
         }
     }
 }

@@ -91,4 +91,35 @@ mod tests {
             assert!(Geometry::new(ranks).bytes() <= ranks << 20, "{ranks} ranks");
         }
     }
+
+    #[test]
+    fn the_parts_of_a_segment_are_aligned_and_fill_it_without_overlap() {
+        for ranks in [1, 2, 3, 9, 10, 37, 128, 200] {
+            let geometry = Geometry::new(ranks);
+            // The longest record may start on the ring's last line.
+            let ring = (geometry.lines + geometry.longest_record()) * LINE;
+            let mut parts = Vec::new();
+            for rank in 0..ranks {
+                parts.extend([(geometry.pool(rank), POOL_BYTES), (geometry.bell(rank), APART)]);
+                let channel = |to| (geometry.channel(rank, to), Geometry::RING_FROM + ring);
+                parts.extend((0..ranks).map(channel));
+            }
+            parts.sort_unstable();
+            let mut end = 0;
+            for (start, len) in parts {
+                assert_eq!((start, start % APART), (end, 0), "{ranks} ranks");
+                end += len;
+            }
+            assert_eq!(end, geometry.bytes());
+        }
+    }
+
+    #[test]
+    fn every_tuned_fragment_can_have_a_pool_slot() {
+        for crowded in [false, true] {
+            let tuning = Geometry::new(4).tuning(crowded);
+            assert!(tuning.fragment_bytes <= Geometry::MAX_FRAGMENT);
+            assert!(crate::pool::Pool::could_hold(tuning.pipeline_bytes));
+        }
+    }
 }

@@ -36,6 +36,9 @@ struct Door {
     name: Vec<u8>,
     /// Holds the socket, where that must be a file. Only this user may enter.
     folder: Option<Folder>,
+    /// The one user who is served, where there is no folder to keep others out.
+    #[cfg(target_os = "linux")]
+    owner: rustix::process::Uid,
 }
 
 struct Folder(PathBuf);
@@ -108,7 +111,14 @@ impl Door {
         }
         let listener = UnixListener::bind_addr(&socket_address(&name, flavour)?)?;
         listener.set_nonblocking(true)?;
-        Ok(Self { memory, listener, name, folder })
+        Ok(Self {
+            memory,
+            listener,
+            name,
+            folder,
+            #[cfg(target_os = "linux")]
+            owner: rustix::process::geteuid(),
+        })
     }
 
     fn serve(self, stopped: &UnixStream) -> io::Result<()> {
@@ -133,7 +143,7 @@ impl Door {
         #[cfg(target_os = "linux")]
         if self.folder.is_none() {
             let credentials = net::sockopt::socket_peercred(visitor);
-            return credentials.is_ok_and(|peer| peer.uid == rustix::process::geteuid());
+            return credentials.is_ok_and(|peer| peer.uid == self.owner);
         }
         let _ = visitor;
         self.folder.is_some()
@@ -206,8 +216,13 @@ fn send(to: &UnixStream, memory: &OwnedFd) -> io::Result<()> {
 fn receive(from: &UnixStream) -> io::Result<OwnedFd> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
+    // Where it can, the descriptor arrives closed on exec, so another thread's child never has it.
+    #[cfg(target_os = "linux")]
+    let flags = RecvFlags::CMSG_CLOEXEC;
+    #[cfg(not(target_os = "linux"))]
+    let flags = RecvFlags::empty();
     let got = retry_on_intr(|| {
-        net::recvmsg(from, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::empty())
+        net::recvmsg(from, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)
     })?;
     let memory = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
@@ -221,4 +236,23 @@ fn receive(from: &UnixStream) -> io::Result<OwnedFd> {
     let memory = memory.ok_or_else(missing)?;
     fcntl_setfd(&memory, FdFlags::CLOEXEC)?;
     Ok(memory)
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use rustix::process::Uid;
+
+    use super::*;
+
+    /// Only root can become another user, so here it is the host that passes for one.
+    #[test]
+    fn a_visitor_who_is_not_the_hosts_user_gets_no_memory() {
+        let geometry = Geometry::new(2);
+        let mut host = Host::new(geometry, Flavour::Native).unwrap();
+        host.door.owner = Uid::from_raw(host.door.owner.as_raw() ^ 1);
+        let address = host.address();
+        let (_, visit) = host.serve(|| Segment::attach(&address, geometry, Flavour::Native));
+        let error = visit.err().expect("the visitor was served").to_string();
+        assert!(error.contains("as one user") && error.contains("permission denied"), "{error}");
+    }
 }

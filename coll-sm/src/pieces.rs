@@ -58,3 +58,45 @@ impl Inflow {
         (self.bytes.len() == self.announced).then_some(&self.bytes)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+
+    use super::*;
+
+    fn bytes(len: usize) -> Bytes {
+        (0..len).map(|at| MaybeUninit::new((at % 251) as u8)).collect()
+    }
+
+    #[test]
+    fn a_message_is_whole_after_its_last_piece_and_not_before() {
+        let mut inflow = Inflow::default();
+        for (len, most) in [(1, 1), (1000, 1), (999, 100), (1000, 100), (1001, 100), (5, 100)] {
+            let mut outflow = Outflow::new(Header::zeroed(), Tag(0), &bytes(len));
+            inflow.announce(len);
+            for _ in 0..len.div_ceil(most) {
+                assert!(inflow.whole().is_none());
+                let piece = outflow.next(most);
+                assert!(piece.len() <= most && inflow.add(piece));
+                outflow.advance(piece.len());
+            }
+            assert!(outflow.next(most).is_empty());
+            // SAFETY: these are copies of what `bytes` initialised.
+            let whole = inflow.whole().unwrap().iter().map(|byte| unsafe { byte.assume_init() });
+            assert!(whole.eq((0..len).map(|at| (at % 251) as u8)));
+        }
+    }
+
+    #[test]
+    fn a_piece_that_is_unannounced_empty_or_too_long_is_refused() {
+        let mut inflow = Inflow::default();
+        assert!(!inflow.add(&bytes(1)));
+        inflow.announce(10);
+        assert!(!inflow.add(&[]));
+        assert!(inflow.add(&bytes(6)));
+        assert!(!inflow.add(&bytes(5)));
+        assert!(inflow.add(&bytes(4)));
+        assert_eq!(inflow.whole().map(<[_]>::len), Some(10));
+    }
+}

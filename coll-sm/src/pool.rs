@@ -157,3 +157,6 @@ impl Pool {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -6,6 +6,8 @@ use crate::geometry::LINE;
 
 pub(crate) const HEADER_FROM: usize = size_of::<u32>();
 pub(crate) const PAYLOAD_FROM: usize = HEADER_FROM + size_of::<Header>();
+// `Record::offset` rounds down to 8 bytes, which must not take it into the header.
+const _: () = assert!(PAYLOAD_FROM.is_multiple_of(8) && PAYLOAD_FROM < LINE);
 const KIND_SHIFT: u32 = 29;
 /// The longest message that a record can announce.
 pub(crate) const MAX_LEN: usize = (1 << KIND_SHIFT) - 1;
@@ -60,5 +62,34 @@ impl Record {
     #[inline]
     pub(crate) fn offset(self) -> usize {
         (self.lines() * LINE - self.carried()) & !7
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Geometry;
+
+    #[test]
+    fn a_flag_keeps_kind_and_length_and_leaves_the_lap_bit_alone() {
+        for kind in [Kind::Inline, Kind::Pooled, Kind::Announcement, Kind::Piece] {
+            for len in [0, 1, 4097, MAX_LEN] {
+                let flag = Record { kind, len }.flag();
+                let read = Record::from_flag(flag);
+                assert_eq!((read.kind, read.len, flag >> 31), (kind, len, 0));
+            }
+        }
+    }
+
+    #[test]
+    fn an_inline_payload_lies_between_the_header_and_the_records_end() {
+        for geometry in [2, 128].map(Geometry::new) {
+            for len in 0..=geometry.inline_bytes() {
+                let record = Record { kind: Kind::Inline, len };
+                assert!(record.offset() >= PAYLOAD_FROM, "{len} bytes");
+                assert!(record.offset() + len <= record.lines() * LINE, "{len} bytes");
+                assert!(record.lines() <= geometry.longest_record(), "{len} bytes");
+            }
+        }
     }
 }

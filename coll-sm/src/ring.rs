@@ -64,7 +64,7 @@ impl Writer {
     pub(crate) fn reserve(&mut self, words: &impl Words, lines: usize) -> Option<usize> {
         // The line after the record must be free too, since `publish` may clear its flag.
         let needed = self.next.after(lines).at + 1;
-        if needed > self.returned + self.next.capacity {
+        if needed > self.returned.saturating_add(self.next.capacity) {
             // Pairs with the release in `Reader::advance`: the reader is done with those lines.
             self.returned = words.load_returned(Acquire);
             if needed > self.returned.saturating_add(self.next.capacity) {

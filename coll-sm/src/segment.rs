@@ -9,7 +9,9 @@ use std::sync::atomic::Ordering::{self, Acquire, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use coll_core::{Error, ErrorKind, Result};
+use rustix::io::Errno;
 use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 use rustix::{fs, shm};
 
 use crate::geometry::LINE;
@@ -103,6 +105,10 @@ impl Drop for Segment {
 }
 
 fn anonymous_memory(flavour: Flavour, bytes: u64) -> std::io::Result<OwnedFd> {
+    // Past this limit `ftruncate` raises a signal that ends the process.
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes) {
+        return Err(Errno::FBIG.into());
+    }
     #[cfg(target_os = "linux")]
     if flavour.is_linux()
         && let Ok(memory) = fs::memfd_create("coll", fs::MemfdFlags::CLOEXEC)
@@ -119,7 +125,7 @@ fn anonymous_memory(flavour: Flavour, bytes: u64) -> std::io::Result<OwnedFd> {
     fs::ftruncate(&memory, bytes)?;
     // On Linux this lives in /dev/shm. If that is too small, fail now rather than by SIGBUS later.
     #[cfg(target_os = "linux")]
-    fs::fallocate(&memory, fs::FallocateFlags::empty(), 0, bytes)?;
+    rustix::io::retry_on_intr(|| fs::fallocate(&memory, fs::FallocateFlags::empty(), 0, bytes))?;
     Ok(memory)
 }
 

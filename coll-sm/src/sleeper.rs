@@ -12,6 +12,9 @@ use rustix::thread::futex;
 
 use crate::{Segment, bell, failed};
 
+/// `poll` may refuse more milliseconds than fit in an `int`, which would turn sleep into spinning.
+const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
+
 /// Lets one thread of a rank sleep until a peer has something for it, while others use the backend.
 #[derive(Clone)]
 pub struct Sleeper {
@@ -46,7 +49,11 @@ impl Sleeper {
 
     /// Sleeps until woken since `arm`, or for `limit`, or for less.
     pub fn sleep(&self, limit: Duration) {
-        let limit = Timespec::try_from(limit).ok();
+        // The datagram of this arming may have been drained by an earlier sleep.
+        if self.segment.bell(self.rank).word.load(Relaxed) != bell::ARMED {
+            return;
+        }
+        let limit = Timespec::try_from(limit.min(LONGEST_SLEEP)).ok();
         // Every failure, such as a signal or a timeout, is only an early return.
         if let Some(socket) = &self.socket {
             let _ = poll(&mut [PollFd::new(socket, PollFlags::IN)], limit.as_ref());
