@@ -1,4 +1,5 @@
 //! The simulator, property tests and conformance suite of coll.
 
+pub mod machine;
 pub mod reference;
 pub mod sim;

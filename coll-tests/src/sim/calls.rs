@@ -119,6 +119,11 @@ impl<N: Network> Sim<N> {
         (0..self.calls.len()).map(CallId)
     }
 
+    /// Whether a call is pending, and has a handle.
+    pub fn can_wait_on(&self, call: CallId) -> bool {
+        self.calls[call.0].handle.is_some() && self.calls[call.0].outcome == Outcome::Pending
+    }
+
     /// Tests a call's request once, if it has a handle.
     pub fn test(&mut self, call: CallId) {
         if let Submitted { rank, handle: Some(request), .. } = self.calls[call.0] {

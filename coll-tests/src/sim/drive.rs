@@ -10,7 +10,7 @@ use super::{CallId, Network, Outcome, Sim, Team};
 use crate::reference::Case;
 
 /// A job that is still busy after this many rounds, with no call from outside, is in a loop.
-const MOST_ROUNDS: usize = 10_000_000;
+const MOST_ROUNDS: usize = 2_000_000;
 
 /// What the control plane carries, in order between any two ranks.
 pub(super) enum News {
@@ -100,6 +100,14 @@ impl<N: Network> Sim<N> {
         panic!("the job is busy for ever");
     }
 
+    /// The same, but until `call` has ended, its rank only tests that one request.
+    pub fn wait(&mut self, call: CallId) {
+        let (rank, _) = self.caller(call);
+        self.nodes[rank].awaited = Some(call);
+        self.run_until_quiet();
+        self.nodes[rank].awaited = None;
+    }
+
     /// Gives everything a turn, and says whether anything moved.
     fn round(&mut self) -> bool {
         let (before, mut ranks) = (self.activity(), self.available());
@@ -108,7 +116,10 @@ impl<N: Network> Sim<N> {
         for rank in ranks {
             let steps = 1 << self.rng.random_range(0..6);
             self.deliver(steps);
-            self.progress(rank);
+            match self.nodes[rank].awaited.filter(|&call| self.can_wait_on(call)) {
+                Some(call) => self.test(call),
+                None => _ = self.progress(rank),
+            }
             has_carried |= self.rng.random_ratio(1, 4) && self.carry_news();
         }
         self.network.step() || has_carried || self.carry_news() || self.activity() != before

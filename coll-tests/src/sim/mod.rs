@@ -56,6 +56,8 @@ struct Node<N: Network> {
     /// `None` while it is inside a call, and once it is dead.
     engine: Option<SimEngine<N>>,
     is_asleep: bool,
+    /// While this call is pending, the rank only tests it.
+    awaited: Option<CallId>,
     /// Calls with a handle whose end has not been seen, by team, oldest first.
     running: Vec<VecDeque<CallId>>,
     /// Calls without a handle that have not been released.
@@ -77,7 +79,13 @@ impl<N: Network> Sim<N> {
             let engine =
                 Engine::new(Monitor::new(backend), rank, ranks, tuning, VectorLevel::best());
             let running = vec![VecDeque::new()];
-            Node { engine: Some(engine), is_asleep: false, running, abandoned: Vec::new() }
+            Node {
+                engine: Some(engine),
+                is_asleep: false,
+                awaited: None,
+                running,
+                abandoned: Vec::new(),
+            }
         };
         Self {
             nodes: backends.into_iter().enumerate().map(node).collect(),

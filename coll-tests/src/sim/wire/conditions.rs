@@ -1,5 +1,8 @@
 //! The settings of the simulated wire.
 
+use proptest::prelude::*;
+use proptest::sample::select;
+
 /// How a [`Wire`](super::Wire) treats its messages. Chances are in percent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Conditions {
@@ -58,4 +61,30 @@ impl Conditions {
 
     /// All of the above.
     pub const ALL: [Self; 4] = [Self::CALM, Self::ROUGH, Self::STARVED, Self::ZERO_COPY];
+}
+
+impl Arbitrary for Conditions {
+    type Parameters = ();
+    type Strategy = BoxedStrategy<Self>;
+
+    fn arbitrary_with((): ()) -> Self::Strategy {
+        let (room, chance) = (|| select(&[64, 4, 2, 1, 1]), || select(&[0, 30, 70, 100]));
+        let chances = (select(&[0, 0, 20]), chance(), chance(), chance(), chance(), chance());
+        let mixed = (room(), room(), any::<bool>(), chances).prop_map(
+            |(queue_depth, slots, reorders, (refused, lent, remote, started, withheld, held))| {
+                Self {
+                    queue_depth,
+                    slots,
+                    reorders,
+                    refused,
+                    lent,
+                    remote,
+                    started,
+                    withheld,
+                    held,
+                }
+            },
+        );
+        prop_oneof![1 => select(&Self::ALL), 3 => mixed].boxed()
+    }
 }

@@ -1,0 +1,84 @@
+//! What stays the same throughout a job: its ranks, teams, tuning and network.
+
+use coll_core::Tuning;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+
+use super::Theme;
+
+#[derive(Clone, Debug)]
+pub(super) struct Setup<S> {
+    pub(super) theme: Theme,
+    /// The members of each team, in its order. The first team is the world.
+    pub(super) teams: Vec<Vec<usize>>,
+    pub(super) stall: Option<Stall>,
+    pub(super) tuning: Tuning,
+    pub(super) settings: S,
+    pub(super) seed: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stall {
+    /// The rank serves its other teams, and never makes a call in this one.
+    Absent { rank: usize, team: usize },
+    /// The rank makes no call and never polls, so the links to it stay full.
+    Asleep { rank: usize },
+}
+
+impl<S: Arbitrary + Clone + 'static> Setup<S> {
+    pub(super) fn strategy(theme: Theme) -> BoxedStrategy<Self> {
+        let stall = (any::<bool>(), 0..60usize, 0..60usize);
+        let parts = (teams(theme), stall, tuning(), any::<S>(), any::<u64>().no_shrink());
+        let setup = move |(teams, (is_asleep, team, member), tuning, settings, seed)| {
+            let teams: Vec<Vec<usize>> = teams;
+            let (team, member): (usize, usize) = (team % teams.len(), member);
+            let rank = teams[team][member % teams[team].len()];
+            let stall =
+                if is_asleep { Stall::Asleep { rank } } else { Stall::Absent { rank, team } };
+            let stall = (theme == Theme::Stalled).then_some(stall);
+            Self { theme, teams, stall, tuning, settings, seed }
+        };
+        parts.prop_map(setup).boxed()
+    }
+}
+
+fn teams(theme: Theme) -> impl Strategy<Value = Vec<Vec<usize>>> {
+    let (ranks, others) =
+        if theme == Theme::OneTeam { (1..=7usize, 0..=0) } else { (2..=5, 1..=3) };
+    ranks.prop_flat_map(move |ranks: usize| {
+        let world: Vec<_> = (0..ranks).collect();
+        let team = subsequence(world.clone(), ranks.min(2)..=ranks).prop_shuffle();
+        vec(team, others.clone()).prop_map(move |others| [vec![world.clone()], others].concat())
+    })
+}
+
+/// Sizes at which a few hundred bytes take many fragments, and limits down to the least.
+fn tuning() -> impl Strategy<Value = Tuning> {
+    let limits = (
+        select(&[4096, 64, 24]),
+        select(&[1 << 16, 256, 0]),
+        select(&[8, 3, 2, 1]),
+        select(&[1 << 20, 1000, 300, 1]),
+        select(&[1 << 20, 64, 0]),
+    );
+    let shape = (select(&[16, 4, 2]), select(&[8, 3, 1]), select(&[1024, 16]), any::<bool>());
+    (limits, shape, select(&[4096, 2])).prop_map(|(limits, shape, patience)| {
+        let (fragment_bytes, pipeline_bytes, depth, window_bytes, scratch_bytes) = limits;
+        let (radix, direct_ranks, split_bytes, crowded) = shape;
+        Tuning {
+            fragment_bytes,
+            pipeline_from: fragment_bytes / 2,
+            pipeline_bytes,
+            granule: 16,
+            depth,
+            window_bytes,
+            scratch_bytes,
+            radix,
+            direct_ranks,
+            split_bytes,
+            crowded,
+            patience,
+        }
+    })
+}

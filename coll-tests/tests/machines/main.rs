@@ -1,0 +1,37 @@
+//! The engine on the simulator's wire, in random jobs.
+
+use coll_tests::machine::{Coverage, Theme, explore};
+use coll_tests::sim::Wire;
+
+const JOBS: u32 = 1000;
+
+/// Explores a theme, and makes sure that the jobs reached both the fast path and the slow ones.
+fn explore_widely(theme: Theme) -> Coverage {
+    let seen = explore::<Wire>(theme, JOBS);
+    println!("{theme:?}: {seen:?}");
+    let Coverage { done, eager, requests, abandoned, .. } = seen;
+    let Coverage { parks, window_stalls, credit_messages, spills, .. } = seen;
+    let counts = [done, eager, requests, abandoned, parks, window_stalls, credit_messages, spills];
+    assert!(counts.iter().all(|&count| count >= 100), "a path was hardly taken: {seen:?}");
+    seen
+}
+
+#[test]
+fn one_team_is_right_whatever_the_order_of_events() {
+    assert_eq!(explore_widely(Theme::OneTeam).failed, 0);
+}
+
+#[test]
+fn teams_may_be_served_in_a_different_order_on_each_rank() {
+    assert_eq!(explore_widely(Theme::Teams).failed, 0);
+}
+
+#[test]
+fn a_stalled_team_blocks_no_other() {
+    assert!(explore_widely(Theme::Stalled).stuck >= 100);
+}
+
+#[test]
+fn a_failure_ends_every_call_of_its_team_and_harms_no_other() {
+    assert!(explore_widely(Theme::Failures).failed >= 100);
+}
