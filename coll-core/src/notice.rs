@@ -21,6 +21,8 @@ pub(crate) struct Claim {
 pub(crate) enum Content {
     /// The sender has waited long for the receiver, and asks if they are in the same call.
     Waiting(Claim),
+    /// A loan or a fetch between the two has failed. The answer is always `Poison`.
+    Lost(Claim),
     /// The team has failed. Unless `told_all`, the receiver must tell the other members.
     Poison { team: TeamId, cause: Error, told_all: bool },
 }
@@ -31,6 +33,7 @@ pub struct Notice(pub(crate) Content);
 
 const WAITING: u8 = 0;
 const POISON: u8 = 1;
+const LOST: u8 = 2;
 
 impl Notice {
     /// Whether it is sent again and again, so that losing one does no harm.
@@ -42,6 +45,7 @@ impl Notice {
     pub fn to_bytes(&self) -> Vec<u8> {
         match &self.0 {
             Content::Waiting(claim) => [&[WAITING], bytes_of(claim)].concat(),
+            Content::Lost(claim) => [&[LOST], bytes_of(claim)].concat(),
             Content::Poison { team, cause, told_all } => {
                 let start = [POISON, cause.kind() as u8, (*told_all).into()];
                 [&start, bytes_of(team), cause.to_string().as_bytes()].concat()
@@ -55,6 +59,7 @@ impl Notice {
             [WAITING, claim @ ..] => {
                 bytemuck::try_pod_read_unaligned(claim).ok().map(Content::Waiting)
             }
+            [LOST, claim @ ..] => bytemuck::try_pod_read_unaligned(claim).ok().map(Content::Lost),
             [POISON, kind, told_all, rest @ ..] => {
                 let (team, message) = rest.split_at_checked(size_of::<TeamId>())?;
                 let cause =

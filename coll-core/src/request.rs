@@ -95,7 +95,7 @@ pub(crate) enum State {
     WindowFull(Rank),
     /// In the pending queue, until the link to this rank has a queue credit and a slot.
     Parked(Rank, Link),
-    /// Until the backend reports its loans and fetches.
+    /// Until the backend reports its loans and fetches; or, if one was lost, until its team fails.
     Settling,
     /// Its tasks are done, and it waits for older fragments to leave the team first.
     Done,
@@ -117,14 +117,16 @@ pub(crate) struct Fragment {
     /// Started fetches, each of which holds a queue credit.
     pub(crate) fetches: u32,
     pub(crate) loans: u32,
+    /// A loan or a fetch on this link has failed, so it runs no further, and waits to hear why.
+    pub(crate) lost: Option<Link>,
     pub(crate) scratch: Option<Buffer>,
 }
 
 impl Fragment {
     #[inline]
     pub(crate) fn new(index: usize, ordinal: u64, scratch: Option<Buffer>) -> Self {
-        let state = State::Ready;
-        Self { index, ordinal, cursor: 0, state, sends: 0, fetches: 0, loans: 0, scratch }
+        let (state, lost) = (State::Ready, None);
+        Self { index, ordinal, cursor: 0, state, sends: 0, fetches: 0, loans: 0, lost, scratch }
     }
 
     /// Whether the backend may still touch its buffers.

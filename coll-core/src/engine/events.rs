@@ -118,12 +118,10 @@ impl<B: Backend> Engine<B> {
         if fragment.state == State::Retiring {
             return self.retire(tag);
         }
-        let job = &self.requests[admitted.request.0].job;
-        let key = job.team;
+        let key = self.requests[admitted.request.0].job.team;
         // A lost send is left to its receiver, which may well have finished and gone.
         if !delivered && work != Work::Send {
-            let seq = job.seq;
-            self.fail_transfer(key, seq, link);
+            self.lose_transfer(tag, link);
         } else if fragment.state == State::Settling {
             self.run(tag, false);
             self.pump(key);
@@ -142,7 +140,10 @@ impl<B: Backend> Engine<B> {
         // Parked fragments are retried anyway. The others find out by running again.
         for key in self.team_keys() {
             self.wake(key, |_, fragment| {
-                matches!(fragment.state, State::Awaiting(_) | State::WindowFull(_))
+                matches!(
+                    fragment.state,
+                    State::Awaiting(_) | State::WindowFull(_) | State::Settling
+                )
             });
         }
     }

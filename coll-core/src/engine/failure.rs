@@ -1,7 +1,7 @@
 //! Finding out that a team has failed, poisoning it, and telling its other members.
 
 use super::Engine;
-use crate::backend::{Backend, Link};
+use crate::backend::{Backend, Link, Tag};
 use crate::fingerprint::Fingerprint;
 use crate::ledger::{Ledger, Seq};
 use crate::links::Health;
@@ -48,12 +48,9 @@ impl<B: Backend> Engine<B> {
     pub fn report_stalls(&mut self) {
         let mut asked = Vec::new();
         for (_, team) in &self.teams {
-            let Some(oldest) = team.active.front().map(|tag| &self.fragments[tag.0]) else {
-                continue;
-            };
-            let Job { prepared, seq, .. } = self.requests[oldest.request.0].job;
-            let Ledger { id, rank, .. } = team.ledger;
-            let claim = Claim { team: id, fingerprint: prepared.fingerprint, seq, rank };
+            let Some(&tag) = team.active.front() else { continue };
+            let (oldest, claim) = (&self.fragments[tag.0], self.claim(tag));
+            let prepared = &self.requests[oldest.request.0].job.prepared;
             let mut ask = |peer| asked.push((team.members.link(peer), claim));
             match oldest.fragment.state {
                 State::Awaiting(peer) | State::WindowFull(peer) => ask(peer),
@@ -88,7 +85,14 @@ impl<B: Backend> Engine<B> {
     pub fn hear(&mut self, link: Link, notice: Notice) {
         self.links.state(link).contacted = true;
         match notice.0 {
-            Content::Waiting(claim) => self.answer(link, claim),
+            Content::Waiting(claim) => _ = self.answer(link, claim),
+            Content::Lost(claim @ Claim { team, rank, .. }) => {
+                if !self.answer(link, claim) {
+                    let message = format!("a transfer of rank {rank} in team {team} has failed");
+                    let cause = Error::new(ErrorKind::Transport, message);
+                    self.tell(link, Content::Poison { team, cause, told_all: false });
+                }
+            }
             Content::Poison { team, cause, told_all } => match self.directory.find(team) {
                 Some(key) if !told_all => self.fail(key, cause),
                 Some(key) => {
@@ -107,14 +111,16 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Holds another rank's call against this rank's, and speaks up if they cannot both go on.
-    pub(super) fn answer(&mut self, link: Link, claim: Claim) {
+    /// Says whether it did.
+    pub(super) fn answer(&mut self, link: Link, claim: Claim) -> bool {
         let Claim { team, fingerprint, seq, rank } = claim;
         let cause = if let Some(key) = self.directory.find(team) {
             let ledger = &self.teams[key.0].ledger;
             if ledger.poison.is_none()
                 && let Some(mine) = self.own_call(key, seq).filter(|&mine| mine != fingerprint)
             {
-                return self.fail(key, ledger.mismatch(seq, Some(mine), rank, fingerprint));
+                self.fail(key, ledger.mismatch(seq, Some(mine), rank, fingerprint));
+                return true;
             }
             ledger.poison.clone()
         } else {
@@ -134,9 +140,9 @@ impl<B: Backend> Engine<B> {
                     .or_else(|| (!ledger.has_called(seq)).then(left))
             })
         };
-        if let Some(cause) = cause {
-            self.tell(link, Content::Poison { team, cause, told_all: false });
-        }
+        let Some(cause) = cause else { return false };
+        self.tell(link, Content::Poison { team, cause, told_all: false });
+        true
     }
 
     /// The unfinished jobs of a team, oldest first, some of them more than once.
@@ -198,16 +204,33 @@ impl<B: Backend> Engine<B> {
         }
     }
 
-    /// After a loan or a fetch on `link` has failed.
+    /// After a loan or a fetch on `link` has failed. Most likely the peer's team has failed, and
+    /// the news is still on its way. Failing now would hide that cause, so this asks for it.
     #[cold]
-    pub(super) fn fail_transfer(&mut self, key: TeamKey, seq: Seq, link: Link) {
-        let team = &self.teams[key.0];
-        let peer = Rank::new(team.members.links().position(|member| member == link).unwrap_or(0));
-        let cause = match &self.links.state(link).health {
-            Health::Closing(cause) | Health::Closed(cause) => cause.clone(),
-            Health::Open => Error::new(ErrorKind::Aborted, "gave the call up"),
-        };
-        self.fail(key, team.ledger.lost(seq, peer, &cause));
+    pub(super) fn lose_transfer(&mut self, tag: Tag, link: Link) {
+        if self.fragments[tag.0].fragment.lost.replace(link).is_none() {
+            self.tell(link, Content::Lost(self.claim(tag)));
+        }
+        self.fail_if_gone(tag, link);
+    }
+
+    /// Fails the team of a fragment that has lost a transfer, if no answer can come.
+    #[cold]
+    pub(super) fn fail_if_gone(&mut self, tag: Tag, link: Link) {
+        let Job { team: key, seq, .. } = self.requests[self.fragments[tag.0].request.0].job;
+        if let Health::Closing(cause) | Health::Closed(cause) = &self.links.state(link).health {
+            let team = &self.teams[key.0];
+            let peer = team.members.links().position(|member| member == link).unwrap_or(0);
+            let error = team.ledger.lost(seq, Rank::new(peer), cause);
+            self.fail(key, error);
+        }
+    }
+
+    /// The call that a fragment belongs to, as told to a peer.
+    fn claim(&self, tag: Tag) -> Claim {
+        let Job { prepared, team, seq, .. } = self.requests[self.fragments[tag.0].request.0].job;
+        let Ledger { id, rank, .. } = self.teams[team.0].ledger;
+        Claim { team: id, fingerprint: prepared.fingerprint, seq, rank }
     }
 
     /// Poisons a team for a cause found here, and tells all its members.

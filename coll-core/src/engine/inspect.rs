@@ -172,7 +172,9 @@ impl<B: Backend> Engine<B> {
             let is_forgotten = match state {
                 State::Ready | State::Retiring => true,
                 State::Done => nth == 0,
-                State::Settling => !admitted.fragment.is_borrowed(),
+                State::Settling => {
+                    !admitted.fragment.is_borrowed() && admitted.fragment.lost.is_none()
+                }
                 _ => false,
             };
             assert!(!is_forgotten, "6: nothing will start a fragment that is {state:?}");

@@ -72,6 +72,10 @@ impl<B: Backend> Engine<B> {
     /// Runs an active fragment that is not in the pending queue.
     pub(super) fn run(&mut self, tag: Tag, has_queued: bool) {
         let Admitted { request, fragment } = &mut self.fragments[tag.0];
+        if let Some(link) = fragment.lost {
+            fragment.state = State::Settling;
+            return self.fail_if_gone(tag, link);
+        }
         let job = &self.requests[request.0].job;
         let (key, before) = (job.team, fragment.cursor);
         let (team, plan) = (&mut self.teams[key.0], self.plans.get(job.prepared.plan));

@@ -127,7 +127,7 @@ impl<B: Backend> Engine<B> {
             self.empty_inboxes(key);
             self.links.due.retain(|&(team, _)| team != key);
             self.directory.remember(self.teams.remove(key.0).ledger);
-            unanswered.into_iter().for_each(|(link, claim)| self.answer(link, claim));
+            unanswered.into_iter().for_each(|(link, claim)| _ = self.answer(link, claim));
         }
     }
 
@@ -150,7 +150,8 @@ impl<B: Backend> Engine<B> {
         }
         if self.directory.dropped.contains_key(&team) {
             self.links.backend.release(link, message.token);
-            return self.answer(link, Claim { team, fingerprint, seq, rank: source });
+            self.answer(link, Claim { team, fingerprint, seq, rank: source });
+            return;
         }
         let mut parcel = Parcel::new(message);
         if parcel.is_passing() {
