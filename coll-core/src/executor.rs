@@ -160,6 +160,7 @@ impl<B: Backend> Executor<'_, B> {
         }
         flow.window.take(self.fragment.ordinal, len);
         flow.debt.paid(header.credit);
+        flow.sent = flow.sent.wrapping_add(1);
         Ok(())
     }
 

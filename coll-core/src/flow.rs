@@ -106,11 +106,21 @@ pub(crate) struct Flow {
     pub(crate) debt: Debt,
     /// The flow is in the engine's list of debts that are due.
     pub(crate) is_listed: bool,
+    /// How many messages have gone to the peer and come from it, both wrapping. They match no
+    /// message: they only tell a stalled peer's question that nothing is still under way.
+    pub(crate) sent: u32,
+    pub(crate) received: u32,
     /// In order of arrival, so what is wanted is near the front.
     pub(crate) inbox: VecDeque<Parcel>,
 }
 
 impl Flow {
+    #[inline]
+    pub(crate) fn accept(&mut self, parcel: Parcel) {
+        self.received = self.received.wrapping_add(1);
+        self.inbox.push_back(parcel);
+    }
+
     #[inline]
     pub(crate) fn position(&self, identity: Identity) -> Option<usize> {
         self.inbox.iter().position(|parcel| parcel.identity == identity)

@@ -19,8 +19,9 @@ pub(crate) struct Claim {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Content {
-    /// The sender has waited long for the receiver, and asks if they are in the same call.
-    Waiting(Claim),
+    /// The sender has waited long for the receiver, and asks if they are in the same call. If it
+    /// waits for a message, it says how many it has had from the receiver in that team.
+    Waiting(Claim, Option<u32>),
     /// A loan or a fetch between the two has failed. The answer is always `Poison`.
     Lost(Claim),
     /// The team has failed. Unless `told_all`, the receiver must tell the other members.
@@ -38,13 +39,15 @@ const LOST: u8 = 2;
 impl Notice {
     /// Whether it is sent again and again, so that losing one does no harm.
     pub fn is_repeated(&self) -> bool {
-        matches!(self.0, Content::Waiting(_))
+        matches!(self.0, Content::Waiting(..))
     }
 
     /// Its form on the wire.
     pub fn to_bytes(&self) -> Vec<u8> {
         match &self.0 {
-            Content::Waiting(claim) => [&[WAITING], bytes_of(claim)].concat(),
+            Content::Waiting(claim, received) => {
+                [&[WAITING], bytes_of(claim), bytemuck::cast_slice(received.as_slice())].concat()
+            }
             Content::Lost(claim) => [&[LOST], bytes_of(claim)].concat(),
             Content::Poison { team, cause, told_all } => {
                 let start = [POISON, cause.kind() as u8, (*told_all).into()];
@@ -56,8 +59,13 @@ impl Notice {
     /// Reads what [`to_bytes`](Self::to_bytes) wrote. Anything else gives `None`.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         match bytes {
-            [WAITING, claim @ ..] => {
-                bytemuck::try_pod_read_unaligned(claim).ok().map(Content::Waiting)
+            [WAITING, rest @ ..] => {
+                let (claim, received) = rest.split_at_checked(size_of::<Claim>())?;
+                let received = match received {
+                    [] => None,
+                    bytes => Some(bytemuck::try_pod_read_unaligned(bytes).ok()?),
+                };
+                Some(Content::Waiting(pod_read_unaligned(claim), received))
             }
             [LOST, claim @ ..] => bytemuck::try_pod_read_unaligned(claim).ok().map(Content::Lost),
             [POISON, kind, told_all, rest @ ..] => {

@@ -82,7 +82,7 @@ impl<B: Backend> Engine<B> {
         }
         let parcel = Parcel::new(message);
         let is_passing = parcel.is_passing();
-        flow.inbox.push_back(parcel);
+        flow.accept(parcel);
         if team.ledger.has_called(header.seq)
             && let Some(mismatch) = self.judge(key, source, header.seq, header.fingerprint)
         {

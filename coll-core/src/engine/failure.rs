@@ -47,11 +47,16 @@ impl<B: Backend> Engine<B> {
     /// call. This finds the mismatches in which no message ever meets the wrong receiver.
     pub fn report_stalls(&mut self) {
         let mut asked = Vec::new();
-        for (_, team) in &self.teams {
-            let Some(&tag) = team.active.front() else { continue };
+        for key in self.team_keys() {
+            let Some(&tag) = self.teams[key.0].active.front() else { continue };
             let (oldest, claim) = (&self.fragments[tag.0], self.claim(tag));
             let prepared = &self.requests[oldest.request.0].job.prepared;
-            let mut ask = |peer| asked.push((team.members.link(peer), claim));
+            let team = &mut self.teams[key.0];
+            let received = match oldest.fragment.state {
+                State::Awaiting(peer) => Some(team.flow(peer).received),
+                _ => None,
+            };
+            let mut ask = |peer| asked.push((team.members.link(peer), claim, received));
             match oldest.fragment.state {
                 State::Awaiting(peer) | State::WindowFull(peer) => ask(peer),
                 // A loan or a shared slot may be with any rank that the plan sends to.
@@ -63,10 +68,10 @@ impl<B: Backend> Engine<B> {
                 }),
             }
         }
-        asked.sort_by_key(|&(link, _)| link);
-        asked.dedup_by_key(|&mut (link, claim)| (link, claim.team));
-        for (link, claim) in asked {
-            self.tell(link, Content::Waiting(claim));
+        asked.sort_by_key(|&(link, ..)| link);
+        asked.dedup_by_key(|&mut (link, claim, _)| (link, claim.team));
+        for (link, claim, received) in asked {
+            self.tell(link, Content::Waiting(claim, received));
         }
     }
 
@@ -85,7 +90,13 @@ impl<B: Backend> Engine<B> {
     pub fn hear(&mut self, link: Link, notice: Notice) {
         self.links.state(link).contacted = true;
         match notice.0 {
-            Content::Waiting(claim) => _ = self.answer(link, claim),
+            Content::Waiting(claim, received) => {
+                if !self.answer(link, claim)
+                    && let Some(received) = received
+                {
+                    self.answer_by_count(link, claim, received);
+                }
+            }
             Content::Lost(claim @ Claim { team, rank, .. }) => {
                 if !self.answer(link, claim) {
                     let message = format!("a transfer of rank {rank} in team {team} has failed");
@@ -143,6 +154,21 @@ impl<B: Backend> Engine<B> {
         let Some(cause) = cause else { return false };
         self.tell(link, Content::Poison { team, cause, told_all: false });
         true
+    }
+
+    /// For a call too old to recall. If this rank has finished it, and the peer has had all that
+    /// was sent and still waits for a message, then they made different calls.
+    fn answer_by_count(&mut self, link: Link, claim: Claim, received: u32) {
+        let Claim { team, fingerprint, seq, rank } = claim;
+        let Some(key) = self.directory.find(team) else { return };
+        let team = &mut self.teams[key.0];
+        if team.has(rank, link)
+            && team.ledger.has_called(seq)
+            && team.flow(rank).sent == received
+            && let Some(mismatch) = self.judge(key, rank, seq, fingerprint)
+        {
+            self.fail(key, mismatch);
+        }
     }
 
     /// The unfinished jobs of a team, oldest first, some of them more than once.

@@ -80,7 +80,7 @@ impl<B: Backend> Engine<B> {
         for (link, source, parcel) in early.parcels {
             let team = &mut self.teams[key.0];
             if team.has(source, link) && team.ledger.poison.is_none() {
-                team.flow(source).inbox.push_back(parcel);
+                team.flow(source).accept(parcel);
             } else {
                 parcel.discard(link, &mut self.links.backend, &mut self.links.buffers);
                 self.reject(key, link);
