@@ -119,6 +119,7 @@ impl<N: Network> Driver<N> {
             let outcome = self.sim.outcome(*call);
             if let Outcome::Failed(cause) = outcome {
                 assert_eq!(cause, *causes.entry(entry.seat).or_insert(cause), "{entry:?}");
+                assert!(self.model.explains(entry.seat.team, cause.kind()), "{entry:?}: {cause}");
             }
             let is_sound = matches!(outcome, Outcome::Pending | Outcome::Done);
             assert!(is_sound || self.model.may_fail(entry.seat.team), "{entry:?}: {outcome:?}");

@@ -1,6 +1,8 @@
 //! The job as its programs see it: each team's list of calls, and how far each member has come.
 //! It knows nothing of fragments, credits or messages.
 
+use coll_core::ErrorKind;
+
 use super::setup::{Setup, Stall};
 use super::step::{Pick, Twist};
 use crate::reference::Case;
@@ -38,8 +40,8 @@ struct Member {
 struct Script {
     members: Vec<Member>,
     cases: Vec<Case>,
-    /// Something has happened that lets its calls fail.
-    is_doomed: bool,
+    /// What has happened that lets its calls fail.
+    causes: Vec<ErrorKind>,
 }
 
 pub(super) struct Model {
@@ -60,7 +62,7 @@ impl Model {
                 };
                 Member { rank, presence, entered: 0 }
             };
-            Script { members: ranks.iter().map(member).collect(), cases: vec![], is_doomed: false }
+            Script { members: ranks.iter().map(member).collect(), cases: vec![], causes: vec![] }
         };
         Self { scripts: setup.teams.iter().enumerate().map(script).collect(), collectives: 0 }
     }
@@ -108,7 +110,7 @@ impl Model {
         let entry = self.catch_up(seat, next).pop()?;
         let script = &mut self.scripts[seat.team];
         let wrong = twist.apply(entry.case, script.members.len());
-        script.is_doomed |= wrong.is_some();
+        script.causes.extend(wrong.map(|_| ErrorKind::Mismatch));
         Some(Entry { case: wrong.unwrap_or(entry.case), ..entry })
     }
 
@@ -117,13 +119,13 @@ impl Model {
     }
 
     pub(super) fn abort(&mut self, team: usize) {
-        self.scripts[team].is_doomed = true;
+        self.scripts[team].causes.push(ErrorKind::Aborted);
     }
 
     pub(super) fn kill(&mut self, rank: usize) {
         for script in &mut self.scripts {
             for member in script.members.iter_mut().filter(|member| member.rank == rank) {
-                script.is_doomed = true;
+                script.causes.push(ErrorKind::RankGone);
                 if member.presence != Presence::Left {
                     member.presence = Presence::Dead;
                 }
@@ -136,12 +138,16 @@ impl Model {
     }
 
     pub(super) fn may_fail(&self, team: usize) -> bool {
-        self.scripts[team].is_doomed
+        !self.scripts[team].causes.is_empty()
+    }
+
+    pub(super) fn explains(&self, team: usize, failure: ErrorKind) -> bool {
+        self.scripts[team].causes.contains(&failure)
     }
 
     /// Whether a call needs nothing more from any program, so that it must succeed.
     pub(super) fn is_owed(&self, entry: &Entry) -> bool {
         let script = &self.scripts[entry.seat.team];
-        !script.is_doomed && script.members.iter().all(|member| member.entered > entry.nth)
+        script.causes.is_empty() && script.members.iter().all(|member| member.entered > entry.nth)
     }
 }
