@@ -1,7 +1,5 @@
 //! The state of a request, and of each of its fragments.
 
-use std::any::Any;
-
 use crate::Error;
 use crate::backend::Link;
 use crate::buffers::Buffer;
@@ -42,7 +40,7 @@ pub(crate) struct Job {
 pub(crate) enum Handle {
     Held,
     /// The user has let go. What keeps the buffers alive waits here for the release.
-    Dropped(#[expect(dead_code, reason = "kept only to be dropped")] Option<Box<dyn Any + Send>>),
+    Dropped(#[expect(dead_code, reason = "kept only to be dropped")] Option<Box<dyn Send>>),
 }
 
 /// One collective call on one rank, which has outlived the call that started it.

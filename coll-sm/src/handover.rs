@@ -68,19 +68,18 @@ impl Host {
         address
     }
 
-    /// Hands the segment to all who ask while `meanwhile` runs, then stops listening. If it cannot
-    /// serve, it stops at once, so that their `attach` fails.
-    pub fn serve<T>(self, meanwhile: impl FnOnce() -> T) -> (Segment, T) {
+    /// Hands the segment to all who ask while `meanwhile` runs with this rank's mapping, then stops
+    /// listening. If it cannot serve, it stops at once, so that their `attach` fails.
+    pub fn serve<T>(self, meanwhile: impl FnOnce(Segment) -> T) -> T {
         let Self { segment, door } = self;
-        let result = thread::scope(|scope| {
+        thread::scope(|scope| {
             let _stop = UnixStream::pair().map(move |(stop, stopped)| {
                 let server = thread::Builder::new().name("coll-handover".into());
                 let _ = server.spawn_scoped(scope, move || door.serve(&stopped));
                 Stop(stop)
             });
-            meanwhile()
-        });
-        (segment, result)
+            meanwhile(segment)
+        })
     }
 }
 
@@ -251,7 +250,7 @@ mod tests {
         let mut host = Host::new(geometry, Flavour::Native).unwrap();
         host.door.owner = Uid::from_raw(host.door.owner.as_raw() ^ 1);
         let address = host.address();
-        let (_, visit) = host.serve(|| Segment::attach(&address, geometry, Flavour::Native));
+        let visit = host.serve(|_| Segment::attach(&address, geometry, Flavour::Native));
         let error = visit.err().expect("the visitor was served").to_string();
         assert!(error.contains("as one user") && error.contains("permission denied"), "{error}");
     }

@@ -50,15 +50,13 @@ impl Drop for Turn {
 /// The segments of a host and of its visitors, who all come at once.
 fn hand_out(host: Host, ranks: usize, flavour: Flavour) -> Vec<Segment> {
     let address = host.address();
-    let (first, mut segments) = host.serve(|| {
+    host.serve(|first| {
         thread::scope(|scope| {
             let attach = || Segment::attach(&address, Geometry::new(ranks), flavour).unwrap();
             let visitors: Vec<_> = (1..ranks).map(|_| scope.spawn(attach)).collect();
-            visitors.into_iter().map(|visitor| visitor.join().unwrap()).collect::<Vec<_>>()
+            visitors.into_iter().map(|visitor| visitor.join().unwrap()).chain([first]).collect()
         })
-    });
-    segments.push(first);
-    segments
+    })
 }
 
 fn socket_folder(host: &Host) -> PathBuf {
@@ -111,7 +109,9 @@ fn the_portable_socket_is_in_a_private_folder_that_goes_with_its_host() {
 fn a_panic_while_serving_stops_the_server_and_leaves_nothing() {
     let turn = Turn::take();
     let host = Host::new(Geometry::new(2), Flavour::Portable).unwrap();
-    assert!(thread::spawn(|| drop(host.serve(|| panic!("on purpose")))).join().is_err());
+    assert!(
+        thread::spawn(|| drop(host.serve(|_| -> Segment { panic!("on purpose") }))).join().is_err()
+    );
     assert_eq!(turn.files(), 0);
 }
 
@@ -139,7 +139,7 @@ fn a_rank_that_comes_after_the_handover_gets_an_error() {
     for flavour in FLAVOURS {
         let host = Host::new(Geometry::new(2), flavour).unwrap();
         let address = host.address();
-        let _segment = host.serve(|| ());
+        let _segment = host.serve(|segment| segment);
         assert_fails(Segment::attach(&address, Geometry::new(2), flavour), "one host");
     }
 }
@@ -150,7 +150,7 @@ fn memory_that_is_too_small_is_not_mapped() {
     for flavour in FLAVOURS {
         let host = Host::new(Geometry::new(2), flavour).unwrap();
         let address = host.address();
-        let (_, visit) = host.serve(|| Segment::attach(&address, Geometry::new(3), flavour));
+        let visit = host.serve(|_| Segment::attach(&address, Geometry::new(3), flavour));
         assert_fails(visit, "should have");
     }
 }

@@ -1,7 +1,74 @@
 //! Fast, safe collectives: barrier, broadcast, allreduce and the rest.
+//!
+//! A program runs as several *ranks*, which form a [`Team`]. All ranks of a team make the same
+//! collective calls in the same order. If they don't, or if one dies, the others get an [`Error`]
+//! that names it.
+//!
+//! ```
+//! let mut team = coll::init()?; // Under `coll run`; alone, a team of one.
+//! let mut gradient = vec![team.rank() as f32; 1 << 20];
+//! team.allreduce(&mut gradient, coll::Sum)?;
+//! # Ok::<(), coll::Error>(())
+//! ```
+//!
+//! [`threads`] runs ranks as threads of one process:
+//!
+//! ```
+//! let sums = coll::threads(4, |mut team| {
+//!     let mut sum = [team.rank()];
+//!     team.allreduce(&mut sum, coll::Sum)?;
+//!     Ok(sum[0])
+//! })?;
+//! assert_eq!(sums, [6; 4]);
+//! # Ok::<(), coll::Error>(())
+//! ```
+//!
+//! To go on working while a collective runs, describe it as an [`Operation`], and give that to
+//! [`Team::start`], or to a [`scope`] if it borrows its buffers.
 
-#[allow(dead_code)]
+mod blocking;
+mod buffer;
+mod config;
+mod context;
 mod control;
 pub mod launch;
+mod operation;
+pub mod raw;
+mod reduction;
+mod request;
+mod scope;
+mod start;
+mod team;
+mod transport;
 
-pub use coll_core::{Error, ErrorKind, Result};
+pub use buffer::{Buffer, BufferMut};
+pub use bytemuck::Pod;
+pub use coll_core::{Error, ErrorKind, Result, VectorLevel};
+pub use config::{Config, Setting, parse_size};
+pub use operation::Operation;
+pub use reduction::{Max, Min, Number, Product, Reduction, Sum};
+pub use request::{Failure, Request};
+pub use scope::{Scope, scope};
+pub use team::Team;
+pub use transport::BackendInfo;
+
+/// Joins the job that this process was launched in, with the settings of the environment.
+/// Without a launcher, the process is a team of one.
+///
+/// # Errors
+/// As for [`Config::from_env`] and [`Config::init`].
+pub fn init() -> Result<Team> {
+    Config::from_env()?.init()
+}
+
+/// Runs `rank_main` on `ranks` threads, each a rank of one team, with the settings of the
+/// environment. Returns what each returned, in the order of the ranks.
+///
+/// # Errors
+/// As for [`Config::from_env`] and [`Config::threads`].
+pub fn threads<R: Send>(
+    ranks: usize,
+    rank_main: impl Fn(Team) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    Config::from_env()?.threads(ranks, rank_main)
+}

@@ -8,7 +8,6 @@ mod schedule;
 mod submit;
 mod teams;
 
-use std::any::Any;
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
@@ -169,7 +168,7 @@ impl<B: Backend> Engine<B> {
 
     /// Drops the handle on a request. An unfinished one runs on, and `keep`, which may own its
     /// buffers, is dropped once the backend too has finished with it.
-    pub fn release(&mut self, request: RequestKey, keep: Option<Box<dyn Any + Send>>) {
+    pub fn release(&mut self, request: RequestKey, keep: Option<Box<dyn Send>>) {
         self.requests[request.0].handle = Handle::Dropped(keep);
         self.reap(request);
     }

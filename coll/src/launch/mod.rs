@@ -19,7 +19,6 @@
 //! ```
 
 mod job;
-#[allow(dead_code)]
 mod membership;
 mod server;
 #[cfg(test)]
@@ -27,7 +26,6 @@ mod tests;
 mod wire;
 
 pub use job::Job;
-#[allow(unused_imports)]
 pub(crate) use membership::Membership;
 
 const RANK_VARIABLE: &str = "COLL_RANK";

@@ -105,7 +105,7 @@ fn a_failed_dial_does_not_overtake_notices_on_an_accepted_connection() {
     let mut dialled = Wire::accept(&puppet);
     let mut accepted = Wire::connect(address).introduce();
     dialled.write(b"garbage");
-    dialled.is_hung_up_on();
+    dialled.expect_hang_up();
     assert_eq!(accepted.receive(), b"first");
     accepted.send(b"still here");
     accepted.write(&frame::GOODBYE);

@@ -135,7 +135,7 @@ impl Wire {
     }
 
     #[track_caller]
-    fn is_hung_up_on(mut self) {
+    fn expect_hang_up(mut self) {
         if let Err(error) = self.0.read_to_end(&mut Vec::new()) {
             assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
         }

@@ -15,7 +15,7 @@ fn garbage_other_versions_and_silence_are_dropped_while_the_job_goes_on() {
     });
     one.send(0, b"during");
     zero.hears(1, b"during");
-    strangers.into_iter().for_each(Wire::is_hung_up_on);
+    strangers.into_iter().for_each(Wire::expect_hang_up);
     one.send(0, b"after");
     zero.hears(1, b"after");
 }
@@ -27,7 +27,7 @@ fn a_silent_crowd_is_held_to_the_lobby_and_does_not_keep_a_rank_out() {
     crowd[CAPACITY].read::<Greeting>();
     // The first had to leave before that one could be greeted.
     crowd[0].0.set_read_timeout(Some(A_WHILE)).unwrap();
-    crowd.remove(0).is_hung_up_on();
+    crowd.remove(0).expect_hang_up();
     one.send(0, b"through");
     zero.hears(1, b"through");
 }
@@ -75,7 +75,7 @@ fn a_huge_length_ends_the_connection() {
     let mut wire = Wire::connect(address).introduce();
     wire.write(&(MAX_NOTICE as u32 + 1).to_le_bytes());
     zero.loses(1, Departure::Died);
-    wire.is_hung_up_on();
+    wire.expect_hang_up();
 }
 
 #[test]

@@ -1,0 +1,139 @@
+//! The blocking collectives.
+
+use bytemuck::Pod;
+
+use crate::{Operation, Reduction, Result, Team};
+
+/// # Blocking collectives
+///
+/// A method with one buffer works in place. Its twin that ends in `_into` reads `input` and writes
+/// `output`. Ranks may mix the two forms in one collective.
+///
+/// ## Errors
+///
+/// A `root` outside the team, or buffers whose lengths don't fit, give
+/// [`InvalidArgument`](crate::ErrorKind::InvalidArgument). Nothing is then sent or written, and
+/// the team can still be used.
+///
+/// Any other error poisons the team: ranks that made different calls, or one that has died, left
+/// or aborted. The output may then hold anything, and every later call returns the same error.
+impl Team {
+    #[inline]
+    fn run<B>(&mut self, operation: Operation<B>) -> Result<()> {
+        let call = operation.shape.call(self.rank(), self.size())?;
+        // SAFETY: the lengths fit the call, and the operation holds its buffers until it is over.
+        unsafe { self.run_raw(&call) }
+    }
+
+    /// Returns once every rank has entered.
+    pub fn barrier(&mut self) -> Result<()> {
+        self.run(Operation::barrier())
+    }
+
+    /// On `root`, returns once every rank has entered. The others need not wait.
+    pub fn fan_in(&mut self, root: usize) -> Result<()> {
+        self.run(Operation::fan_in(root))
+    }
+
+    /// Returns once `root` has entered. The root need not wait.
+    pub fn fan_out(&mut self, root: usize) -> Result<()> {
+        self.run(Operation::fan_out(root))
+    }
+
+    /// Copies the `buffer` of `root` into every other rank's.
+    pub fn bcast<T: Pod + Send + Sync>(&mut self, buffer: &mut [T], root: usize) -> Result<()> {
+        self.run(Operation::bcast(buffer, root))
+    }
+
+    /// Combines all ranks' buffers, element by element, into that of `root`. The others' stay as
+    /// they are.
+    pub fn reduce<T: Pod + Send + Sync>(
+        &mut self,
+        buffer: &mut [T],
+        operator: impl Reduction<T>,
+        root: usize,
+    ) -> Result<()> {
+        self.run(Operation::reduce(buffer, operator, root))
+    }
+
+    /// Combines all ranks' inputs, element by element, into the `output` of `root`. The others'
+    /// outputs are ignored, and may be empty.
+    pub fn reduce_into<T: Pod + Send + Sync>(
+        &mut self,
+        input: &[T],
+        output: &mut [T],
+        operator: impl Reduction<T>,
+        root: usize,
+    ) -> Result<()> {
+        self.run(Operation::reduce_into(input, output, operator, root))
+    }
+
+    /// Combines all ranks' buffers, element by element. Every rank gets the same bits.
+    pub fn allreduce<T: Pod + Send + Sync>(
+        &mut self,
+        buffer: &mut [T],
+        operator: impl Reduction<T>,
+    ) -> Result<()> {
+        self.run(Operation::allreduce(buffer, operator))
+    }
+
+    /// Combines all ranks' inputs, element by element, into every rank's `output`.
+    pub fn allreduce_into<T: Pod + Send + Sync>(
+        &mut self,
+        input: &[T],
+        output: &mut [T],
+        operator: impl Reduction<T>,
+    ) -> Result<()> {
+        self.run(Operation::allreduce_into(input, output, operator))
+    }
+
+    /// `buffer` has a block for each rank. Each rank fills in its own, and gets all the others.
+    pub fn allgather<T: Pod + Send + Sync>(&mut self, buffer: &mut [T]) -> Result<()> {
+        self.run(Operation::allgather(buffer))
+    }
+
+    /// Fills `output` with all ranks' inputs, in the order of the ranks.
+    pub fn allgather_into<T: Pod + Send + Sync>(
+        &mut self,
+        input: &[T],
+        output: &mut [T],
+    ) -> Result<()> {
+        self.run(Operation::allgather_into(input, output))
+    }
+
+    /// `buffer` has a block for each rank. Block `j` of rank `i` becomes block `i` of rank `j`.
+    pub fn alltoall<T: Pod + Send + Sync>(&mut self, buffer: &mut [T]) -> Result<()> {
+        self.run(Operation::alltoall(buffer))
+    }
+
+    /// Both buffers have a block for each rank. Block `j` of rank `i`'s input becomes block `i` of
+    /// rank `j`'s output.
+    pub fn alltoall_into<T: Pod + Send + Sync>(
+        &mut self,
+        input: &[T],
+        output: &mut [T],
+    ) -> Result<()> {
+        self.run(Operation::alltoall_into(input, output))
+    }
+
+    /// `buffer` has a block for each rank. Rank `i` gets the combination of all ranks' blocks `i`,
+    /// in its first block.
+    pub fn reduce_scatter<T: Pod + Send + Sync>(
+        &mut self,
+        buffer: &mut [T],
+        operator: impl Reduction<T>,
+    ) -> Result<()> {
+        self.run(Operation::reduce_scatter(buffer, operator))
+    }
+
+    /// `input` has a block for each rank. Rank `i` gets the combination of all ranks' blocks `i`,
+    /// in `output`.
+    pub fn reduce_scatter_into<T: Pod + Send + Sync>(
+        &mut self,
+        input: &[T],
+        output: &mut [T],
+        operator: impl Reduction<T>,
+    ) -> Result<()> {
+        self.run(Operation::reduce_scatter_into(input, output, operator))
+    }
+}

@@ -1,0 +1,90 @@
+//! What can serve as a buffer while a collective is in flight.
+
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+/// Elements that a collective reads: a slice, a reference to an array or a `Vec`, or an owned
+/// `Vec`, `Box<[T]>` or `Arc<[T]>`. They stay where they are when the buffer is moved.
+pub trait Buffer: Send + sealed::Elements<<Self as Buffer>::Element> {
+    /// The type of one element.
+    type Element: Pod;
+}
+
+/// A [`Buffer`] that a collective may write.
+pub trait BufferMut: Buffer + sealed::ElementsMut<<Self as Buffer>::Element> {}
+
+pub(crate) mod sealed {
+    pub trait Elements<T> {
+        fn elements(&self) -> &[T];
+    }
+
+    pub trait ElementsMut<T> {
+        fn elements_mut(&mut self) -> &mut [T];
+    }
+}
+
+macro_rules! readable {
+    ($([$($generics:tt)*] $type:ty),* $(,)?) => {$(
+        impl<T: Pod + Send + Sync, $($generics)*> Buffer for $type {
+            type Element = T;
+        }
+
+        impl<T, $($generics)*> sealed::Elements<T> for $type {
+            #[inline]
+            fn elements(&self) -> &[T] {
+                &self[..]
+            }
+        }
+    )*};
+}
+
+macro_rules! writable {
+    ($([$($generics:tt)*] $type:ty),* $(,)?) => {$(
+        readable!([$($generics)*] $type);
+
+        impl<T: Pod + Send + Sync, $($generics)*> BufferMut for $type {}
+
+        impl<T, $($generics)*> sealed::ElementsMut<T> for $type {
+            #[inline]
+            fn elements_mut(&mut self) -> &mut [T] {
+                &mut self[..]
+            }
+        }
+    )*};
+}
+
+readable!([] &[T], [] &Vec<T>, [const N: usize] &[T; N], [] Arc<[T]>);
+writable!([] &mut [T], [] &mut Vec<T>, [const N: usize] &mut [T; N], [] Vec<T>, [] Box<[T]>);
+
+/// Owns buffers while the engine has pointers into them. Moving a bare `&mut` or `Box` would
+/// assert that it is the only way to its memory; moving this asserts nothing.
+pub(crate) struct Held<B>(MaybeUninit<B>);
+
+impl<B> Held<B> {
+    #[inline]
+    pub(crate) fn new(buffers: B) -> Self {
+        Self(MaybeUninit::new(buffers))
+    }
+
+    /// Not to be called while the engine has pointers into them.
+    #[inline]
+    pub(crate) fn get(&mut self) -> &mut B {
+        // SAFETY: it is initialised from `new` until it is consumed.
+        unsafe { self.0.assume_init_mut() }
+    }
+
+    #[inline]
+    pub(crate) fn into_inner(self) -> B {
+        // SAFETY: it is initialised, and is not dropped again.
+        unsafe { ManuallyDrop::new(self).0.assume_init_read() }
+    }
+}
+
+impl<B> Drop for Held<B> {
+    fn drop(&mut self) {
+        // SAFETY: it is initialised, and not used again.
+        unsafe { self.0.assume_init_drop() }
+    }
+}

@@ -1,0 +1,152 @@
+//! A rank's settings: read from `COLL_*` variables, or set by the program.
+
+mod table;
+mod text;
+
+use std::sync::Arc;
+use std::{env, fmt};
+
+pub use text::parse_size;
+
+use crate::context::Hook;
+use crate::{Error, ErrorKind, Result, VectorLevel};
+pub(crate) use table::Values;
+use table::{SETTINGS, Spec};
+
+/// The settings that a rank starts with. [`Default`] ignores the environment.
+///
+/// ```
+/// let mut config = coll::Config::from_env()?;
+/// config.set("COLL_FRAGMENT_SIZE", "16 KiB")?;
+/// let team = config.init()?;
+/// # Ok::<(), coll::Error>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Config {
+    pub(crate) values: Values,
+    pub(crate) hook: Option<Hook>,
+}
+
+/// One setting and its value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Setting {
+    /// The name of its variable, such as `COLL_BACKEND`.
+    pub name: &'static str,
+    /// Its value, in a form that [`Config::set`] takes.
+    pub value: String,
+    /// Whether that is the default.
+    pub is_default: bool,
+    /// What it does, in a line.
+    pub help: &'static str,
+}
+
+impl Config {
+    /// Reads the `COLL_*` variables. One that is unset or empty keeps its default.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidSetting`], with the variable's name and the valid values.
+    pub fn from_env() -> Result<Self> {
+        let mut config = Self::default();
+        for spec in SETTINGS {
+            if let Some(value) = env::var_os(spec.name) {
+                config.apply(spec, &value.to_string_lossy())?;
+            }
+        }
+        Ok(config)
+    }
+
+    /// Sets what the variable `name` sets. An empty value restores the default.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidSetting`], with the valid names or values. Nothing is changed.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<&mut Self> {
+        let specs: Vec<_> = SETTINGS.iter().map(|spec| (spec.name, spec)).collect();
+        let spec = coll_core::choose("setting", name, &specs)
+            .map_err(|error| Error::new(ErrorKind::InvalidSetting, error.to_string()))?;
+        self.apply(spec, value)?;
+        Ok(self)
+    }
+
+    fn apply(&mut self, spec: &Spec, value: &str) -> Result<()> {
+        let default = (spec.show)(&Values::default());
+        let value = Some(value.trim()).filter(|value| !value.is_empty()).unwrap_or(&default);
+        (spec.read)(&mut self.values, value)
+            .map_err(|why| Error::new(ErrorKind::InvalidSetting, format!("{}: {why}", spec.name)))
+    }
+
+    /// Every setting, with its value.
+    pub fn settings(&self) -> Vec<Setting> {
+        let setting = |spec: &Spec| {
+            let value = (spec.show)(&self.values);
+            let is_default = value == (spec.show)(&Values::default());
+            Setting { name: spec.name, value, is_default, help: spec.help }
+        };
+        SETTINGS.iter().map(setting).collect()
+    }
+
+    /// The settings that all ranks of a job must agree on, each as `NAME=value`.
+    pub(crate) fn shared_settings(&self) -> impl Iterator<Item = String> {
+        let shared = SETTINGS.iter().filter(|spec| spec.is_shared);
+        shared.map(|spec| format!("{}={}", spec.name, (spec.show)(&self.values)))
+    }
+
+    /// The vector instructions that reductions will use.
+    pub fn vector_level(&self) -> VectorLevel {
+        self.values.vector.unwrap_or_else(VectorLevel::best)
+    }
+
+    /// Has `hook` called again and again while a call waits for longer than a few microseconds, so
+    /// that a runtime can keep its own traffic moving. It runs on the thread that waits, with no
+    /// lock held. A rank with a hook sleeps for at most a millisecond at a time.
+    pub fn progress_hook(&mut self, hook: impl Fn() + Send + Sync + 'static) -> &mut Self {
+        self.hook = Some(Arc::new(hook));
+        self
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let settings = self.settings().into_iter();
+        f.debug_map().entries(settings.map(|setting| (setting.name, setting.value))).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_setting_reads_back_what_it_shows_and_an_empty_value_restores_it() {
+        let mut config = Config::default();
+        let typed = [
+            ("coll_backend", " SM ", "sm"),
+            ("COLL_PORTABLE", "Yes", "1"),
+            ("COLL_VECTOR", "Baseline", "baseline"),
+            ("COLL_FRAGMENT_SIZE", "4 KiB", "4 KiB"),
+            ("COLL_SPIN", "1.5 MS", "1ms 500us"),
+        ];
+        for (name, value, shown) in typed {
+            for value in [value, shown] {
+                let changed = config.set(name, value).unwrap().settings();
+                let changed: Vec<_> = changed.iter().filter(|s| !s.is_default).collect();
+                assert_eq!((changed.len(), changed[0].value.as_str()), (1, shown), "{name}");
+            }
+            assert!(config.set(name, "").unwrap().settings().iter().all(|s| s.is_default));
+        }
+    }
+
+    #[test]
+    fn a_bad_setting_is_named_with_what_would_do() {
+        for (name, value, expected) in [
+            ("COLL_BACKEND", "pigeon", "COLL_BACKEND: unknown backend \"pigeon\"; the valid"),
+            ("COLL_FRAGMENT_SIZE", "1G", "COLL_FRAGMENT_SIZE: 1 GiB is not from 16 B to"),
+            ("COLL_SPIN", "5", "COLL_SPIN: \"5\" is not a time, such as"),
+            ("COLL_SPUN", "0", "unknown setting \"COLL_SPUN\"; the valid values are COLL_"),
+        ] {
+            let error = Config::default().set(name, value).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::InvalidSetting);
+            assert!(error.to_string().starts_with(expected), "{error}");
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Every setting: its name, its default, and how it is read and shown.
+
+use std::time::Duration;
+
+use coll_core::choose;
+use coll_sm::Geometry;
+
+use super::text::{or_auto, parse_size_within, parse_switch, parse_time, show_auto, show_size};
+use crate::{Error, ErrorKind, Result, VectorLevel};
+
+const BACKENDS: &[(&str, &str)] = &[("auto", "auto"), ("sm", "sm")];
+
+#[derive(Clone)]
+pub(crate) struct Values {
+    pub(crate) backend: &'static str,
+    pub(crate) portable: bool,
+    pub(crate) vector: Option<VectorLevel>,
+    pub(crate) fragment_size: Option<usize>,
+    pub(crate) spin: Duration,
+}
+
+impl Default for Values {
+    fn default() -> Self {
+        Self {
+            backend: "auto",
+            portable: false,
+            vector: None,
+            fragment_size: None,
+            spin: Duration::from_millis(2),
+        }
+    }
+}
+
+pub(super) struct Spec {
+    pub(super) name: &'static str,
+    pub(super) help: &'static str,
+    /// All ranks of a job must have the same value.
+    pub(super) is_shared: bool,
+    pub(super) read: fn(&mut Values, &str) -> Result<()>,
+    pub(super) show: fn(&Values) -> String,
+}
+
+/// Stores what was read.
+fn store<T>(place: &mut T, value: Result<T>) -> Result<()> {
+    value.map(|value| *place = value)
+}
+
+pub(super) const SETTINGS: &[Spec] = &[
+    Spec {
+        name: "COLL_BACKEND",
+        help: "What carries the messages: auto or sm",
+        is_shared: true,
+        read: |values, text| store(&mut values.backend, choose("backend", text, BACKENDS)),
+        show: |values| values.backend.into(),
+    },
+    Spec {
+        name: "COLL_PORTABLE",
+        help: "1 makes shared memory use only what every Unix has, as it does off Linux",
+        is_shared: true,
+        read: |values, text| store(&mut values.portable, parse_switch(text)),
+        show: |values| u8::from(values.portable).to_string(),
+    },
+    Spec {
+        name: "COLL_VECTOR",
+        help: "The instructions of reductions: auto, avx512, avx2, neon or baseline",
+        is_shared: false,
+        read: |values, text| store(&mut values.vector, parse_vector(text)),
+        show: |values| show_auto(values.vector.map(VectorLevel::name)),
+    },
+    Spec {
+        name: "COLL_FRAGMENT_SIZE",
+        help: "The most payload in one message: auto, or from 16 B to 160 KiB",
+        is_shared: true,
+        read: |values, text| {
+            let size = |text: &str| parse_size_within(text, 16..=Geometry::MAX_FRAGMENT);
+            store(&mut values.fragment_size, or_auto(text, size))
+        },
+        show: |values| show_auto(values.fragment_size.map(show_size)),
+    },
+    Spec {
+        name: "COLL_SPIN",
+        help: "How long a rank waits awake before it sleeps, such as 0, 50us or 1s",
+        is_shared: false,
+        read: |values, text| store(&mut values.spin, parse_time(text)),
+        show: |values| humantime::format_duration(values.spin).to_string(),
+    },
+];
+
+fn parse_vector(text: &str) -> Result<Option<VectorLevel>> {
+    let levels = VectorLevel::ALL.iter().map(|&level| (level.name(), Some(level)));
+    let choices: Vec<_> = [("auto", None)].into_iter().chain(levels).collect();
+    match choose("vector level", text, &choices)? {
+        Some(level) if !level.is_supported() => {
+            let had =
+                choices.iter().filter(|choice| choice.1.is_none_or(VectorLevel::is_supported));
+            let had = had.map(|choice| choice.0).collect::<Vec<_>>().join(", ");
+            let why = format!("this processor lacks {level}; the valid values here are {had}");
+            Err(Error::new(ErrorKind::InvalidSetting, why))
+        }
+        level => Ok(level),
+    }
+}

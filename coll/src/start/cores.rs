@@ -1,0 +1,104 @@
+//! Whether each rank can have a core to itself, going by affinity masks and CPU quotas.
+
+use std::{fs, thread};
+
+use bytemuck::{Pod, Zeroable};
+
+const WORDS: usize = 16;
+
+/// The cores that one rank may run on.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Cores {
+    mask: [u64; WORDS],
+    /// How many cores' worth of time its control group may use.
+    quota: u64,
+}
+
+impl Cores {
+    pub(super) fn of_this_thread() -> Self {
+        let allowed = affinity().unwrap_or_else(|| {
+            (0..thread::available_parallelism().map_or(1, usize::from)).collect()
+        });
+        Self::new(allowed, quota().unwrap_or(u64::MAX))
+    }
+
+    fn new(allowed: impl IntoIterator<Item = usize>, quota: u64) -> Self {
+        let mut mask = [0; WORDS];
+        allowed.into_iter().for_each(|core| mask[core / 64 % WORDS] |= 1 << (core % 64));
+        Self { mask, quota }
+    }
+
+    fn count(&self) -> usize {
+        self.mask.iter().map(|word| word.count_ones() as usize).sum()
+    }
+
+    /// Whether some of these ranks must take turns on a core.
+    pub(super) fn are_crowded(ranks: &[Self]) -> bool {
+        let mut all = Self::new([], ranks.iter().map(|rank| rank.quota).min().unwrap_or(0));
+        for rank in ranks {
+            all.mask.iter_mut().zip(rank.mask).for_each(|(all, word)| *all |= word);
+        }
+        let is_overfull =
+            |one: &Self| ranks.iter().filter(|other| other.mask == one.mask).count() > one.count();
+        all.count() < ranks.len() || all.quota < ranks.len() as u64 || ranks.iter().any(is_overfull)
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn affinity() -> Option<Vec<usize>> {
+    let set = rustix::thread::sched_getaffinity(None).ok()?;
+    Some((0..rustix::thread::CpuSet::MAX_CPU).filter(|&core| set.is_set(core)).collect())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn affinity() -> Option<Vec<usize>> {
+    None
+}
+
+/// The least quota of this process's control group and those above it, in either version.
+fn quota() -> Option<u64> {
+    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let read = |folder: &std::path::Path, file| fs::read_to_string(folder.join(file)).ok();
+    let limits = groups.lines().filter_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        let is_cpu = controllers.is_empty() || controllers.split(',').any(|name| name == "cpu");
+        let group = is_cpu.then(|| format!("/sys/fs/cgroup/{controllers}{path}"))?;
+        let folders = std::path::Path::new(&group).ancestors();
+        let limits = folders.take_while(|folder| folder.starts_with("/sys/fs/cgroup"));
+        let limits = limits.filter_map(|folder| {
+            let old =
+                || Some(read(folder, "cpu.cfs_quota_us")? + &read(folder, "cpu.cfs_period_us")?);
+            parse_quota(&read(folder, "cpu.max").or_else(old)?)
+        });
+        limits.min()
+    });
+    limits.min()
+}
+
+/// From a time and the period that it is allowed in. No limit is written `max` or `-1`.
+fn parse_quota(text: &str) -> Option<u64> {
+    let mut numbers = text.split_whitespace().map(str::parse::<u64>);
+    numbers.next()?.ok()?.checked_div(numbers.next()?.ok()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_are_crowded_by_masks_or_by_a_quota() {
+        let on = |cores: &[usize]| Cores::new(cores.iter().copied(), u64::MAX);
+        assert!(!Cores::are_crowded(&[on(&[0]), on(&[70])]));
+        assert!(!Cores::are_crowded(&[on(&[0, 1]); 2]));
+        assert!(Cores::are_crowded(&[on(&[0, 1]); 3]));
+        assert!(Cores::are_crowded(&[on(&[0]), on(&[0]), on(&[1, 2, 3])]));
+        assert!(Cores::are_crowded(&[Cores::new(0..64, 3); 4]));
+    }
+
+    #[test]
+    fn a_quota_counts_whole_cores() {
+        let quotas = ["250000 100000\n", "max 100000\n", "-1\n100000\n"].map(parse_quota);
+        assert_eq!(quotas, [Some(2), None, None]);
+    }
+}

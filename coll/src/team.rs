@@ -1,0 +1,135 @@
+//! A rank's handle on a team: who it is, starting operations, making teams, and leaving.
+
+use std::sync::Arc;
+use std::{fmt, thread};
+
+use coll_core::{Call, TeamKey};
+
+use crate::context::Context;
+use crate::request::Ticket;
+use crate::{Failure, Operation, Request, Result};
+
+/// An ordered group of ranks, all of which make the same collective calls in the same order.
+///
+/// Teams that were made from one another share their connections, and calls on different teams
+/// may interleave in any order.
+///
+/// Dropping a team tells nobody, and its unfinished requests run on. Dropping a rank's last team
+/// or request waits for those. A team that is dropped by a panic is aborted.
+pub struct Team {
+    pub(crate) context: Arc<Context>,
+    pub(crate) key: TeamKey,
+    rank: usize,
+    size: usize,
+}
+
+impl Team {
+    pub(crate) fn new(context: Arc<Context>, key: TeamKey) -> Self {
+        let (rank, size) = context.with_engine(|engine| engine.position(key));
+        Self { context, key, rank, size }
+    }
+
+    /// This rank's place in the team, from 0.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// How many ranks the team has.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The name of the backend that carries the team's messages.
+    pub fn backend(&self) -> &'static str {
+        "sm"
+    }
+
+    /// Starts an operation that owns its buffers. For one that borrows them, see
+    /// [`scope`](crate::scope).
+    ///
+    /// # Errors
+    /// As for the [blocking collectives](#blocking-collectives). The buffers come back with the
+    /// error.
+    pub fn start<B: Send + 'static>(
+        &mut self,
+        operation: Operation<B>,
+    ) -> Result<Request<B>, Failure<B>> {
+        // SAFETY: the buffers borrow nothing, so forgetting the request only leaks them.
+        unsafe { self.start_operation(operation) }
+    }
+
+    /// # Safety
+    /// What the buffers borrow must stay borrowed until the collective has ended.
+    pub(crate) unsafe fn start_operation<B: Send>(
+        &mut self,
+        operation: Operation<B>,
+    ) -> Result<Request<B>, Failure<B>> {
+        let Operation { buffers, shape } = operation;
+        // SAFETY: the lengths fit the call, and the request holds the buffers or hands them on.
+        match shape.call(self.rank, self.size).and_then(|call| unsafe { self.submit(&call) }) {
+            Ok(ticket) => Ok(Request::new(ticket, buffers)),
+            Err(error) => Err(Failure { error, buffers: buffers.into_inner() }),
+        }
+    }
+
+    /// Starts a call. There is no ticket if it is already complete.
+    ///
+    /// # Safety
+    /// As for [`start_raw`](Self::start_raw).
+    pub(crate) unsafe fn submit(&mut self, call: &Call) -> Result<Option<Ticket>> {
+        // SAFETY: as the caller promises.
+        let request = unsafe { self.context.start(self.key, call) }?;
+        Ok(request.map(|request| Ticket::new(self.context.clone(), self.key, request)))
+    }
+
+    /// Makes the team of `ranks` of this one, in that order. Each of those ranks makes the same
+    /// call, and no other does. It sends nothing and waits for nobody.
+    ///
+    /// # Errors
+    /// If `ranks` has a rank twice, or one outside this team, or lacks the calling rank.
+    pub fn subteam(&mut self, ranks: &[usize]) -> Result<Self> {
+        let key = self.context.with_engine(|engine| engine.make_team(self.key, ranks))?;
+        Ok(Self::new(self.context.clone(), key))
+    }
+
+    /// Makes a team of the same ranks, with an order of calls of its own. Every rank makes this
+    /// call. It sends nothing and waits for nobody.
+    pub fn duplicate(&mut self) -> Self {
+        let all: Vec<usize> = (0..self.size).collect();
+        self.subteam(&all).expect("a team's own ranks make a team")
+    }
+
+    /// Gives the team up. Its pending and later calls fail on every rank, with `why` in the error.
+    pub fn abort(&self, why: &str) {
+        self.context.abort(|engine| engine.abort(self.key, why));
+    }
+
+    /// Leaves the team together with all its other ranks.
+    ///
+    /// # Errors
+    /// If the team is poisoned, or if its ranks have not all made the same calls. A rank that
+    /// waits for nobody, such as a broadcast's root, may learn of a mismatch only here.
+    pub fn close(self) -> Result<()> {
+        self.context.close(self.key)
+    }
+}
+
+impl Drop for Team {
+    fn drop(&mut self) {
+        if self.context.is_inherited() {
+            return;
+        }
+        if thread::panicking() {
+            self.abort("it panicked");
+        }
+        self.context.with_engine(|engine| engine.drop_team(self.key));
+    }
+}
+
+impl fmt::Debug for Team {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Team").field("rank", &self.rank).field("size", &self.size).finish()
+    }
+}
