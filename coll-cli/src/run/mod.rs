@@ -12,12 +12,13 @@ mod start;
 mod supervise;
 mod verdict;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::sync::mpsc;
 use std::{io, thread};
 
 use self::group::Group;
 use self::relay::Relay;
+use self::verdict::Verdict;
 use crate::failure::{FAILED, Failure, Result};
 
 #[derive(clap::Args)]
@@ -47,16 +48,19 @@ pub(crate) fn main(options: &Options) -> Result<()> {
         arguments: &options.command[1..],
         bind: !options.no_bind,
         output: if options.label { Output::Labelled } else { Output::Lines },
+        explained: &[],
     })
 }
 
 /// A job to start.
 pub(crate) struct Launch<'a> {
     pub(crate) ranks: usize,
-    pub(crate) program: &'a OsString,
+    pub(crate) program: &'a OsStr,
     pub(crate) arguments: &'a [OsString],
     pub(crate) bind: bool,
     pub(crate) output: Output,
+    /// The statuses that this program exits with only once it has said why.
+    pub(crate) explained: &'a [u8],
 }
 
 /// What becomes of the ranks' standard output and error.
@@ -97,7 +101,7 @@ pub(crate) fn launch(launch: &Launch<'_>) -> Result<()> {
     background(move || signals::announce(signals, &sender)).map_err(cannot)?;
     background(move || drop(relayed.send(Event::Relayed(relay.run(&ranks_ended)))))
         .map_err(cannot)?;
-    supervise::supervise(group, &events, ranks_running)
+    supervise::supervise(group, Verdict::new(launch.explained), &events, ranks_running)
 }
 
 /// These threads are never joined: a process that a rank left behind could keep them waiting.

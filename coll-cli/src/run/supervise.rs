@@ -32,12 +32,12 @@ enum Phase {
 /// relay to expect no more.
 pub(super) fn supervise(
     mut group: Group,
+    mut verdict: Verdict,
     events: &Receiver<Event>,
     ranks_running: PipeWriter,
 ) -> Result<()> {
     let mut ranks_running = Some(ranks_running);
     let mut phase = Phase::Healthy;
-    let mut verdict = Verdict::default();
     let mut relayed = None;
 
     let relayed = loop {

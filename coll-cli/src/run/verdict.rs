@@ -7,12 +7,13 @@ use std::process::ExitStatus;
 
 use crate::failure::{Failure, status_of_signal};
 
-#[derive(Default)]
 pub(super) struct Verdict {
     /// In the order in which they were seen.
     failures: Vec<(usize, End)>,
     /// How many ranks the launcher ended. How those exit says nothing.
     ended: usize,
+    /// Statuses that need no report.
+    explained: Vec<u8>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +47,10 @@ impl End {
 }
 
 impl Verdict {
+    pub(super) fn new(explained: &[u8]) -> Self {
+        Self { failures: Vec::new(), ended: 0, explained: explained.to_vec() }
+    }
+
     pub(super) fn record(&mut self, rank: usize, status: ExitStatus) {
         if self.ended == 0 && !status.success() {
             let exited = End::Exited(status.code().unwrap_or_default() as u8);
@@ -74,6 +79,9 @@ impl Verdict {
             && (end == End::Killed(libc::SIGPIPE) || error.kind() != io::ErrorKind::BrokenPipe)
         {
             return Some(Failure::of_output(error));
+        }
+        if matches!(end, End::Exited(status) if self.explained.contains(&status)) {
+            return Some(Failure::silent(end.status()));
         }
 
         let mut others = BTreeMap::new();
@@ -104,7 +112,8 @@ mod tests {
     use super::*;
 
     fn report(failures: &[(usize, End)]) -> (u8, String) {
-        let failure = Verdict { failures: failures.to_vec(), ended: 0 }.failure(None).unwrap();
+        let failure =
+            Verdict { failures: failures.to_vec(), ..Verdict::new(&[]) }.failure(None).unwrap();
         (failure.status, failure.message)
     }
 

@@ -1,0 +1,32 @@
+//! `coll info`: what works on this host, and how it is set up.
+
+use std::io::{self, Write};
+
+use coll::Config;
+
+use crate::failure::{Failure, Result};
+
+pub(crate) fn main() -> Result<()> {
+    describe(&Config::from_env()?, &mut io::stdout().lock()).map_err(Failure::of_output)
+}
+
+fn describe(config: &Config, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "coll {}", env!("CARGO_PKG_VERSION"))?;
+
+    writeln!(out, "\nBackends")?;
+    let backends = config.backends();
+    let width = backends.iter().map(|backend| backend.name.len()).max().unwrap_or(0);
+    for backend in backends {
+        let state = if backend.available { "works" } else { "unavailable" };
+        writeln!(out, "  {:width$}  {state}: {}", backend.name, backend.detail)?;
+    }
+
+    writeln!(out, "\nVector level\n  {}", config.vector_level())?;
+
+    writeln!(out, "\nSettings")?;
+    for setting in config.settings() {
+        let origin = if setting.is_default { " (default)" } else { "" };
+        writeln!(out, "  {}={}{origin}\n      {}", setting.name, setting.value, setting.help)?;
+    }
+    Ok(())
+}

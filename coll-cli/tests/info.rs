@@ -1,0 +1,28 @@
+//! `coll info`.
+
+mod common;
+
+use common::{assert_fails, coll, shell, succeed};
+
+#[test]
+fn it_shows_the_version_backends_vector_level_and_every_setting() {
+    let text = succeed(coll("info")).stdout;
+    assert!(text.starts_with(&format!("coll {}\n", env!("CARGO_PKG_VERSION"))));
+    assert!(text.lines().any(|line| line.starts_with("  sm ") && line.contains("works")), "{text}");
+    let config = coll::Config::from_env().unwrap();
+    assert!(text.contains("Vector level\n"));
+    for setting in config.settings() {
+        assert!(text.contains(&format!("  {}=", setting.name)), "{text}");
+    }
+}
+
+#[test]
+fn a_setting_that_was_changed_is_not_marked_as_the_default() {
+    let text = succeed(shell("COLL_BACKEND=sm \"$COLL\" info")).stdout;
+    assert!(text.contains("  COLL_BACKEND=sm\n") && text.contains(" (default)\n"), "{text}");
+}
+
+#[test]
+fn a_bad_setting_is_an_error_that_lists_the_valid_values() {
+    assert_fails(shell("COLL_BACKEND=pigeon \"$COLL\" info"), 2, &["COLL_BACKEND", "pigeon", "sm"]);
+}
