@@ -4,6 +4,7 @@ mod events;
 mod failure;
 #[cfg(feature = "inspect")]
 pub mod inspect;
+mod mismatch;
 mod schedule;
 mod submit;
 mod teams;

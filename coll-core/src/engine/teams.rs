@@ -10,7 +10,7 @@ use crate::backend::{Backend, Header, Incoming, Link};
 use crate::flow::Parcel;
 use crate::ledger::Ledger;
 use crate::notice::Claim;
-use crate::team::{Rank, TeamId, TeamKey};
+use crate::team::{Rank, Team, TeamId, TeamKey};
 use crate::{Error, Result};
 
 /// How many dropped teams are remembered, to answer ranks that go on using them.
@@ -23,10 +23,17 @@ pub(super) struct Early {
     pub(super) poison: Option<Error>,
 }
 
+/// What is kept of a team that this rank has dropped.
+pub(super) struct Remains {
+    pub(super) ledger: Ledger,
+    /// How many messages went to each member that got any.
+    pub(super) sent: FxHashMap<Rank, u32>,
+}
+
 pub(super) struct Directory {
     live: FxHashMap<TeamId, TeamKey>,
     pub(super) early: FxHashMap<TeamId, Early>,
-    pub(super) dropped: FxHashMap<TeamId, Ledger>,
+    pub(super) dropped: FxHashMap<TeamId, Remains>,
     dropped_in_order: VecDeque<TeamId>,
     /// Dropped teams whose work is done. They go at the next `flush`, when nothing refers to them.
     pub(super) leaving: Vec<TeamKey>,
@@ -53,7 +60,7 @@ impl Directory {
         parcels.map(|(link, _, parcel)| (*link, parcel))
     }
 
-    fn remember(&mut self, ledger: Ledger) {
+    fn remember(&mut self, Team { ledger, flows, .. }: Team) {
         if self.dropped_in_order.len() == REMEMBERED
             && let Some(oldest) = self.dropped_in_order.pop_front()
         {
@@ -61,7 +68,9 @@ impl Directory {
         }
         self.live.remove(&ledger.id);
         self.dropped_in_order.push_back(ledger.id);
-        self.dropped.insert(ledger.id, ledger);
+        let sent = flows.iter().map(|(peer, flow)| (Rank::new(peer), flow.sent));
+        let sent = sent.filter(|&(_, count)| count > 0).collect();
+        self.dropped.insert(ledger.id, Remains { ledger, sent });
     }
 }
 
@@ -126,8 +135,8 @@ impl<B: Backend> Engine<B> {
                 .collect();
             self.empty_inboxes(key);
             self.links.due.retain(|&(team, _)| team != key);
-            self.directory.remember(self.teams.remove(key.0).ledger);
-            unanswered.into_iter().for_each(|(link, claim)| _ = self.answer(link, claim));
+            self.directory.remember(self.teams.remove(key.0));
+            unanswered.into_iter().for_each(|(link, claim)| self.refuse(link, claim));
         }
     }
 
@@ -150,8 +159,7 @@ impl<B: Backend> Engine<B> {
         }
         if self.directory.dropped.contains_key(&team) {
             self.links.backend.release(link, message.token);
-            self.answer(link, Claim { team, fingerprint, seq, rank: source });
-            return;
+            return self.refuse(link, Claim { team, fingerprint, seq, rank: source });
         }
         let mut parcel = Parcel::new(message);
         if parcel.is_passing() {

@@ -190,3 +190,27 @@ fn a_question_that_overtakes_a_slow_message_is_no_mismatch() {
         sim.finish();
     });
 }
+
+#[test]
+fn a_rank_that_has_dropped_the_team_still_tells_of_a_mismatch_older_than_the_history() {
+    for (root, drops_first) in [(0, true), (1, true), (1, false)] {
+        each_job(2, |mut sim| {
+            let team = sim.define_team(Team::WORLD, &[0, 1]);
+            let wrong = |sim: &mut Sim| {
+                sim.submit(1, team, floats(Collective::Bcast, 400).root(root));
+                sim.run_until_quiet();
+            };
+            if !drops_first {
+                wrong(&mut sim);
+            }
+            (0..300).for_each(|_| _ = sim.submit(0, team, floats(Collective::Bcast, 0)));
+            sim.drop_team(0, team);
+            if drops_first {
+                wrong(&mut sim);
+            }
+            sim.drain();
+            let later = sim.submit(1, team, Case::new(Collective::Barrier));
+            assert!(failure(&sim, later, ErrorKind::Mismatch).contains("more than 256 calls ago"));
+        });
+    }
+}
