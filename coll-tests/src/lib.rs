@@ -1,5 +1,6 @@
 //! The simulator, property tests and conformance suite of coll.
 
+pub mod conformance;
 pub mod machine;
 pub mod reference;
 pub mod sim;

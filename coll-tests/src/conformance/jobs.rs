@@ -1,0 +1,78 @@
+//! Runs the whole suite on real jobs of each size: threads, or copies of the test program.
+
+use std::process::{Command, Stdio};
+use std::{env, thread};
+
+use coll::launch::Job;
+use coll::{Config, Team};
+
+use super::{Sizes, Watchdog, run_on_team, suite};
+
+/// What a process prints last, so that one which ran no test cannot pass.
+const PASSED: &str = "this rank has passed the suite";
+
+/// The sizes of job to try: those in `COLL_TEST_RANKS`, such as `2,9`, or else the usual.
+pub fn team_sizes() -> Vec<usize> {
+    let sizes = env::var("COLL_TEST_RANKS").unwrap_or_else(|_| "1,2,3,5,6,7,16".into());
+    let parse = |size: &str| size.trim().parse().ok().filter(|&size| size > 0);
+    let parsed: Option<_> = sizes.split(',').map(parse).collect();
+    parsed.unwrap_or_else(|| panic!("COLL_TEST_RANKS is {sizes:?}, not a list such as 2,3,5"))
+}
+
+/// Runs the suite on threads, with `settings` on top of the environment's.
+///
+/// # Panics
+/// If a rank fails.
+pub fn run_on_threads(settings: &[(&str, &str)]) {
+    let mut config = Config::from_env().expect("valid settings");
+    for (name, value) in settings {
+        config.set(name, value).expect("a valid setting");
+    }
+    for ranks in team_sizes() {
+        config.threads(ranks, |team| run_as_rank(team, &config)).expect("the job ends well");
+    }
+}
+
+/// Runs the suite on processes, with `settings` on top of the environment's. Each is this program,
+/// told to run `test`, which must be the full name of the calling test.
+///
+/// In a process that a launcher has started, it runs as that rank instead.
+///
+/// # Panics
+/// If a rank fails.
+pub fn run_on_processes(test: &str, settings: &[(&str, &str)]) {
+    if env::var_os("COLL_RANK").is_some() {
+        let config = Config::from_env().expect("valid settings");
+        let starting = Watchdog::new("joining the job");
+        let team = config.init().expect("the job starts");
+        drop(starting);
+        run_as_rank(team, &config).expect("the job ends well");
+        return println!("{PASSED}");
+    }
+    let mut command = Command::new(env::current_exe().expect("this program's path"));
+    command.args(["--exact", test, "--include-ignored", "--nocapture"]);
+    command.envs(settings.iter().copied()).stdin(Stdio::null()).stdout(Stdio::piped());
+    for ranks in team_sizes() {
+        let mut job = Job::new(ranks).expect("a valid size");
+        let spawn = |rank| job.spawn(rank, &mut command).expect("a rank starts");
+        let children: Vec<_> = (0..ranks).map(spawn).collect();
+        thread::spawn(|| job.serve());
+        let ends: Vec<_> = children.into_iter().map(|child| child.wait_with_output()).collect();
+        for (rank, end) in ends.into_iter().enumerate() {
+            let end = end.expect("a rank can be waited for");
+            let (status, printed) = (end.status, String::from_utf8_lossy(&end.stdout));
+            let has_passed = status.success() && printed.contains(PASSED);
+            assert!(has_passed, "rank {rank} of {ranks} ended with {status}:\n{printed}");
+        }
+    }
+}
+
+fn run_as_rank(mut team: Team, config: &Config) -> coll::Result<()> {
+    let who = format!("rank {} of {}", team.rank(), team.size());
+    for script in suite(team.size(), &Sizes::of(config)) {
+        let _watchdog = Watchdog::new(format!("script {:?} on {who}", script.name));
+        run_on_team(&script, &mut team);
+    }
+    let _watchdog = Watchdog::new(format!("closing the team on {who}"));
+    team.close()
+}

@@ -1,0 +1,88 @@
+//! Runs one rank's part of a script through the public API, on whatever backend the team has.
+
+use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
+use std::thread;
+
+use coll::{Request, Result, Team};
+
+use super::{Script, Step};
+use crate::reference::{Buffers, Case};
+
+/// Buffers in flight. They are leaked if the script fails, since the call may still be running.
+type Lent = ManuallyDrop<Buffers>;
+
+/// Runs this rank's part of `script`. All ranks of `world` must do the same.
+///
+/// # Panics
+/// On a wrong result or an error.
+pub fn run_on_team(script: &Script, world: &mut Team) {
+    assert_eq!(world.size(), script.ranks(), "the script is for a job of another size");
+    if let Err(fault) = run(script, world) {
+        panic!("script {:?}, rank {} of {}: {fault}", script.name, world.rank(), world.size());
+    }
+}
+
+fn run(script: &Script, world: &mut Team) -> Result<(), Box<dyn std::error::Error>> {
+    let rank = world.rank();
+    let make = |members: &Vec<_>| members.contains(&rank).then(|| world.subteam(members));
+    let made: Result<Vec<_>> = script.teams[1..].iter().map(make).map(Option::transpose).collect();
+    let mut made = made?;
+    let mut teams = vec![Some(world)];
+    teams.extend(made.iter_mut().map(Option::as_mut));
+
+    let (mut kept, mut abandoned) = (VecDeque::new(), Vec::new());
+    for &step in &script.programs[rank] {
+        let (request, buffers) = match step {
+            Step::Run(team, case) => {
+                let team = own(&mut teams, team);
+                let mut buffers = case.buffers(team.rank(), team.size());
+                // SAFETY: the buffers fit the call, and nothing else has them.
+                unsafe { team.run_raw(&buffers.call()) }?;
+                buffers.check()?;
+                buffers.scribble();
+                continue;
+            }
+            Step::Start(team, case) => {
+                kept.push_back(start(own(&mut teams, team), case)?);
+                continue;
+            }
+            Step::Abandon(team, case) => {
+                abandoned.push(start(own(&mut teams, team), case)?.1);
+                continue;
+            }
+            Step::WaitOldest => kept.pop_front(),
+            Step::WaitNewest => kept.pop_back(),
+            Step::PollOldest => kept.pop_front().map(|(mut request, buffers)| {
+                while !request.test() {
+                    thread::yield_now();
+                }
+                (request, buffers)
+            }),
+        }
+        .expect("a script waits only for what it has started");
+        request.wait()?;
+        check(buffers)?;
+    }
+    assert!(kept.is_empty(), "a script waits for every handle that it keeps");
+    // A call without a handle has ended once a later barrier has.
+    teams.into_iter().flatten().try_for_each(Team::barrier)?;
+    abandoned.into_iter().try_for_each(check)?;
+    Ok(made.into_iter().flatten().try_for_each(Team::close)?)
+}
+
+fn own<'a>(teams: &'a mut [Option<&mut Team>], team: usize) -> &'a mut Team {
+    teams[team].as_mut().expect("a rank calls only on its own teams")
+}
+
+fn start(team: &mut Team, case: Case) -> Result<(Request<()>, Lent)> {
+    let mut buffers = ManuallyDrop::new(case.buffers(team.rank(), team.size()));
+    // SAFETY: the buffers fit the call, and are neither touched nor freed until it has ended.
+    Ok((unsafe { team.start_raw(&buffers.call()) }?, buffers))
+}
+
+/// For a call that has ended. The scribbling spoils a peer's result if it still reads them.
+fn check(buffers: Lent) -> Result<(), String> {
+    let mut buffers = ManuallyDrop::into_inner(buffers);
+    buffers.check().map(|()| buffers.scribble())
+}

@@ -1,0 +1,112 @@
+//! What a rank asks of the allocator.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::hint::black_box;
+
+use coll::{Config, Max, Sum, Team};
+use coll_core::{Collective, Datatype};
+use coll_tests::conformance::Watchdog;
+use coll_tests::reference::Case;
+
+/// One thread's use of the heap.
+#[derive(Clone, Copy, Default)]
+struct Use {
+    allocations: usize,
+    bytes: isize,
+    peak: isize,
+}
+
+thread_local! {
+    static USE: Cell<Use> = const { Cell::new(Use { allocations: 0, bytes: 0, peak: 0 }) };
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn count(allocations: usize, change: isize) {
+    let before = USE.get();
+    let (allocations, bytes) = (before.allocations + allocations, before.bytes + change);
+    USE.set(Use { allocations, bytes, peak: before.peak.max(bytes) });
+}
+
+// SAFETY: the system's allocator does the work, and counting allocates nothing.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(1, layout.size() as isize);
+        // SAFETY: as the caller promises.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        count(0, -(layout.size() as isize));
+        // SAFETY: as the caller promises.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+fn measure(work: impl FnOnce()) -> Use {
+    USE.take();
+    work();
+    USE.get()
+}
+
+#[test]
+fn the_allocator_counts() {
+    let used = measure(|| (0..2).for_each(|_| drop(black_box(vec![0_u8; 100]))));
+    assert_eq!((used.allocations, used.bytes, used.peak), (2, 0, 100));
+}
+
+/// The engine's free lists grow whenever a rank gets further ahead than ever before, which is up to
+/// the scheduler. So the steady state is the first run of calls in which no rank allocates.
+fn assert_settles(team: &mut Team, case: Case, calls: usize) {
+    let mut buffers = case.buffers(team.rank(), team.size());
+    let (call, mut counts) = (buffers.call(), Vec::new());
+    while counts.last() != Some(&0) {
+        assert!(counts.len() < 30, "allocations in each {calls} calls: {counts:?}, of {case:?}");
+        // SAFETY: the buffers fit the call, and nothing else has them.
+        let used = measure(|| (0..calls).for_each(|_| unsafe { team.run_raw(&call) }.unwrap()));
+        let mut most = [used.allocations];
+        team.allreduce(&mut most, Max).unwrap();
+        counts.push(most[0]);
+    }
+}
+
+#[test]
+fn blocking_collectives_allocate_nothing_in_the_steady_state() {
+    let _watchdog = Watchdog::new("counting allocations");
+    for (ranks, spin) in [(1, ""), (2, ""), (2, "0"), (5, "")] {
+        let job = Config::default().set("COLL_SPIN", spin).unwrap().threads(ranks, |mut team| {
+            for &collective in Collective::ALL {
+                for (count, calls) in [(1, 200), (1000, 50), (50_000, 8)] {
+                    for in_place in [0, u64::MAX] {
+                        let case = Case::new(collective).elements(count, Datatype::U64);
+                        assert_settles(&mut team, case.in_place(in_place), calls);
+                    }
+                }
+            }
+            team.close()
+        });
+        job.unwrap();
+    }
+}
+
+#[test]
+fn a_large_allreduce_needs_the_same_few_mebibytes_at_any_size() {
+    let _watchdog = Watchdog::new("measuring the heap");
+    for ranks in [2, 3] {
+        for mebibytes in [8, 64] {
+            let peaks = Config::default().threads(ranks, |mut team| {
+                let mut values = vec![1_u64; mebibytes << 17];
+                let used = measure(|| team.allreduce(&mut values, Sum).unwrap());
+                assert!(values.iter().all(|&sum| sum == ranks as u64));
+                Ok(used.peak)
+            });
+            let peak = peaks.unwrap().into_iter().max().unwrap();
+            println!("{mebibytes} MiB on {ranks} ranks took {peak} bytes");
+            assert!(peak < 4 << 20, "{mebibytes} MiB on {ranks} ranks took {peak} bytes");
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The conformance suite on every backend, and what only a real job can show.
+
+mod heap;
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+mod huge;
+
+use coll_core::Tuning;
+use coll_tests::conformance::{
+    Sizes, run_on_processes, run_on_sim, run_on_threads, suite, team_sizes,
+};
+use coll_tests::sim::{Conditions, Sim};
+
+const PORTABLE: &[(&str, &str)] = &[("COLL_PORTABLE", "1")];
+/// Every wait is a sleep, and fragments end in the middle of lines and vectors.
+const SLEEPY: &[(&str, &str)] = &[("COLL_SPIN", "0"), ("COLL_FRAGMENT_SIZE", "100")];
+
+#[test]
+fn the_simulator_conforms() {
+    for ranks in team_sizes() {
+        for (nth, script) in suite(ranks, &Sizes::up_to(usize::MAX)).iter().enumerate() {
+            let conditions = Conditions::ALL[(ranks + nth) % Conditions::ALL.len()];
+            run_on_sim(script, Sim::new(ranks, Tuning::default(), conditions, nth as u64));
+        }
+    }
+}
+
+#[test]
+fn threads_conform() {
+    run_on_threads(&[]);
+}
+
+#[test]
+fn threads_conform_on_the_portable_path() {
+    run_on_threads(PORTABLE);
+}
+
+#[test]
+fn threads_conform_asleep_with_tiny_fragments() {
+    run_on_threads(SLEEPY);
+}
+
+#[test]
+fn processes_conform() {
+    run_on_processes("processes_conform", &[]);
+}
+
+#[test]
+fn processes_conform_on_the_portable_path() {
+    run_on_processes("processes_conform_on_the_portable_path", PORTABLE);
+}
+
+#[test]
+fn processes_conform_asleep_with_tiny_fragments() {
+    run_on_processes("processes_conform_asleep_with_tiny_fragments", SLEEPY);
+}
