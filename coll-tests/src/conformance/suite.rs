@@ -12,11 +12,13 @@ const IN_PLACE: [u64; 4] = [0, u64::MAX, 0x5555_5555_5555_5555, 0x6666_6666_6666
 /// A larger job gets small blocks only, since checking costs the square of its size.
 const SMALL_JOB: usize = 8;
 
+type Writer = fn(&mut Script, &Sizes);
+
 /// Every script, for a job of `ranks` ranks.
 pub fn suite(ranks: usize, sizes: &Sizes) -> Vec<Script> {
     let most = if ranks > SMALL_JOB { sizes.most.min(128) } else { sizes.most };
     let sizes = Sizes { most, ..sizes.clone() };
-    let scripts: [(_, fn(&mut Script, &Sizes)); 8] = [
+    let scripts: &[(_, Writer)] = &[
         ("roots", roots),
         ("thresholds", thresholds),
         ("split", split),
@@ -26,12 +28,12 @@ pub fn suite(ranks: usize, sizes: &Sizes) -> Vec<Script> {
         ("dropped handles", dropped_handles),
         ("teams", teams),
     ];
-    let write = |(name, write): (_, fn(&mut Script, &Sizes))| {
+    let write = |&(name, write): &(_, Writer)| {
         let mut script = Script::new(name, ranks);
         write(&mut script, &sizes);
         script
     };
-    scripts.map(write).into()
+    scripts.iter().map(write).collect()
 }
 
 fn those(has: fn(Collective) -> bool) -> impl Iterator<Item = Collective> {
