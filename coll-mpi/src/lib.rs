@@ -1,1 +1,20 @@
 //! Serves the collectives of an MPI program with the coll engine.
+//!
+//! The library is preloaded, so its `MPI_X` hides that of the *host*, the program's own MPI
+//! library. Each call is either *served* by the engine or *passed on* to its twin `PMPI_X`. All
+//! ranks of a correct program choose alike, without a message. `docs/mpi.md` is the manual.
+
+mod collectives;
+mod data;
+mod errors;
+mod exports;
+mod host;
+mod lifetime;
+mod stats;
+mod world;
+
+/// Prints a line on standard error, in one piece, and unlike `eprintln!` never panics.
+fn say(message: impl std::fmt::Display) {
+    use std::io::Write;
+    let _ = std::io::stderr().write_all(format!("coll: {message}\n").as_bytes());
+}
