@@ -1,0 +1,89 @@
+/* What the engine lacks, and invalid arguments, go to the host. */
+#include "check.h"
+
+static void add(void *from, void *to, int *count, MPI_Datatype *type) {
+    (void)type;
+    for (int i = 0; i < *count; i++) ((int *)to)[i] += ((int *)from)[i];
+}
+
+static void what_the_engine_lacks_is_passed_on(void) {
+    int bit = 1 << rank, bits;
+    long double half = 0.5, halves;
+    MPI_Op own;
+    MPI_Comm copy;
+    PASSED(MPI_Allreduce(&bit, &bits, 1, MPI_INT, MPI_BOR, WORLD));
+    CHECK(bits == (1 << ranks) - 1);
+    PASSED(MPI_Allreduce_c(&half, &halves, 1, MPI_LONG_DOUBLE, MPI_SUM, WORLD));
+    CHECK(halves == 0.5 * ranks);
+    MPI_Op_create(add, 1, &own);
+    PASSED(MPI_Reduce(&rank, &bits, 1, MPI_INT, own, 0, WORLD));
+    CHECK(rank != 0 || bits == ranks * (ranks - 1) / 2);
+    MPI_Op_free(&own);
+    MPI_Comm_dup(WORLD, &copy);
+    PASSED(MPI_Bcast(&bit, 1, MPI_INT, 0, copy));
+    CHECK(bit == 1);
+    MPI_Comm_free(&copy);
+}
+
+static int handled;
+
+static void count_error(MPI_Comm *comm, int *code, ...) { (void)comm, (void)code, handled++; }
+
+static int class_of(int code) {
+    MPI_Error_class(code, &code);
+    return code;
+}
+
+/* The call fails just as its twin does, and the handler is called once for each. */
+#define REFUSED(call) do { \
+    passed++; \
+    handled = 0; \
+    const int class = class_of(call); \
+    CHECK(class != MPI_SUCCESS && class == class_of(P##call) && handled == 2); \
+} while (0)
+
+static void invalid_arguments_get_the_hosts_error(void) {
+    int in[8] = {0}, out[8];
+    MPI_Datatype uncommitted, pair;
+    MPI_Errhandler handler;
+    MPI_Comm_create_errhandler(count_error, &handler);
+    MPI_Comm_set_errhandler(WORLD, handler);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, handler);
+    MPI_Errhandler_free(&handler);
+    MPI_Type_contiguous(2, MPI_INT, &uncommitted);
+    MPI_Type_contiguous(2, MPI_INT, &pair);
+    MPI_Type_commit(&pair);
+
+    REFUSED(MPI_Barrier(MPI_COMM_NULL));
+    REFUSED(MPI_Bcast(in, -1, MPI_INT, 0, WORLD));
+    REFUSED(MPI_Bcast(in, 1, MPI_INT, ranks, WORLD));
+    REFUSED(MPI_Bcast(in, 1, MPI_INT, -7, WORLD));
+    REFUSED(MPI_Bcast(in, 1, MPI_DATATYPE_NULL, 0, WORLD));
+    REFUSED(MPI_Bcast(in, 1, uncommitted, 0, WORLD));
+    REFUSED(MPI_Bcast(NULL, 1, MPI_INT, 0, WORLD));
+    REFUSED(MPI_Bcast(NULL, 1, pair, 0, WORLD));
+    REFUSED(MPI_Reduce(in, out, 1, MPI_INT, MPI_SUM, ranks, WORLD));
+    REFUSED(MPI_Reduce(in, NULL, 1, MPI_INT, MPI_SUM, 0, WORLD));
+    REFUSED(MPI_Reduce(in, in, 1, MPI_INT, MPI_SUM, 0, WORLD));
+    REFUSED(MPI_Allreduce(in, out, 1, MPI_INT, MPI_OP_NULL, WORLD));
+    REFUSED(MPI_Allreduce(in, in, 1, MPI_INT, MPI_SUM, WORLD));
+    REFUSED(MPI_Allreduce(NULL, out, 1, MPI_INT, MPI_SUM, WORLD));
+    REFUSED(MPI_Allreduce(in, MPI_IN_PLACE, 1, MPI_INT, MPI_SUM, WORLD));
+    REFUSED(MPI_Reduce_scatter_block(in, NULL, 1, MPI_INT, MPI_SUM, WORLD));
+    REFUSED(MPI_Reduce_scatter_block(in, in, 1, MPI_INT, MPI_SUM, WORLD));
+    REFUSED(MPI_Allgather(in, 2, MPI_INT, out, 1, MPI_INT, WORLD));
+    REFUSED(MPI_Allgather(in, 1, MPI_INT, MPI_IN_PLACE, 1, MPI_INT, WORLD));
+    REFUSED(MPI_Allgather(in, 1, MPI_INT, in, 1, MPI_INT, WORLD));
+    REFUSED(MPI_Alltoall(in, 1, uncommitted, out, 2, MPI_INT, WORLD));
+    REFUSED(MPI_Alltoall(in, 1, MPI_INT, in, 1, MPI_INT, WORLD));
+    MPI_Type_free(&uncommitted), MPI_Type_free(&pair);
+}
+
+int main(void) {
+    begin();
+    what_the_engine_lacks_is_passed_on();
+    /* The other ranks wait in the engine meanwhile, and must not be disturbed. */
+    if (rank == 0) invalid_arguments_get_the_hosts_error();
+    SERVED(MPI_Barrier(WORLD));
+    return end();
+}
