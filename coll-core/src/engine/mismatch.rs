@@ -64,6 +64,10 @@ impl<B: Backend> Engine<B> {
                 return true;
             }
             ledger.poison.clone()
+        } else if !self.directory.dropped.contains_key(&team) && self.is_leaving() {
+            // Its goodbye may never come: its last requests may be waiting for the asker.
+            let why = format!("team {team} needs rank {} of the job, which has left", self.rank);
+            Some(Error::new(ErrorKind::RankGone, why))
         } else {
             self.directory.dropped.get(&team).and_then(|Remains { ledger, .. }| {
                 let left = || {

@@ -57,6 +57,8 @@ struct Admitted {
 ///
 /// Keys belong to the engine that made them; one that was dropped or released must not be used.
 pub struct Engine<B: Backend> {
+    /// This engine's rank in the job.
+    rank: usize,
     links: Links<B>,
     tuning: Tuning,
     vector: VectorLevel,
@@ -93,6 +95,7 @@ impl<B: Backend> Engine<B> {
         let mut teams = Slab::new();
         teams.insert(Team::new(TeamId::WORLD, Rank::new(rank), Members::All(size), &tuning));
         Self {
+            rank,
             links: Links::new(backend, size),
             tuning,
             vector,

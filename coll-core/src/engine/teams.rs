@@ -118,6 +118,11 @@ impl<B: Backend> Engine<B> {
         }
     }
 
+    /// Whether every team has been dropped, so that no call and no team can be made any more.
+    pub fn is_leaving(&self) -> bool {
+        self.teams.iter().all(|(_, team)| team.is_dropped)
+    }
+
     #[cold]
     pub(super) fn remove_dropped_teams(&mut self) {
         while let Some(key) = self.directory.leaving.pop() {

@@ -152,6 +152,14 @@ impl Context {
         self.report(guard, outcome)
     }
 
+    /// Waits for the end of every request.
+    pub(crate) fn finish_all(&self) {
+        self.patience.wait(self.lock(), |engine| {
+            engine.progress();
+            engine.is_idle().then_some(())
+        });
+    }
+
     /// Lets `action` poison teams, and sees the news off.
     pub(crate) fn abort(&self, action: impl FnOnce(&mut Engine)) {
         self.with_engine(action);
@@ -192,9 +200,6 @@ impl Drop for Context {
         if thread::panicking() {
             self.abort(|engine| engine.abort_all("it panicked"));
         }
-        self.patience.wait(self.lock(), |engine| {
-            engine.progress();
-            engine.is_idle().then_some(())
-        });
+        self.finish_all();
     }
 }

@@ -1,10 +1,12 @@
 //! Ranks as threads of one process.
 
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 use std::thread;
 
 use parking_lot::{Condvar, Mutex};
 
+use crate::context::Context;
 use crate::{Config, Error, ErrorKind, Result, Team};
 
 impl Config {
@@ -26,10 +28,16 @@ impl Config {
         let (meeting, first_panic) = (Meeting::new(ranks), Mutex::new(None));
         let run = |rank| {
             let team = self.join(rank, ranks, |mine, all| meeting.allgather(rank, mine, all))?;
-            panic::catch_unwind(AssertUnwindSafe(|| rank_main(team))).unwrap_or_else(|panic| {
+            let context = Arc::downgrade(&team.context);
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| rank_main(team)));
+            let outcome = outcome.unwrap_or_else(|panic| {
                 first_panic.lock().get_or_insert(panic);
-                Err(Error::new(ErrorKind::Aborted, "a rank panicked"))
-            })
+                Err(Error::new(ErrorKind::Aborted, "it panicked"))
+            });
+            if let Some(context) = context.upgrade() {
+                wind_up(&context, outcome.as_ref().err());
+            }
+            outcome
         };
         let outcomes: Vec<_> = thread::scope(|scope| {
             let spawn = |rank| {
@@ -53,6 +61,17 @@ impl Config {
             Some(cause) => Err(cause.clone()),
             None => outcomes.into_iter().collect(),
         }
+    }
+}
+
+/// For a rank whose context outlives it, as a forgotten request makes it do. A process would now
+/// exit, but a thread's end tells the other ranks nothing, and they might wait for ever.
+fn wind_up(context: &Context, failure: Option<&Error>) {
+    match failure {
+        Some(error) => context.abort(|engine| engine.abort_all(&error.to_string())),
+        None if context.with_engine(|engine| engine.is_leaving()) => context.finish_all(),
+        // It has handed a team on, and whoever has that speaks for the rank.
+        None => {}
     }
 }
 

@@ -147,3 +147,32 @@ fn an_abort_fails_its_team_on_every_rank_and_no_other_team() {
         team.close()
     });
 }
+
+#[test]
+fn a_rank_that_is_leaving_is_named_in_a_team_that_it_never_made() {
+    job(2, |mut team| {
+        if team.rank() == 0 {
+            // This keeps it from going until the other rank is past its call on the new team.
+            drop(team.start(Operation::barrier())?);
+            return Ok(());
+        }
+        assert_fails(team.duplicate().barrier(), RankGone, &["needs rank 0", "has left"]);
+        team.barrier()
+    });
+}
+
+#[test]
+fn a_rank_that_returns_an_error_is_named_even_if_its_team_lives_on() {
+    let (cause, kept) = (Error::new(Transport, "the disk is full"), std::sync::Mutex::new(None));
+    let outcome = watched(|| {
+        Config::default().threads(2, |mut team| {
+            if team.rank() == 1 {
+                *kept.lock().unwrap() = Some(team);
+                return Err(cause.clone());
+            }
+            assert_fails(team.barrier(), Aborted, &["rank 1", "the disk is full"]);
+            Ok(())
+        })
+    });
+    assert_eq!(outcome, Err(cause));
+}

@@ -45,12 +45,16 @@ fn a_forgotten_request_runs_on() {
 }
 
 #[test]
-fn a_rank_that_returns_first_finishes_its_dropped_requests() {
+fn a_rank_that_returns_first_finishes_its_dropped_and_forgotten_requests() {
     job(3, |mut team| {
         let request = team.start(Operation::allreduce(vec![1_u64; LONG], Sum))?;
-        if team.rank() == 1 {
-            drop(team);
-            assert!(request.wait()? == vec![3; LONG]);
+        match team.rank() {
+            0 => drop(request),
+            1 => mem::forget(request),
+            _ => {
+                drop(team);
+                assert!(request.wait()? == vec![3; LONG]);
+            }
         }
         Ok(())
     });
