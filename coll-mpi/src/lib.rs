@@ -10,6 +10,7 @@ mod errors;
 mod exports;
 mod host;
 mod lifetime;
+mod progress;
 mod stats;
 mod world;
 

@@ -10,7 +10,7 @@ use crate::data::Packer;
 use crate::host::abi::{self, BYTE, COMM_SELF, COMM_WORLD, Handle, SUCCESS};
 use crate::host::{Host, check};
 use crate::world::{self, Communicator};
-use crate::{errors, stats};
+use crate::{errors, progress, stats};
 
 /// The room for one rank's reason not to start.
 const REASON_BYTES: usize = 512;
@@ -126,10 +126,10 @@ impl Job {
         let (host, comm, rank) = (self.host, self.comm, self.rank as c_int);
         // A probe that finds a message may return at once. This one never does, so it always
         // turns the host's progress engine.
-        config.progress_hook(move || {
+        config.progress_hook(progress::hook(move || {
             // SAFETY: the hook runs inside the program's own MPI call, on its thread.
             unsafe { (host.iprobe)(rank, 0, comm, &mut 0, abi::STATUS_IGNORE) };
-        });
+        }));
         config.join(self.rank, self.size, |mine, all| self.allgather(mine, all))
     }
 
