@@ -113,3 +113,31 @@ fn a_hook_that_panics_aborts_the_team_of_the_call() {
     };
     watched(|| config.threads(2, rank_main)).unwrap();
 }
+
+/// No message rings the sleeper's bell here: only a thread of its own rank can wake it.
+#[test]
+fn news_of_an_abort_wakes_a_sleeping_rank_at_once() {
+    let woken = std::sync::Barrier::new(2);
+    let rank_main = |mut team: Team| {
+        let mut stalls = 0;
+        for _ in 0..12 {
+            let mut doomed = team.duplicate();
+            team.barrier()?;
+            if team.rank() == 0 {
+                thread::sleep(Duration::from_millis(5));
+                doomed.abort("enough");
+                // The next barrier's message would wake the other rank too.
+                woken.wait();
+            } else {
+                let began = Instant::now();
+                assert_fails(doomed.fan_out(0), ErrorKind::Aborted, &["enough"]);
+                stalls += usize::from(began.elapsed() >= STALLED);
+                woken.wait();
+            }
+        }
+        Ok(stalls)
+    };
+    let mut config = Config::default();
+    let stalls = watched(|| config.set("COLL_SPIN", "0")?.threads(2, rank_main)).unwrap();
+    assert!(stalls[1] <= 3, "{} of 12 waits stalled", stalls[1]);
+}
