@@ -1,115 +1,12 @@
 //! What a caller asks for: one collective, with its type, operator, root and buffers.
 
-use std::ptr;
+use std::ptr::{self, NonNull};
 
-use crate::names::named_enum;
-use crate::{Error, ErrorKind, Result};
+use crate::parts::Table;
+use crate::{Collective, Datatype, Error, ErrorKind, Operator, Parts, Result, UserOperator};
 
-/// The most bytes in one rank's block: what a fingerprint has room for.
+/// One more than the most bytes in a block: what a fingerprint has room for.
 pub(crate) const MAX_BYTES: u64 = (1 << 48) - 1;
-
-named_enum! {
-    /// An operation that all ranks of a team take part in.
-    Collective as "collective" {
-        /// No rank leaves before every rank has entered.
-        Barrier = "barrier",
-        /// The root does not leave before every rank has entered.
-        FanIn = "fan-in",
-        /// No rank leaves before the root has entered.
-        FanOut = "fan-out",
-        /// Every rank gets the root's buffer.
-        Bcast = "bcast",
-        /// The root gets the element-wise reduction of all inputs.
-        Reduce = "reduce",
-        /// Every rank gets the element-wise reduction of all inputs.
-        Allreduce = "allreduce",
-        /// Every rank gets every rank's block, in rank order.
-        Allgather = "allgather",
-        /// Block `j` of rank `i` becomes block `i` of rank `j`.
-        Alltoall = "alltoall",
-        /// Rank `i` gets the element-wise reduction of every rank's block `i`.
-        ReduceScatter = "reduce-scatter",
-    }
-}
-
-impl Collective {
-    /// Whether it has a root.
-    pub const fn is_rooted(self) -> bool {
-        matches!(self, Self::FanIn | Self::FanOut | Self::Bcast | Self::Reduce)
-    }
-
-    /// Whether it applies an operator.
-    pub const fn reduces(self) -> bool {
-        matches!(self, Self::Reduce | Self::Allreduce | Self::ReduceScatter)
-    }
-
-    /// Whether it has buffers.
-    pub const fn moves_data(self) -> bool {
-        !matches!(self, Self::Barrier | Self::FanIn | Self::FanOut)
-    }
-
-    /// Whether one of its buffers holds a block for each rank.
-    pub(crate) const fn has_rank_blocks(self) -> bool {
-        matches!(self, Self::Allgather | Self::Alltoall | Self::ReduceScatter)
-    }
-}
-
-named_enum! {
-    /// An element type, chosen at run time.
-    Datatype as "type" {
-        /// [`i8`].
-        I8 = "i8",
-        /// [`i16`].
-        I16 = "i16",
-        /// [`i32`].
-        I32 = "i32",
-        /// [`i64`].
-        I64 = "i64",
-        /// [`i128`].
-        I128 = "i128",
-        /// [`u8`].
-        U8 = "u8",
-        /// [`u16`].
-        U16 = "u16",
-        /// [`u32`].
-        U32 = "u32",
-        /// [`u64`].
-        U64 = "u64",
-        /// [`u128`].
-        U128 = "u128",
-        /// [`f32`].
-        F32 = "f32",
-        /// [`f64`].
-        F64 = "f64",
-    }
-}
-
-impl Datatype {
-    /// The bytes in one element.
-    pub const fn size(self) -> usize {
-        match self {
-            Self::I8 | Self::U8 => 1,
-            Self::I16 | Self::U16 => 2,
-            Self::I32 | Self::U32 | Self::F32 => 4,
-            Self::I64 | Self::U64 | Self::F64 => 8,
-            Self::I128 | Self::U128 => 16,
-        }
-    }
-}
-
-named_enum! {
-    /// A reduction's operator, chosen at run time.
-    Operator as "operator" {
-        /// Addition. Integers wrap.
-        Sum = "sum",
-        /// Multiplication. Integers wrap.
-        Product = "product",
-        /// The least value, or NaN if any is NaN.
-        Min = "min",
-        /// The greatest value, or NaN if any is NaN.
-        Max = "max",
-    }
-}
 
 /// One collective call on untyped buffers, at any alignment.
 ///
@@ -119,19 +16,33 @@ named_enum! {
 /// |---|---|---|---|
 /// | bcast | none | 1 | 1 |
 /// | reduce | 1 | 1, at the root only | 1; only read away from the root |
-/// | allreduce | 1 | 1 | 1 |
+/// | allreduce, scan, exscan | 1 | 1 | 1 |
+/// | gather | 1 | `n`, at the root only | `n` at the root, its own block filled in; elsewhere 1, only read |
+/// | scatter | `n`, at the root only | 1 | `n` at the root, only read; elsewhere 1 |
 /// | allgather | 1 | `n` | `n`, this rank's block filled in |
 /// | alltoall | `n` | `n` | `n` |
-/// | reduce-scatter | `n` | 1 | `n`; the result replaces the first |
+/// | reduce-scatter | `n` | 1 | `n`; the result replaces this rank's block |
+///
+/// Rank 0 gets nothing from an exscan, and its output stays as it is.
+///
+/// In the uneven forms, a buffer of `n` blocks is described by [`Parts`] instead, and `count` is
+/// the length of the buffer that has one block, if there is one. In place, an alltoallv has only
+/// output parts, and a scatterv or a reduce-scatterv has only input parts. An input that is
+/// merely empty must not be null, which would mean in place.
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
     pub(crate) collective: Collective,
     pub(crate) datatype: Datatype,
     pub(crate) operator: Operator,
+    pub(crate) user: Option<UserOperator>,
     pub(crate) root: usize,
     pub(crate) count: usize,
+    /// How many of `datatype` make one element, in a collective that does not reduce.
+    pub(crate) units: usize,
     pub(crate) input: *const u8,
     pub(crate) output: *mut u8,
+    pub(crate) input_parts: Option<NonNull<Table>>,
+    pub(crate) output_parts: Option<NonNull<Table>>,
 }
 
 impl Call {
@@ -141,23 +52,40 @@ impl Call {
             collective,
             datatype: Datatype::U8,
             operator: Operator::Sum,
+            user: None,
             root: 0,
             count: 0,
+            units: 1,
             input: ptr::null(),
             output: ptr::null_mut(),
+            input_parts: None,
+            output_parts: None,
         }
     }
 
     /// Sets how many elements a block has, and their type.
     #[must_use]
     pub const fn elements(self, count: usize, datatype: Datatype) -> Self {
-        Self { count, datatype, ..self }
+        Self { count, datatype, units: 1, ..self }
+    }
+
+    /// Sets how many elements a block has, and makes each `size` plain bytes. Only a user's
+    /// operator can reduce those.
+    #[must_use]
+    pub const fn records(self, count: usize, size: usize) -> Self {
+        Self { count, datatype: Datatype::U8, units: size, ..self }
     }
 
     /// Sets a reduction's operator.
     #[must_use]
     pub const fn operator(self, operator: Operator) -> Self {
-        Self { operator, ..self }
+        Self { operator, user: None, ..self }
+    }
+
+    /// Sets an operator of the caller's own, whose element size then counts, whatever the type.
+    #[must_use]
+    pub const fn user_operator(self, operator: UserOperator) -> Self {
+        Self { user: Some(operator), ..self }
     }
 
     /// Sets a rooted collective's root.
@@ -178,34 +106,107 @@ impl Call {
         Self { output, ..self }
     }
 
-    /// C programs often say "in place" by passing one buffer twice.
-    #[inline]
-    pub(crate) fn is_in_place(&self) -> bool {
-        self.input.is_null() || self.input == self.output
+    /// Sets where each rank's block of the input is. `parts`, or a clone, must live as long as the
+    /// buffers must.
+    #[must_use]
+    pub fn input_parts(self, parts: &Parts) -> Self {
+        Self { input_parts: Some(parts.table()), ..self }
     }
 
-    /// Checks the arguments on rank `rank` of `ranks`, and returns the bytes in a block.
+    /// Sets where each rank's block of the output is. `parts`, or a clone, must live as long as
+    /// the buffers must.
+    #[must_use]
+    pub fn output_parts(self, parts: &Parts) -> Self {
+        Self { output_parts: Some(parts.table()), ..self }
+    }
+
+    /// C programs often say "in place" by passing one buffer twice. In an uneven call that proves
+    /// nothing, since either buffer may be empty.
+    #[inline]
+    pub(crate) fn is_in_place(&self) -> bool {
+        self.input.is_null() || (self.input == self.output && !self.collective.is_uneven())
+    }
+
+    /// Whether rank `rank` has no use for an output.
+    #[inline]
+    pub(crate) fn only_sends(&self, rank: usize) -> bool {
+        let sends = match self.collective {
+            Collective::Reduce | Collective::Gather | Collective::Gatherv => rank != self.root,
+            Collective::Exscan => rank == 0,
+            _ => false,
+        };
+        sends && !self.input.is_null()
+    }
+
+    #[inline]
+    pub(crate) fn element_size(&self) -> usize {
+        match &self.user {
+            _ if !self.collective.reduces() => self.datatype.size() * self.units,
+            Some(user) => user.element,
+            None => self.operator.element_size(self.datatype),
+        }
+    }
+
+    /// Checks the arguments on rank `rank` of `ranks`, but for the operator and the parts, and
+    /// returns the bytes in a block.
     #[inline]
     pub(crate) fn check(&self, rank: usize, ranks: usize) -> Result<usize> {
         if self.collective.is_rooted() && self.root >= ranks {
             return Err(self.bad_root(ranks));
         }
+        let bytes = self.block_bytes(ranks)?;
+        if self.output.is_null()
+            && bytes > 0
+            && !self.only_sends(rank)
+            && !self.collective.is_uneven()
+        {
+            return Err(self.invalid(format_args!("`output` is null")));
+        }
+        Ok(bytes)
+    }
+
+    #[inline]
+    pub(crate) fn block_bytes(&self, ranks: usize) -> Result<usize> {
         if !self.collective.moves_data() {
             return Ok(0);
         }
+        if self.collective.reduces() && (self.user.is_some() || self.units != 1) {
+            self.check_user()?;
+        }
         let blocks = if self.collective.has_rank_blocks() { ranks } else { 1 };
         let fits = |&bytes: &usize| {
-            bytes as u64 <= MAX_BYTES && bytes as u64 * blocks as u64 <= isize::MAX as u64
+            (bytes as u64) < MAX_BYTES && bytes as u64 * blocks as u64 <= isize::MAX as u64
         };
-        let bytes = self.count.checked_mul(self.datatype.size()).filter(fits);
-        let bytes = bytes.ok_or_else(|| self.too_large())?;
-        if self.output.is_null() && bytes > 0 {
-            let only_sends = self.collective == Collective::Reduce && rank != self.root;
-            if !only_sends || self.input.is_null() {
-                return Err(self.invalid(format_args!("`output` is null")));
-            }
+        self.count.checked_mul(self.element_size()).filter(fits).ok_or_else(|| self.too_large())
+    }
+
+    /// Checks what a fingerprint has no room for.
+    #[inline(never)]
+    fn check_user(&self) -> Result<()> {
+        let most = UserOperator::MAX_ELEMENT;
+        match self.user.map(|user| user.element) {
+            Some(size) if (1..=most).contains(&size) => Ok(()),
+            Some(size) => Err(self.invalid(format_args!(
+                "`operator` has elements of {size} bytes, and they must have from 1 to {most}"
+            ))),
+            None => Err(self.invalid(format_args!(
+                "`operator` is {}, which does not apply to records",
+                self.operator
+            ))),
         }
-        Ok(bytes)
+    }
+
+    /// Needed once for each fingerprint.
+    pub(crate) fn check_operator(&self) -> Result<()> {
+        let Self { operator, datatype, .. } = *self;
+        if !self.collective.reduces() || self.user.is_some() || operator.accepts(datatype) {
+            return Ok(());
+        }
+        let valid = Operator::ALL.iter().filter(|operator| operator.accepts(datatype));
+        let valid = valid.map(|operator| operator.name()).collect::<Vec<_>>().join(", ");
+        Err(self.invalid(format_args!(
+            "`operator` is {operator}, which does not apply to {datatype}; those that do are {valid}"
+        )))
     }
 
     #[cold]
@@ -224,7 +225,7 @@ impl Call {
     }
 
     #[cold]
-    fn invalid(&self, why: std::fmt::Arguments<'_>) -> Error {
+    pub(crate) fn invalid(&self, why: std::fmt::Arguments<'_>) -> Error {
         Error::new(ErrorKind::InvalidArgument, format!("{}: {why}", self.collective))
     }
 }

@@ -3,16 +3,19 @@
 //! It is the only code that touches a caller's buffers. Whoever submitted the job promised that
 //! they stay valid, and as long as the call says, until the request is complete or has failed.
 
+use std::any::Any;
 use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 
 use smallvec::SmallVec;
 
 use crate::backend::{Backend, Header, Link, Outgoing, Posted, Tag};
+use crate::fingerprint::Fingerprint;
 use crate::flow::{Body, Identity};
 use crate::layout::Slice;
 use crate::links::{Health, Links};
-use crate::plan::{Operand, Plan, Span, Task};
+use crate::plan::{Area, Operand, Plan, Span, Task};
 use crate::request::{Fragment, Job, State};
 use crate::team::{Rank, Team};
 use crate::{Error, ErrorKind, Result, reduce};
@@ -34,6 +37,8 @@ pub(crate) struct Executor<'a, B> {
     pub(crate) tag: Tag,
     /// It has had its turn in the pending queue, so it need not line up behind others.
     pub(crate) has_queued: bool,
+    /// What the current task's messages carry: the job's, with the length of an uneven block.
+    pub(crate) fingerprint: Fingerprint,
 }
 
 impl<B: Backend> Executor<'_, B> {
@@ -46,7 +51,9 @@ impl<B: Backend> Executor<'_, B> {
         let mut unbroken = false;
         let stop = loop {
             let Some(task) = self.plan.tasks.get(cursor) else { break Stop::Wait(State::Done) };
+            let is_spent = self.job.uneven.is_some() && !self.has_more(task.span());
             let outcome = match *task {
+                _ if is_spent => Ok(()),
                 Task::Send { to, step, from, repeat } => {
                     let from = self.bind(&slice, from);
                     self.send(to, step, from, repeat && unbroken)
@@ -65,10 +72,16 @@ impl<B: Backend> Executor<'_, B> {
                 Task::Copy { from, into } => {
                     let ((from, _), (into, len)) =
                         (self.bind(&slice, from), self.bind(&slice, into));
-                    if from != into {
+                    if from != into && len > 0 {
                         // SAFETY: both are blocks of the job's buffers, and equally long.
                         unsafe { ptr::copy(from, into, len) };
                     }
+                    Ok(())
+                }
+                Task::Divide { sum, by } => {
+                    let (sum, len) = self.bind(&slice, sum);
+                    // SAFETY: it is a block of the job's output, which an earlier task has filled.
+                    unsafe { reduce::divide(self.job.prepared.datatype, sum, len, by) };
                     Ok(())
                 }
                 Task::Settle if self.fragment.is_borrowed() => Err(Stop::Wait(State::Settling)),
@@ -90,22 +103,37 @@ impl<B: Backend> Executor<'_, B> {
         }
     }
 
-    /// The address and length of a block.
+    /// Whether an uneven block reaches this fragment, and so whether its task is to run. Even an
+    /// empty block has a first fragment, so that both ends check its length.
+    #[inline(never)]
+    fn has_more(&mut self, span: Span) -> bool {
+        let Some(uneven) = self.job.uneven.as_ref().filter(|_| span.area != Area::Signal) else {
+            return true;
+        };
+        let (len, index) = (uneven.block(span).1, self.fragment.index);
+        self.fingerprint = self.job.prepared.fingerprint.for_part(len);
+        index == 0 || index * self.job.prepared.layout.width() < len
+    }
+
+    /// The address and length of a span.
     #[inline(always)]
     fn bind(&mut self, slice: &Slice, span: Span) -> (*mut u8, usize) {
-        let within = |buffer: *mut u8, block| {
-            let (offset, len) = slice.block(block);
-            (buffer.wrapping_add(offset), len)
-        };
-        match span {
-            Span::Signal => (ptr::dangling_mut(), 0),
-            Span::Input(block) => within(self.job.input.cast_mut(), block),
-            Span::Output(block) => within(self.job.output, block),
-            Span::Scratch(block) => {
-                let scratch = self.fragment.scratch.as_mut().expect("the plan asked for scratch");
-                (scratch.as_mut_ptr(), slice.block(block).1)
+        let (offset, len) = match &self.job.uneven {
+            None => slice.blocks(span.first as usize, span.count as usize),
+            Some(uneven) => {
+                uneven.piece(span, self.fragment.index, self.job.prepared.layout.width())
             }
-        }
+        };
+        let start = match span.area {
+            Area::Signal => ptr::dangling_mut(),
+            Area::Input => self.job.input.cast_mut().wrapping_add(offset),
+            Area::Output => self.job.output.wrapping_add(offset),
+            Area::Scratch => {
+                let scratch = self.fragment.scratch.as_mut().expect("the plan asked for scratch");
+                scratch.as_mut_ptr().wrapping_add(span.slot as usize * slice.width)
+            }
+        };
+        (start, len)
     }
 
     #[inline(always)]
@@ -139,7 +167,7 @@ impl<B: Backend> Executor<'_, B> {
         }
         let header = Header {
             team: self.team.ledger.id,
-            fingerprint: self.job.prepared.fingerprint,
+            fingerprint: self.fingerprint,
             seq,
             fragment,
             credit: flow.debt.payment(),
@@ -182,7 +210,7 @@ impl<B: Backend> Executor<'_, B> {
                 _ => Stop::Wait(State::Awaiting(from)),
             });
         };
-        let (parcel, mine) = (&flow.inbox[position], self.job.prepared.fingerprint);
+        let (parcel, mine) = (&flow.inbox[position], self.fingerprint);
         if parcel.fingerprint != mine {
             let error =
                 self.team.ledger.mismatch(identity.seq, Some(mine), from, parcel.fingerprint);
@@ -255,11 +283,14 @@ impl<B: Backend> Executor<'_, B> {
 
     /// Its messages have all been awaited, so they are checked, and here or being fetched.
     #[inline(always)]
-    fn reduce(&mut self, slice: &Slice, operands: Range<usize>, step: u16, into: Span) -> Outcome {
+    fn reduce(&mut self, slice: &Slice, operands: Range<u32>, step: u16, into: Span) -> Outcome {
         if self.fragment.fetches > 0 {
             return Err(Stop::Wait(State::Settling));
         }
-        let (operands, identity) = (&self.plan.operands[operands], self.identity(step));
+        let (operands, identity) = (
+            &self.plan.operands[operands.start as usize..operands.end as usize],
+            self.identity(step),
+        );
         let awaited = |team: &mut Team, peer| team.flow(peer).position(identity).expect("awaited");
         let mut sources = SmallVec::<[*const u8; 128]>::new();
         for &operand in operands {
@@ -274,7 +305,10 @@ impl<B: Backend> Executor<'_, B> {
         let (into, len) = self.bind(slice, into);
         // SAFETY: blocks of one number are equally long, in whole elements; each message's length
         // was checked against that; and two blocks are the same or disjoint.
-        unsafe { reduce::combine(self.job.prepared.kernel, &sources, into, len) };
+        let combine = || unsafe { reduce::combine(self.job.prepared.kernel, &sources, into, len) };
+        if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(combine)) {
+            return Err(Stop::Fail(self.operator_panicked(&*panic)));
+        }
         for &operand in operands {
             if let Operand::Peer(peer) = operand {
                 let position = awaited(self.team, peer);
@@ -282,6 +316,18 @@ impl<B: Backend> Executor<'_, B> {
             }
         }
         Ok(())
+    }
+
+    #[cold]
+    fn operator_panicked(&self, panic: &(dyn Any + Send)) -> Error {
+        let (rank, call) = (self.team.ledger.rank, self.team.ledger.describe(self.job.seq));
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        let text: String = text.chars().take(1000).collect();
+        Error::new(
+            ErrorKind::Aborted,
+            format!("in {call}, the operator of rank {rank} panicked: {text}"),
+        )
     }
 
     #[inline(always)]

@@ -21,11 +21,11 @@ pub(crate) struct Slice {
 }
 
 impl Slice {
-    /// The offset and length of a block in a caller's buffer.
+    /// The offset in a caller's buffer of block `first`, and the length of `count` blocks from there.
     #[inline]
-    pub(crate) fn block(&self, block: usize) -> (usize, usize) {
-        let from = (block * self.stride).min(self.end);
-        (self.start + from, self.width.min(self.end - from))
+    pub(crate) fn blocks(&self, first: usize, count: usize) -> (usize, usize) {
+        let from = (first * self.stride).min(self.end);
+        (self.start + from, (count * self.width).min(self.end - from))
     }
 }
 
@@ -95,7 +95,7 @@ mod tests {
             let mut covered = 0;
             for fragment in 0..layout.fragments {
                 for part in 0..parts {
-                    let (offset, len) = layout.slice(fragment).block(part);
+                    let (offset, len) = layout.slice(fragment).blocks(part, 1);
                     assert_eq!((offset, len % 4), (covered, 0));
                     assert!(len <= layout.width());
                     covered += len;
@@ -109,6 +109,6 @@ mod tests {
     fn offsets_go_past_four_gibibytes() {
         let bytes = (1 << 33) + 8;
         let layout = Layout::new(bytes, 1, Blocks::Ranks, 1 << 16);
-        assert_eq!(layout.slice(layout.fragments - 1).block(3), (3 * bytes + (1 << 33), 8));
+        assert_eq!(layout.slice(layout.fragments - 1).blocks(3, 1), (3 * bytes + (1 << 33), 8));
     }
 }

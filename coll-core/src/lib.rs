@@ -7,6 +7,8 @@
 pub mod backend;
 mod buffers;
 mod call;
+mod collective;
+mod cost;
 mod credit;
 mod engine;
 mod error;
@@ -18,6 +20,7 @@ mod ledger;
 mod links;
 mod names;
 mod notice;
+mod parts;
 mod plan;
 mod reduce;
 mod request;
@@ -26,14 +29,18 @@ mod team;
 mod tuning;
 
 pub use backend::{Backend, Link, Progress};
-pub use call::{Call, Collective, Datatype, Operator};
+pub use call::Call;
+pub use collective::Collective;
+pub use cost::Costs;
 #[cfg(feature = "inspect")]
 pub use engine::inspect;
 pub use engine::{Counters, Engine};
 pub use error::{Error, ErrorKind, Result};
 pub use names::choose;
 pub use notice::Notice;
-pub use reduce::VectorLevel;
+pub use parts::Parts;
+pub use plan::Algorithm;
+pub use reduce::{Combine, Datatype, Operator, UserOperator, VectorLevel};
 pub use request::RequestKey;
 pub use team::{MAX_RANKS, TeamId, TeamKey};
-pub use tuning::Tuning;
+pub use tuning::{Forced, Tuning};

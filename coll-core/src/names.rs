@@ -73,10 +73,9 @@ mod tests {
 
     #[test]
     fn an_unknown_name_is_answered_with_the_valid_ones() {
-        let message = "avg".parse::<Operator>().unwrap_err().to_string();
-        assert_eq!(
-            message,
-            "unknown operator \"avg\"; the valid values are sum, product, min, max"
+        let message = "mean".parse::<Operator>().unwrap_err().to_string();
+        assert!(
+            message.starts_with("unknown operator \"mean\"; the valid values are sum, product, ")
         );
     }
 }

@@ -1,14 +1,15 @@
 //! The state of a request, and of each of its fragments.
 
-use crate::Error;
 use crate::backend::Link;
 use crate::buffers::Buffer;
 use crate::fingerprint::Fingerprint;
 use crate::layout::Layout;
 use crate::ledger::Seq;
+use crate::parts::Uneven;
 use crate::plan::PlanKey;
 use crate::reduce::Kernel;
 use crate::team::{Rank, TeamKey};
+use crate::{Datatype, Error};
 
 /// One engine's handle on one of its requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +26,7 @@ pub(crate) struct Prepared {
     /// The scratch memory that a fragment needs.
     pub(crate) scratch: usize,
     pub(crate) kernel: Kernel,
+    pub(crate) datatype: Datatype,
 }
 
 /// All that the executor needs to know of a call.
@@ -35,6 +37,8 @@ pub(crate) struct Job {
     pub(crate) seq: Seq,
     pub(crate) input: *const u8,
     pub(crate) output: *mut u8,
+    /// Where the blocks are, if they have lengths of their own.
+    pub(crate) uneven: Option<Uneven>,
 }
 
 pub(crate) enum Handle {

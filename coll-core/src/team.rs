@@ -122,6 +122,8 @@ pub(crate) struct Team {
     pub(crate) load: usize,
     /// For each collective, what was worked out for its latest call.
     pub(crate) prepared: [Option<Prepared>; Collective::ALL.len()],
+    /// Its reductions keep the canonical order, whatever the backend allows.
+    pub(crate) is_reproducible: bool,
     /// The user has let go, and the team goes once its work is done.
     pub(crate) is_dropped: bool,
     /// How many children it has had, by the hash of their members.
@@ -140,6 +142,7 @@ impl Team {
             ordinal: 0,
             load: 0,
             prepared: [None; _],
+            is_reproducible: tuning.reproducible,
             is_dropped: false,
             children: FxHashMap::default(),
         }
@@ -186,6 +189,7 @@ impl Team {
             .fold(self.ledger.id.with(ranks.len() as u64), |id, &rank| id.with(rank as u64));
         let made = self.children.entry(family).or_default();
         *made += 1;
-        Ok(Self::new(family.with(*made), Rank::new(rank), members, tuning))
+        let child = Self::new(family.with(*made), Rank::new(rank), members, tuning);
+        Ok(Self { is_reproducible: self.is_reproducible, ..child })
     }
 }

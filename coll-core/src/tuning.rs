@@ -1,14 +1,15 @@
-//! The choice of algorithm and fragment size. It is a pure function of things that all ranks of
-//! a team know alike, so they choose alike without a message.
+//! The sizes and limits of an engine, and how they cut a call into fragments. All of it is a pure
+//! function of things that the ranks of a team know alike, so they agree without a message.
 
-use crate::Collective;
+use crate::cost::{Costs, Problem};
 use crate::layout::{Blocks, Layout};
-use crate::plan::Algorithm;
+use crate::plan::Method;
+use crate::{Algorithm, Collective};
 
 /// The sizes and limits that an engine works with. All ranks of a context must use the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tuning {
-    /// The most payload in one message.
+    /// The most payload in one message, unless a single element is larger.
     pub fragment_bytes: usize,
     /// A request is not cut finer than this only to overlap its fragments.
     pub pipeline_from: usize,
@@ -24,10 +25,16 @@ pub struct Tuning {
     pub scratch_bytes: usize,
     /// The most children of a node in a tree. A power of two.
     pub radix: usize,
-    /// Up to this many ranks, each may signal, or send a small message to, every other.
+    /// Up to this many ranks, each may signal, or send a whole vector to, every other.
     pub direct_ranks: usize,
-    /// A reduction is shared out among the ranks once each one's part has this many bytes.
-    pub split_bytes: usize,
+    /// What the backend's messages cost, from which algorithms are chosen.
+    pub costs: Costs,
+    /// The algorithms that are used wherever they can be, whatever they cost.
+    pub forced: Forced,
+    /// Reductions may leave the canonical order, in teams that are not reproducible.
+    pub regroups: bool,
+    /// Whether the first team is reproducible.
+    pub reproducible: bool,
     /// There are more ranks than cores, so that each round costs a context switch for every rank.
     pub crowded: bool,
     /// After this many idle polls the engine frees the backend's slots and checks its stash.
@@ -45,21 +52,52 @@ impl Default for Tuning {
             window_bytes: 1 << 20,
             scratch_bytes: 4 << 20,
             radix: 16,
-            direct_ranks: 8,
-            split_bytes: 1 << 10,
+            direct_ranks: 16,
+            costs: Costs::SHARED_MEMORY,
+            forced: Forced::default(),
+            regroups: false,
+            reproducible: false,
             crowded: false,
             patience: 4096,
         }
     }
 }
 
+/// For each collective, the algorithm that was asked for, if any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Forced([Option<Algorithm>; Collective::ALL.len()]);
+
+impl Forced {
+    /// Asks for an algorithm in every collective that it serves.
+    #[must_use]
+    pub fn everywhere(self, algorithm: Algorithm) -> Self {
+        let served = Collective::ALL.iter().filter(|&&collective| algorithm.serves(collective));
+        served.fold(self, |forced, &collective| forced.with(collective, algorithm))
+    }
+
+    /// Asks for an algorithm in one collective.
+    #[must_use]
+    pub fn with(mut self, collective: Collective, algorithm: Algorithm) -> Self {
+        self.0[collective as usize] = Some(algorithm);
+        self
+    }
+
+    /// What was asked for.
+    pub fn get(&self, collective: Collective) -> Option<Algorithm> {
+        self.0[collective as usize]
+    }
+}
+
 /// What one team's peers together may leave in a rank's stash, roughly.
 const STASH_BYTES: usize = 32 << 20;
+
+/// Stands in for the length of uneven blocks, which ranks do not know alike.
+pub(crate) const UNEVEN_BYTES: usize = 256 << 10;
 
 /// How to run a call.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Choice {
-    pub(crate) algorithm: Algorithm,
+    pub(crate) method: Method,
     pub(crate) layout: Layout,
     /// What a fragment counts against [`Tuning::pipeline_bytes`].
     pub(crate) load: usize,
@@ -70,57 +108,30 @@ impl Tuning {
         self.window_bytes.min(STASH_BYTES / ranks).max(1)
     }
 
-    /// For `bytes` in a block, to be cut only between elements of `element` bytes.
-    pub(crate) fn choose(
-        &self,
-        collective: Collective,
-        ranks: usize,
-        bytes: usize,
-        element: usize,
-    ) -> Choice {
-        let algorithm = self.algorithm(collective, ranks, bytes);
+    pub(crate) fn cut(&self, problem: Problem, method: Method) -> Choice {
+        let Problem { collective, ranks, bytes, element, .. } = problem;
         if !collective.moves_data() {
-            return Choice { algorithm, layout: Layout::SIGNAL, load: 0 };
+            return Choice { method, layout: Layout::SIGNAL, load: 0 };
         }
-        // How many different blocks a rank sends in one fragment, at most.
-        let (blocks, sent) = match (collective, algorithm) {
-            (Collective::Allgather, _) => (Blocks::Ranks, 1),
-            (Collective::Alltoall | Collective::ReduceScatter, _) => {
-                (Blocks::Ranks, (ranks - 1).max(1))
-            }
-            (_, Algorithm::Split) => (Blocks::Parts(ranks), ranks),
-            (Collective::Allreduce, Algorithm::Tree { .. }) => (Blocks::Parts(1), 2),
-            _ => (Blocks::Parts(1), 1),
+        let bytes =
+            if collective.is_uneven() { UNEVEN_BYTES.next_multiple_of(element) } else { bytes };
+        let blocks = method.blocks(collective, ranks);
+        let (run, breadth) =
+            (method.longest_run(collective, ranks), method.breadth(collective, ranks));
+        let block = match blocks {
+            Blocks::Parts(parts) => bytes / parts,
+            Blocks::Ranks => bytes,
         };
-        let block = if algorithm == Algorithm::Split { bytes / ranks } else { bytes };
-        let layout = Layout::new(bytes, element, blocks, self.width(block, sent));
-        Choice { algorithm, layout, load: sent * layout.width().next_multiple_of(self.granule) }
+        let layout = Layout::new(bytes, element, blocks, self.message(block * run, breadth) / run);
+        let load = breadth * (layout.width() * run).next_multiple_of(self.granule);
+        Choice { method, layout, load }
     }
 
-    fn algorithm(&self, collective: Collective, ranks: usize, bytes: usize) -> Algorithm {
-        let tree = Algorithm::Tree { radix: self.radix };
-        let worth_splitting = ranks > 2 && bytes / ranks >= self.split_bytes;
-        match collective {
-            Collective::Barrier if ranks <= self.direct_ranks => {
-                Algorithm::Dissemination { radix: ranks.max(2) }
-            }
-            Collective::Barrier if !self.crowded => {
-                Algorithm::Dissemination { radix: self.radix.min(4) }
-            }
-            Collective::Reduce | Collective::Allreduce if worth_splitting => Algorithm::Split,
-            Collective::Allreduce if ranks <= self.direct_ranks => Algorithm::Direct,
-            Collective::Allgather | Collective::Alltoall | Collective::ReduceScatter => {
-                Algorithm::Direct
-            }
-            _ => tree,
-        }
-    }
-
-    /// The payload of each message, when a rank sends `sent` blocks of `block` bytes.
-    fn width(&self, block: usize, sent: usize) -> usize {
+    /// The payload of each message, when a rank sends `breadth` streams of `bytes` each.
+    fn message(&self, bytes: usize, breadth: usize) -> usize {
         // Ranks that take turns on a core overlap nothing, and only pay for more fragments.
-        let (overlapping, wanted) = if self.crowded { (1, usize::MAX) } else { (2, block / 4) };
-        let room = self.pipeline_bytes / (overlapping * sent);
+        let (overlapping, wanted) = if self.crowded { (1, usize::MAX) } else { (2, bytes / 4) };
+        let room = self.pipeline_bytes / (overlapping * breadth);
         let width = wanted.max(self.pipeline_from).min(room);
         ((width / self.granule).max(1) * self.granule).min(self.fragment_bytes)
     }

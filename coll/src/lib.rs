@@ -31,6 +31,7 @@ mod buffer;
 mod config;
 mod context;
 mod control;
+mod element;
 pub mod launch;
 mod operation;
 pub mod raw;
@@ -43,10 +44,16 @@ mod transport;
 
 pub use buffer::{Buffer, BufferMut};
 pub use bytemuck::Pod;
-pub use coll_core::{Error, ErrorKind, Result, VectorLevel};
+pub use coll_core::{Algorithm, Error, ErrorKind, Parts, Result, VectorLevel};
 pub use config::{Config, Setting, parse_size};
+pub use element::{Bool, Fractional, Integer, Located, Logical, Number, Real};
+pub use half::{bf16, f16};
+pub use num_complex::Complex;
 pub use operation::Operation;
-pub use reduction::{Max, Min, Number, Product, Reduction, Sum};
+pub use reduction::{
+    And, Average, BitAnd, BitOr, BitXor, Closure, Max, MaxLocation, Min, MinLocation, Or, Product,
+    Reduction, Sum, Xor, commutative, in_rank_order,
+};
 pub use request::{Failure, Request};
 pub use scope::{Scope, scope};
 pub use team::Team;

@@ -15,10 +15,11 @@
 //! # Ok::<(), coll::Error>(())
 //! ```
 
-pub use coll_core::{Call, Collective, Datatype, Operator};
+pub use coll_core::{Call, Collective, Combine, Datatype, Operator, UserOperator};
 
 use crate::buffer::Held;
-use crate::{Request, Result, Team};
+use crate::operation::Extras;
+use crate::{Algorithm, Request, Result, Team};
 
 /// # Raw collectives
 impl Team {
@@ -30,8 +31,8 @@ impl Team {
     /// # Safety
     /// The buffers must be as long as [`Call`] says. They may have any alignment, and need not be
     /// initialised. During the call nothing else may touch the output or write the input. They
-    /// must not overlap, unless the input is the output, or is this rank's block of an allgather's
-    /// output.
+    /// must not overlap, unless the input is the output, or is this rank's block of a gather's or
+    /// an allgather's output. The call's parts, and its operator's state, must stay valid too.
     #[inline]
     pub unsafe fn run_raw(&mut self, call: &Call) -> Result<()> {
         // SAFETY: as the caller promises.
@@ -49,6 +50,15 @@ impl Team {
     pub unsafe fn start_raw(&mut self, call: &Call) -> Result<Request<()>> {
         // SAFETY: as the caller promises.
         let ticket = unsafe { self.submit(call) }?;
-        Ok(Request::new(ticket, Held::new(())))
+        Ok(Request::new(ticket, Held::new(()), Extras::default()))
+    }
+
+    /// The algorithm that a call would run by. Its buffers, parts and root don't count, and
+    /// nothing is sent.
+    ///
+    /// # Errors
+    /// If its type and operator don't go together, or it is too large.
+    pub fn algorithm(&self, call: &Call) -> Result<Algorithm> {
+        self.context.with_engine(|engine| engine.algorithm(self.key, call))
     }
 }

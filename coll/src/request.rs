@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use crate::buffer::Held;
 use crate::context::Context;
+use crate::operation::Extras;
 use crate::{Error, Result};
 
 /// A collective in flight, which holds its buffers, `B`, until it has ended.
@@ -18,6 +19,7 @@ use crate::{Error, Result};
 pub struct Request<B> {
     state: State,
     buffers: Option<Held<B>>,
+    extras: Extras,
 }
 
 enum State {
@@ -89,11 +91,15 @@ impl Drop for Ticket {
 }
 
 impl<B> Request<B> {
-    pub(crate) fn new(ticket: Option<Ticket>, buffers: Held<B>) -> Self
+    pub(crate) fn new(ticket: Option<Ticket>, buffers: Held<B>, extras: Extras) -> Self
     where
         B: Send,
     {
-        Self { state: ticket.map_or(State::Ended(Ok(())), State::Alone), buffers: Some(buffers) }
+        Self {
+            state: ticket.map_or(State::Ended(Ok(())), State::Alone),
+            buffers: Some(buffers),
+            extras,
+        }
     }
 
     /// Shares the ticket with a scope, unless the request has ended.
@@ -158,8 +164,9 @@ unsafe impl<B> Send for Orphan<B> {}
 
 impl<B> Drop for Request<B> {
     fn drop(&mut self) {
+        let extras = mem::take(&mut self.extras);
         if let (Some(buffers), Some(ticket)) = (self.buffers.take(), self.ticket()) {
-            let buffers: Box<dyn Send + '_> = Box::new(Orphan(buffers));
+            let buffers: Box<dyn Send + '_> = Box::new((Orphan(buffers), extras));
             // SAFETY: they are only ever dropped. Each is a `Buffer`, which either owns plain data
             // or is a reference, so that dropping it late touches nothing that it borrowed.
             let buffers = unsafe { mem::transmute::<Box<dyn Send + '_>, Box<dyn Send>>(buffers) };

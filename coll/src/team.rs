@@ -66,10 +66,13 @@ impl Team {
         &mut self,
         operation: Operation<B>,
     ) -> Result<Request<B>, Failure<B>> {
-        let Operation { buffers, shape } = operation;
+        let Operation { buffers, shape, extras } = operation;
         // SAFETY: the lengths fit the call, and the request holds the buffers or hands them on.
-        match shape.call(self.rank, self.size).and_then(|call| unsafe { self.submit(&call) }) {
-            Ok(ticket) => Ok(Request::new(ticket, buffers)),
+        match shape
+            .call(&extras, self.rank, self.size)
+            .and_then(|call| unsafe { self.submit(&call) })
+        {
+            Ok(ticket) => Ok(Request::new(ticket, buffers, extras)),
             Err(error) => Err(Failure { error, buffers: buffers.into_inner() }),
         }
     }
@@ -99,6 +102,44 @@ impl Team {
     pub fn duplicate(&mut self) -> Self {
         let all: Vec<usize> = (0..self.size).collect();
         self.subteam(&all).expect("a team's own ranks make a team")
+    }
+
+    /// Divides the team: ranks that give the same `colour` make one team, in the order of their
+    /// `key`s, or where those are equal, of their ranks here. This is a collective call.
+    ///
+    /// ```
+    /// coll::threads(5, |mut team| {
+    ///     let rank = team.rank();
+    ///     let half = team.split(rank as u64 % 2, -(rank as i64))?;
+    ///     assert_eq!(half.rank(), (4 - rank) / 2);
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), coll::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for the [blocking collectives](#blocking-collectives).
+    pub fn split(&mut self, colour: u64, key: i64) -> Result<Self> {
+        let mut all = vec![[0; 2]; self.size];
+        self.allgather_into(&[[colour as i64, key]], &mut all)?;
+        let mut ranks: Vec<_> =
+            (0..self.size).filter(|&rank| all[rank][0] == colour as i64).collect();
+        ranks.sort_by_key(|&rank| all[rank][1]);
+        self.subteam(&ranks)
+    }
+
+    /// Makes a team of the ranks that are on this rank's host, in their order here. Every rank
+    /// makes this call. It sends nothing and waits for nobody.
+    pub fn split_by_host(&mut self) -> Self {
+        // Start-up refuses a job that spans hosts.
+        self.duplicate()
+    }
+
+    /// Says whether later reductions must give the same bits whatever the backend, the count and
+    /// the ranks' placement. Teams later made from this one inherit it, and the first team has it
+    /// from `COLL_REPRODUCIBLE`. All ranks must say the same, or their next reduction is a mismatch.
+    pub fn set_reproducible(&mut self, reproducible: bool) {
+        self.context.with_engine(|engine| engine.set_reproducible(self.key, reproducible));
     }
 
     /// Gives the team up. Its pending and later calls fail on every rank, with `why` in the error.

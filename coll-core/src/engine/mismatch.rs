@@ -58,7 +58,8 @@ impl<B: Backend> Engine<B> {
         let cause = if let Some(key) = self.directory.find(team) {
             let ledger = &self.teams[key.0].ledger;
             if ledger.poison.is_none()
-                && let Some(mine) = self.own_call(key, seq).filter(|&mine| mine != fingerprint)
+                && let Some(mine) =
+                    self.own_call(key, seq).filter(|&mine| mine.contradicts(fingerprint))
             {
                 self.fail(key, ledger.mismatch(seq, Some(mine), rank, fingerprint));
                 return true;
@@ -77,7 +78,7 @@ impl<B: Backend> Engine<B> {
                         &Error::new(ErrorKind::RankGone, "has left the team"),
                     )
                 };
-                let differing = ledger.recall(seq).filter(|&mine| mine != fingerprint);
+                let differing = ledger.recall(seq).filter(|&mine| mine.contradicts(fingerprint));
                 (ledger.poison.clone())
                     .or_else(|| {
                         differing.map(|mine| ledger.mismatch(seq, Some(mine), rank, fingerprint))
@@ -150,7 +151,7 @@ impl<B: Backend> Engine<B> {
         let mine = ledger.recall(seq);
         let is_finished =
             self.unfinished(key).next().is_none_or(|oldest| seq.since(oldest.seq) < 0);
-        (is_finished || mine.is_some_and(|mine| mine != theirs))
+        (is_finished || mine.is_some_and(|mine| mine.contradicts(theirs)))
             .then(|| ledger.mismatch(seq, mine, source, theirs))
     }
 

@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use crate::backend::{Backend, Link, Progress, Tag};
+use crate::cost::Choices;
 use crate::links::Links;
 use crate::plan::PlanCache;
 use crate::request::{Fragment, Handle, Request, RequestKey};
@@ -62,6 +63,7 @@ pub struct Engine<B: Backend> {
     links: Links<B>,
     tuning: Tuning,
     vector: VectorLevel,
+    choices: Choices,
     plans: PlanCache,
     teams: Slab<Team>,
     directory: teams::Directory,
@@ -99,6 +101,7 @@ impl<B: Backend> Engine<B> {
             links: Links::new(backend, size),
             tuning,
             vector,
+            choices: Choices::default(),
             plans: PlanCache::default(),
             teams,
             directory: teams::Directory::new(FxHashMap::from_iter([(

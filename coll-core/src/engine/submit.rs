@@ -2,13 +2,16 @@
 
 use super::Engine;
 use crate::backend::{Backend, Event, Tag};
+use crate::cost::Problem;
 use crate::executor::Executor;
 use crate::fingerprint::Fingerprint;
-use crate::plan::Position;
+use crate::parts::Uneven;
+use crate::plan::{Order, Position};
 use crate::reduce::Kernel;
 use crate::request::{Fragment, Job, Prepared, Request, RequestKey, State};
 use crate::team::TeamKey;
-use crate::{Call, Collective, Result};
+use crate::tuning::Choice;
+use crate::{Algorithm, Call, Collective, Datatype, Operator, Result};
 
 impl<B: Backend> Engine<B> {
     /// Starts a call. Gives `None` if it is already complete, and otherwise its request.
@@ -20,10 +23,11 @@ impl<B: Backend> Engine<B> {
     /// A bad argument, which takes no place in the team's order; or what has poisoned the team.
     ///
     /// # Safety
-    /// The buffers must be as long as [`Call`] says, and stay valid until the call is complete or
-    /// has failed, or the engine is dropped. Until then nothing else may touch the output or write
+    /// The buffers must be as long as [`Call`] says. They, its parts and its operator's state must
+    /// stay valid until the call is complete or has failed, or the engine is dropped.
+    /// Until then nothing else may touch the output or write
     /// the input. They must not overlap, unless the input is the output, or is this rank's block
-    /// of an allgather's output.
+    /// of a gather's or an allgather's output.
     #[inline]
     pub unsafe fn submit(
         &mut self,
@@ -32,9 +36,60 @@ impl<B: Backend> Engine<B> {
         spin: impl FnMut() -> bool,
     ) -> Result<Option<RequestKey>> {
         let state = &self.teams[team.0];
-        let bytes = call.check(state.ledger.rank.index(), state.members.len())?;
-        let job = self.prepare(team, call, bytes, Fingerprint::of(call, bytes))?;
+        let (rank, ranks) = (state.ledger.rank.index(), state.members.len());
+        let bytes = call.check(rank, ranks)?;
+        if call.collective.is_uneven() {
+            // SAFETY: as the caller promises.
+            return unsafe { self.submit_uneven(team, call, bytes) };
+        }
+        let fingerprint = Fingerprint::of(call, bytes, state.is_reproducible);
+        let job = self.prepare(team, call, bytes, fingerprint)?;
         self.start(&job, spin)
+    }
+
+    /// Ranks know different lengths, so all cut blocks of any length alike, and each has as many
+    /// fragments as its longest block needs.
+    #[inline(never)]
+    unsafe fn submit_uneven(
+        &mut self,
+        team: TeamKey,
+        call: &Call,
+        own: usize,
+    ) -> Result<Option<RequestKey>> {
+        let state = &self.teams[team.0];
+        // SAFETY: the caller vouches for the call's parts.
+        let uneven =
+            unsafe { Uneven::of(call, own, state.ledger.rank.index(), state.members.len()) }?;
+        let fingerprint = Fingerprint::of(call, 0, state.is_reproducible);
+        let mut job = self.prepare(team, call, 0, fingerprint)?;
+        job.prepared.layout.fragments =
+            uneven.longest().div_ceil(job.prepared.layout.width()).max(1);
+        job.uneven = Some(uneven);
+        self.start(&job, || false)
+    }
+
+    /// The algorithm that a call would run by. Only its collective and elements count.
+    ///
+    /// # Errors
+    /// If its type and operator don't go together, or it is too large.
+    pub fn algorithm(&mut self, team: TeamKey, call: &Call) -> Result<Algorithm> {
+        let bytes = call.block_bytes(self.teams[team.0].members.len())?;
+        call.check_operator()?;
+        Ok(self.choose(team, call, bytes).method.algorithm)
+    }
+
+    fn choose(&mut self, key: TeamKey, call: &Call, bytes: usize) -> Choice {
+        let (team, collective) = (&self.teams[key.0], call.collective);
+        let order = match call.user {
+            _ if !collective.reduces() => Order::Any,
+            _ if team.is_reproducible || !self.tuning.regroups => Order::Canonical,
+            Some(user) if !user.is_commutative => Order::ByRank,
+            _ => Order::Any,
+        };
+        // Only what the fingerprint covers may shape the fragments.
+        let element = if collective.reduces() { call.element_size() } else { 1 };
+        let problem = Problem { collective, ranks: team.members.len(), bytes, element, order };
+        self.tuning.cut(problem, self.choices.best(&self.tuning, problem))
     }
 
     /// Starts the barrier that closes a team. It fails on every rank unless all have made the
@@ -62,7 +117,7 @@ impl<B: Backend> Engine<B> {
             return Err(poison.clone());
         }
         let seq = team.ledger.next_seq();
-        let prepared = match &team.prepared[call.collective as usize] {
+        let mut prepared = match &team.prepared[call.collective as usize] {
             Some(latest)
                 if latest.fingerprint == fingerprint
                     && latest.in_place == call.is_in_place()
@@ -70,9 +125,12 @@ impl<B: Backend> Engine<B> {
             {
                 *latest
             }
-            _ => self.prepare_anew(key, call, bytes, fingerprint),
+            _ => self.prepare_anew(key, call, bytes, fingerprint)?,
         };
-        Ok(Job { prepared, team: key, seq, input: call.input, output: call.output })
+        if let Some(user) = &call.user {
+            prepared.kernel = Kernel::of_user(user);
+        }
+        Ok(Job { prepared, team: key, seq, input: call.input, output: call.output, uneven: None })
     }
 
     #[inline(never)]
@@ -82,31 +140,33 @@ impl<B: Backend> Engine<B> {
         call: &Call,
         bytes: usize,
         fingerprint: Fingerprint,
-    ) -> Prepared {
-        let team = &mut self.teams[key.0];
-        let (collective, size, in_place) =
-            (call.collective, team.members.len(), call.is_in_place());
-        // Only what the fingerprint covers may shape the fragments.
-        let element = if collective.reduces() { call.datatype.size() } else { 1 };
-        let choice = self.tuning.choose(collective, size, bytes, element);
+    ) -> Result<Prepared> {
+        call.check_operator()?;
+        let Choice { method, layout, load } = self.choose(key, call, bytes);
+        let (team, collective) = (&mut self.teams[key.0], call.collective);
+        let built_in = (collective.reduces() && call.user.is_none()).then_some(call.operator);
         let plan = self.plans.find(Position {
             collective,
-            algorithm: choice.algorithm,
+            method,
             rank: team.ledger.rank.index(),
-            size,
+            size: team.members.len(),
             root: if collective.is_rooted() { call.root } else { 0 },
-            in_place,
+            in_place: call.is_in_place() || collective == Collective::Bcast,
+            averages: built_in == Some(Operator::Average),
         });
+        let (datatype, operator) =
+            built_in.map_or((Datatype::U8, Operator::Sum), |operator| (call.datatype, operator));
         let prepared = Prepared {
             fingerprint,
-            in_place,
+            in_place: call.is_in_place(),
             plan,
-            layout: choice.layout,
-            load: choice.load,
-            scratch: if self.plans.get(plan).needs_scratch { choice.layout.width() } else { 0 },
-            kernel: Kernel::new(self.vector, call.datatype, call.operator),
+            layout,
+            load,
+            scratch: self.plans.get(plan).scratch_slots * layout.width(),
+            kernel: Kernel::new(self.vector, datatype, operator),
+            datatype,
         };
-        *team.prepared[collective as usize].insert(prepared)
+        Ok(*team.prepared[collective as usize].insert(prepared))
     }
 
     #[inline]
@@ -154,6 +214,7 @@ impl<B: Backend> Engine<B> {
                 // If a task is started under this tag, the fragment goes into the slab at once.
                 tag: Tag(self.fragments.vacant_key()),
                 has_queued: false,
+                fingerprint: job.prepared.fingerprint,
             }
             .run();
             if let Some(source) = passing.take() {

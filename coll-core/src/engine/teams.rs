@@ -108,6 +108,12 @@ impl<B: Backend> Engine<B> {
         (team.ledger.rank.index(), team.members.len())
     }
 
+    /// Says whether a team's later reductions, and those of teams later made from it, must keep the
+    /// canonical order. All members must say the same before the same call.
+    pub fn set_reproducible(&mut self, team: TeamKey, reproducible: bool) {
+        self.teams[team.0].is_reproducible = reproducible;
+    }
+
     /// Lets go of a team, on this rank alone. Its unfinished requests run on.
     pub fn drop_team(&mut self, key: TeamKey) {
         let team = &mut self.teams[key.0];

@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Operand, Plan, Span, Task};
+use super::{Area, Operand, Plan, Span, Task};
 use crate::backend::Header;
 use crate::team::Rank;
 
@@ -28,10 +28,16 @@ impl Builder {
         self
     }
 
+    /// Passes over steps that this rank has no part in.
+    pub(super) fn skip(&mut self, steps: usize) -> &mut Self {
+        (0..steps).fold(self, |plan, _| plan.step())
+    }
+
     pub(super) fn send(&mut self, from: Span, to: impl IntoIterator<Item = usize>) -> &mut Self {
-        let step = self.step;
-        let send = |(nth, to)| Task::Send { to: Rank::new(to), step, from, repeat: nth > 0 };
-        self.sends.extend(to.into_iter().enumerate().map(send));
+        for to in to {
+            let repeat = self.sends.last().is_some_and(|latest| latest.span() == from);
+            self.sends.push(Task::Send { to: Rank::new(to), step: self.step, from, repeat });
+        }
         self
     }
 
@@ -48,32 +54,33 @@ impl Builder {
         self
     }
 
-    /// Reduces one operand from each of `ranks`, in order. That of rank `me` is `mine`.
     pub(super) fn reduce(
         &mut self,
         into: Span,
-        ranks: impl IntoIterator<Item = usize>,
-        (me, mine): (usize, Span),
+        operands: impl IntoIterator<Item = Operand>,
     ) -> &mut Self {
-        let (step, first) = (self.step, self.plan.operands.len());
-        for rank in ranks {
-            if rank == me {
-                self.plan.operands.push(Operand::Local(mine));
-            } else {
-                let from = Rank::new(rank);
-                self.plan.operands.push(Operand::Peer(from));
+        let (step, first) = (self.step, self.plan.operands.len() as u32);
+        for operand in operands {
+            self.plan.operands.push(operand);
+            if let Operand::Peer(from) = operand {
                 self.expected.push((from, into));
                 self.rest.push(Task::Await { from, step, like: into });
             }
         }
-        self.plan.needs_scratch |= matches!(into, Span::Scratch(_));
-        self.rest.push(Task::Reduce { operands: first..self.plan.operands.len(), step, into });
+        let operands = first..self.plan.operands.len() as u32;
+        self.rest.push(Task::Reduce { operands, step, into });
         self
+    }
+
+    pub(super) fn divide(&mut self, sum: Span, by: usize) {
+        self.rest.push(Task::Divide { sum, by: by as u32 });
     }
 
     pub(super) fn finish(mut self) -> Plan {
         self.end_step();
-        self.plan
+        let spans = self.plan.tasks.iter().map(Task::span);
+        let ends = spans.filter(|span| span.area == Area::Scratch).map(|span| span.extent().end);
+        Plan { scratch_slots: ends.max().unwrap_or(0), ..self.plan }
     }
 
     fn end_step(&mut self) {
@@ -100,14 +107,11 @@ impl Builder {
     }
 
     fn overwrites_what_it_sends(&self) -> bool {
-        let span = |task: &Task| match *task {
-            Task::Send { from: span, .. }
-            | Task::Receive { into: span, .. }
-            | Task::Reduce { into: span, .. }
-            | Task::Copy { into: span, .. } => Some(span).filter(|&span| span != Span::Signal),
-            Task::Await { .. } | Task::Settle => None,
+        let blocks = |task: &Task| {
+            let span = task.span();
+            span.extent().map(move |block| (span.area, block))
         };
-        let sent: FxHashSet<Span> = self.sends.iter().filter_map(span).collect();
-        self.rest.iter().filter_map(span).any(|written| sent.contains(&written))
+        let sent: FxHashSet<_> = self.sends.iter().flat_map(blocks).collect();
+        self.rest.iter().flat_map(blocks).any(|written| sent.contains(&written))
     }
 }

@@ -67,13 +67,21 @@ impl PlanCache {
 mod tests {
     use super::*;
     use crate::Collective;
-    use crate::plan::Algorithm;
+    use crate::plan::{Algorithm, Method};
 
     #[test]
     fn the_cache_stays_bounded_and_keeps_the_plans_in_use() {
-        let (collective, algorithm) = (Collective::Bcast, Algorithm::Tree { radix: 2 });
-        let at =
-            |root| Position { collective, algorithm, rank: 0, size: 4096, root, in_place: true };
+        let (collective, method) =
+            (Collective::Bcast, Method { algorithm: Algorithm::Tree, radix: 2 });
+        let at = |root| Position {
+            collective,
+            method,
+            rank: 0,
+            size: 4096,
+            root,
+            in_place: true,
+            averages: false,
+        };
         let mut cache = PlanCache::default();
         let (held, loose) = (cache.find(at(0)), cache.find(at(1)));
         cache.hold(held);

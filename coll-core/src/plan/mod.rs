@@ -4,45 +4,43 @@
 //! numbered alike on all ranks: what is sent in a step is received in that same step, and a rank
 //! sends another at most one message in a step.
 
+mod algorithm;
+mod bruck;
 mod builder;
 mod cache;
-mod direct;
+mod canon;
+mod chain;
 mod dissemination;
+mod doubling;
+mod flat;
+mod halving;
+mod pairwise;
+mod ring;
 mod split;
+mod task;
 mod tree;
 
-use std::ops::Range;
-
+pub use algorithm::Algorithm;
+pub(crate) use algorithm::{Method, Order};
 pub(crate) use cache::{PlanCache, PlanKey};
+pub(crate) use canon::levels;
+pub(crate) use task::{Area, Operand, Span, Task};
 
 use crate::Collective;
-use crate::team::Rank;
+use crate::layout::Blocks;
 use builder::Builder;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Algorithm {
-    /// One step, in which every rank sends to every other.
-    Direct,
-    /// Up to the root, down from it, or both, over the canonical tree.
-    Tree {
-        radix: usize,
-    },
-    Dissemination {
-        radix: usize,
-    },
-    /// Each rank reduces one part, then hands it out.
-    Split,
-}
 
 /// Everything that a plan depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Position {
     pub(crate) collective: Collective,
-    pub(crate) algorithm: Algorithm,
+    pub(crate) method: Method,
     pub(crate) rank: usize,
     pub(crate) size: usize,
     pub(crate) root: usize,
     pub(crate) in_place: bool,
+    /// The result is to be divided by the number of its operands.
+    pub(crate) averages: bool,
 }
 
 impl Position {
@@ -65,77 +63,71 @@ impl Position {
     }
 
     fn input(&self, block: usize) -> Span {
-        if self.in_place { Span::Output(block) } else { Span::Input(block) }
+        if self.in_place { Span::output(block) } else { Span::input(block) }
     }
-}
 
-/// A block of one of a fragment's buffers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Span {
-    /// No bytes: the message itself is the news.
-    Signal,
-    Input(usize),
-    Output(usize),
-    /// The fragment's scratch block, as long as the buffers' block of this number.
-    Scratch(usize),
-}
+    /// This rank's block of an output that has one for each rank.
+    fn home(&self) -> Span {
+        Span::output(self.rank)
+    }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Operand {
-    Local(Span),
-    /// What this rank sent in the step, read where it arrived.
-    Peer(Rank),
-}
+    /// The one block that this rank puts in, when its output has one for each rank.
+    fn own(&self) -> Span {
+        if self.in_place { self.home() } else { Span::input(0) }
+    }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Task {
-    /// A run of sends of one block is a send to many: all but the first `repeat`.
-    Send {
-        to: Rank,
-        step: u16,
-        from: Span,
-        repeat: bool,
-    },
-    Receive {
-        from: Rank,
-        step: u16,
-        into: Span,
-    },
-    /// Waits until a message as long as `like` is here, and leaves it for a later task.
-    Await {
-        from: Rank,
-        step: u16,
-        like: Span,
-    },
-    /// Combines these of [`Plan::operands`] in the canonical order. `into` may be one of them.
-    Reduce {
-        operands: Range<usize>,
-        step: u16,
-        into: Span,
-    },
-    Copy {
-        from: Span,
-        into: Span,
-    },
-    /// Waits until the backend has given back what it borrowed, and has finished fetching.
-    Settle,
+    /// The one block that this rank gets, when its input has one for each rank.
+    fn share(&self) -> Span {
+        if self.in_place { self.home() } else { Span::output(0) }
+    }
+
+    /// What `rank` contributes to a reduction, in which this rank's operand is `mine`.
+    fn operand(&self, rank: usize, mine: Span) -> Operand {
+        if rank == self.rank { Operand::Local(mine) } else { Operand::peer(rank) }
+    }
+
+    /// Where a reduction leaves this rank's result, and how many ranks have gone into that.
+    fn result(&self) -> (Span, usize) {
+        let span = match self.method.blocks(self.collective, self.size) {
+            Blocks::Ranks => self.share(),
+            Blocks::Parts(parts) => Span::output(0).run(parts),
+        };
+        match self.collective {
+            Collective::Reduce if self.rank != self.root => (span, 0),
+            Collective::Scan => (span, self.rank + 1),
+            Collective::Exscan => (span, self.rank),
+            _ => (span, self.size),
+        }
+    }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
     pub(crate) tasks: Vec<Task>,
     pub(crate) operands: Vec<Operand>,
-    pub(crate) needs_scratch: bool,
+    /// The scratch memory that a fragment needs, in blocks.
+    pub(crate) scratch_slots: usize,
 }
 
 impl Plan {
     pub(crate) fn new(me: Position) -> Self {
+        let me = Position { method: me.method.resolved(me.collective, me.size), ..me };
+        let planner = match me.method.algorithm {
+            Algorithm::Flat => flat::plan,
+            Algorithm::Tree => tree::plan,
+            Algorithm::Dissemination => dissemination::plan,
+            Algorithm::Doubling => doubling::plan,
+            Algorithm::Split => split::plan,
+            Algorithm::Halving => halving::plan,
+            Algorithm::Ring => ring::plan,
+            Algorithm::Chain => chain::plan,
+            Algorithm::Bruck => bruck::plan,
+            Algorithm::Pairwise => pairwise::plan,
+        };
         let mut plan = Builder::default();
-        match me.algorithm {
-            Algorithm::Direct => direct::plan(me, &mut plan),
-            Algorithm::Tree { radix } => tree::plan(me, radix, &mut plan),
-            Algorithm::Dissemination { radix } => dissemination::plan(me, radix, &mut plan),
-            Algorithm::Split => split::plan(me, &mut plan),
+        planner(me, &mut plan);
+        if let (true, (result, operands @ 2..)) = (me.averages, me.result()) {
+            plan.step().divide(result, operands);
         }
         plan.finish()
     }

@@ -1,105 +1,127 @@
-//! Tree algorithms, over the canonical tree of a reduction.
-//!
-//! A node is a range of ranks, and its leader is the root if that is in it, else its first rank.
-//! A radix of 2^k takes k levels of the binary tree in one step, and one as large as the team
-//! makes the tree flat.
+//! K-nomial trees over the canonical tree. A node's leader is the root if that is in it, else its
+//! first rank, and in each step a leader deals with the leaders of its node's other children.
 
 use std::ops::Range;
 
+use super::canon::{self, Node};
 use super::{Builder, Position, Span};
 use crate::Collective;
-use crate::reduce::left_len;
 
-/// A node that holds this rank.
-struct Node {
-    leader: usize,
-    /// The leaders of its children, in order.
-    children: Vec<usize>,
-}
-
-pub(super) fn plan(me: Position, radix: usize, plan: &mut Builder) {
-    let path = path(me, radix);
-    let output = Span::Output(0);
+pub(super) fn plan(me: Position, plan: &mut Builder) {
+    let tree = Tree { me, path: canon::path(me) };
+    let output = Span::output(0);
     match me.collective {
-        Collective::FanIn => fan_in(me, &path, plan),
-        Collective::FanOut => fan_out(me, &path, Span::Signal, plan),
+        Collective::FanIn => tree.up(|_| Span::SIGNAL, plan),
+        Collective::FanOut => tree.down(|_| Span::SIGNAL, plan),
         Collective::Barrier => {
-            fan_in(me, &path, plan);
-            fan_out(me, &path, Span::Signal, plan);
+            tree.up(|_| Span::SIGNAL, plan);
+            tree.down(|_| Span::SIGNAL, plan);
         }
-        Collective::Bcast => fan_out(me, &path, output, plan),
-        Collective::Reduce if me.rank == me.root => reduce(me, &path, output, plan),
-        Collective::Reduce => reduce(me, &path, Span::Scratch(0), plan),
+        Collective::Bcast => tree.down(|_| output, plan),
+        Collective::Reduce if me.rank == me.root => tree.reduce(output, plan),
+        Collective::Reduce => tree.reduce(output.in_scratch(0), plan),
         Collective::Allreduce => {
-            reduce(me, &path, output, plan);
-            fan_out(me, &path, output, plan);
+            tree.reduce(output, plan);
+            tree.down(|_| output, plan);
         }
+        Collective::Gather => tree.gather(plan),
+        Collective::Scatter => tree.scatter(plan),
         other => unreachable!("there is no tree for {other}"),
     }
 }
 
-fn fan_in(me: Position, path: &[Node], plan: &mut Builder) {
-    for node in path.iter().rev() {
-        plan.step();
-        if node.leader == me.rank {
-            for child in node.followers() {
-                plan.receive(Span::Signal, child);
+struct Tree {
+    me: Position,
+    path: Vec<Node>,
+}
+
+impl Tree {
+    fn leader(&self, node: &Range<usize>) -> usize {
+        if node.contains(&self.me.root) { self.me.root } else { node.start }
+    }
+
+    fn leads(&self, node: &Range<usize>) -> bool {
+        self.leader(node) == self.me.rank
+    }
+
+    /// Each child's leader sends `what` the child has to its parent's.
+    fn up(&self, what: impl Fn(&Range<usize>) -> Span, plan: &mut Builder) {
+        for node in self.path.iter().rev() {
+            plan.step();
+            if self.leads(&node.ranks) {
+                node.siblings()
+                    .for_each(|child| _ = plan.receive(what(&child), self.leader(&child)));
+            } else if self.leads(&node.mine) {
+                plan.send(what(&node.mine), [self.leader(&node.ranks)]);
             }
-        } else if node.children.contains(&me.rank) {
-            plan.send(Span::Signal, [node.leader]);
         }
     }
-}
 
-fn fan_out(me: Position, path: &[Node], block: Span, plan: &mut Builder) {
-    for node in path {
+    /// Each child's leader receives `what` the child needs from its parent's.
+    fn down(&self, what: impl Fn(&Range<usize>) -> Span, plan: &mut Builder) {
+        for node in &self.path {
+            plan.step();
+            if self.leads(&node.ranks) {
+                node.siblings()
+                    .for_each(|child| _ = plan.send(what(&child), [self.leader(&child)]));
+            } else if self.leads(&node.mine) {
+                plan.receive(what(&node.mine), self.leader(&node.ranks));
+            }
+        }
+    }
+
+    /// Leaders keep their partial results in `sum`, where the root's ends up complete.
+    fn reduce(&self, sum: Span, plan: &mut Builder) {
+        let mut mine = self.me.input(0);
+        for node in self.path.iter().rev() {
+            plan.step();
+            if !self.leads(&node.ranks) {
+                plan.send(mine, self.leads(&node.mine).then(|| self.leader(&node.ranks)));
+            } else if node.children.len() > 1 {
+                let leaders = node.children.iter().map(|child| self.leader(child));
+                plan.reduce(sum, leaders.map(|leader| self.me.operand(leader, mine)));
+                mine = sum;
+            }
+        }
+        if self.me.size == 1 {
+            plan.step().copy(mine, sum);
+        }
+    }
+
+    /// The largest node that this rank leads, and where in scratch memory it bundles any part of it.
+    fn bundle(&self) -> (Range<usize>, impl Fn(&Range<usize>) -> Span + use<>) {
+        let led = self.path.iter().map(|node| node.ranks.clone()).find(|node| self.leads(node));
+        let led = led.unwrap_or(self.me.rank..self.me.rank + 1);
+        let start = led.start;
+        (led, move |part: &Range<usize>| {
+            Span::output(0).run(part.len()).in_scratch(part.start - start)
+        })
+    }
+
+    fn gather(&self, plan: &mut Builder) {
+        let (me, (led, place)) = (self.me, self.bundle());
+        let is_root = me.rank == me.root;
+        let own = if is_root { me.own() } else { me.input(0) };
+        plan.step().copy(own, place(&(me.rank..me.rank + 1)));
+        self.up(&place, plan);
         plan.step();
-        if node.leader == me.rank {
-            plan.send(block, node.followers());
-        } else if node.children.contains(&me.rank) {
-            plan.receive(block, node.leader);
+        for rank in led.filter(|_| is_root) {
+            plan.copy(place(&(rank..rank + 1)), Span::output(rank));
         }
     }
-}
 
-/// Leaders keep their partial results in `sum`, where the root's ends up complete.
-fn reduce(me: Position, path: &[Node], sum: Span, plan: &mut Builder) {
-    let mut mine = me.input(0);
-    for node in path.iter().rev() {
+    fn scatter(&self, plan: &mut Builder) {
+        let (me, (led, place)) = (self.me, self.bundle());
+        let is_root = me.rank == me.root;
         plan.step();
-        if node.leader != me.rank {
-            plan.send(mine, node.children.contains(&me.rank).then_some(node.leader));
-        } else if node.children.len() > 1 || me.size == 1 {
-            plan.reduce(sum, node.children.iter().copied(), (me.rank, mine));
-            mine = sum;
+        for rank in led.filter(|&rank| is_root && rank != me.rank) {
+            plan.copy(me.input(rank), place(&(rank..rank + 1)));
+        }
+        self.down(&place, plan);
+        if is_root {
+            plan.step().copy(me.input(me.rank), me.share());
+        } else {
+            plan.step().copy(place(&(me.rank..me.rank + 1)), Span::output(0));
         }
     }
-}
-
-impl Node {
-    fn followers(&self) -> impl Iterator<Item = usize> {
-        self.children.iter().copied().filter(|&child| child != self.leader)
-    }
-}
-
-/// The nodes from the top down to this rank. The list is equally long on every rank.
-fn path(me: Position, radix: usize) -> Vec<Node> {
-    let leader = |node: &Range<usize>| if node.contains(&me.root) { me.root } else { node.start };
-    let levels = me.size.next_power_of_two().ilog2().div_ceil(radix.ilog2()).max(1);
-    let mut node = 0..me.size;
-    let descend = |_| {
-        let children = children(node.clone(), radix);
-        let above = Node { leader: leader(&node), children: children.iter().map(leader).collect() };
-        node = children.into_iter().find(|child| child.contains(&me.rank)).unwrap_or_default();
-        above
-    };
-    (0..levels).map(descend).collect()
-}
-
-fn children(node: Range<usize>, radix: usize) -> Vec<Range<usize>> {
-    if radix == 1 || node.len() == 1 {
-        return vec![node];
-    }
-    let middle = node.start + left_len(node.len());
-    [children(node.start..middle, radix / 2), children(middle..node.end, radix / 2)].concat()
 }

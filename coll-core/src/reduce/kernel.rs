@@ -1,96 +1,127 @@
 //! The loops that apply an operator to two buffers, compiled once for each vector level and
 //! chosen at run time.
 
-use std::array;
+use std::marker::PhantomData;
+use std::{array, ptr, slice};
 
-use super::scalar::Scalar;
-use crate::names::named_enum;
-use crate::{Datatype, Operator};
+use bytemuck::{Pod, bytes_of};
+use half::{bf16, f16};
 
-named_enum! {
-    /// The vector instructions that reductions use.
-    VectorLevel as "vector level" {
-        /// 512-bit vectors, on x86-64.
-        Avx512 = "avx512",
-        /// 256-bit vectors, on x86-64.
-        Avx2 = "avx2",
-        /// 128-bit vectors, on AArch64.
-        Neon = "neon",
-        /// What every processor of the target has, such as SSE2 on x86-64.
-        Baseline = "baseline",
-    }
-}
-
-impl VectorLevel {
-    /// The best level that this processor has.
-    pub fn best() -> Self {
-        Self::ALL.iter().copied().find(|level| level.is_supported()).unwrap_or(Self::Baseline)
-    }
-
-    /// Whether this processor has it.
-    pub fn is_supported(self) -> bool {
-        match self {
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => {
-                is_x86_feature_detected!("avx512f")
-                    && is_x86_feature_detected!("avx512bw")
-                    && is_x86_feature_detected!("avx512dq")
-                    && is_x86_feature_detected!("avx512vl")
-            }
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => is_x86_feature_detected!("avx2"),
-            #[cfg(target_arch = "aarch64")]
-            Self::Neon => std::arch::is_aarch64_feature_detected!("neon"),
-            other => other == Self::Baseline,
-        }
-    }
-}
+use super::scalar::{Arithmetic, Bits, Float, Ordered, complex_product, is_true};
+use super::{Combine, Datatype, Operator, UserOperator, VectorLevel};
 
 /// One operator on one type, in instructions that this processor has.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Kernel(unsafe fn(*mut u8, *const u8, *const u8, usize));
+pub(crate) struct Kernel {
+    function: Combine,
+    state: *const (),
+    pub(crate) element: usize,
+}
+
+/// One operator on one type, for one pair of elements.
+trait Pairwise {
+    type Element: Pod;
+    fn apply(left: Self::Element, right: Self::Element) -> Self::Element;
+}
+
+macro_rules! pairwise {
+    ($($name:ident<$type:ident: $bound:path> on $element:ty = $body:expr;)*) => {$(
+        struct $name<$type>(PhantomData<$type>);
+
+        impl<$type: Pod + $bound> Pairwise for $name<$type> {
+            type Element = $element;
+
+            #[inline(always)]
+            fn apply(left: $element, right: $element) -> $element {
+                ($body)(left, right)
+            }
+        }
+    )*};
+}
+
+/// A float that complex numbers are made of.
+trait Component: Arithmetic + std::ops::Neg<Output = Self> {}
+impl Component for f32 {}
+impl Component for f64 {}
+
+pairwise! {
+    Sum<T: Arithmetic> on T = T::sum;
+    Product<T: Arithmetic> on T = T::product;
+    ComplexProduct<T: Component> on [T; 2] = complex_product;
+    Least<T: Ordered> on T = T::least;
+    Greatest<T: Ordered> on T = T::greatest;
+    And<T: Bits> on T = |a: T, b: T| T::from(is_true(a) & is_true(b));
+    Or<T: Bits> on T = |a: T, b: T| T::from(is_true(a) | is_true(b));
+    Xor<T: Bits> on T = |a: T, b: T| T::from(is_true(a) ^ is_true(b));
+    BitAnd<T: std::ops::BitAnd<Output = T>> on T = T::bitand;
+    BitOr<T: std::ops::BitOr<Output = T>> on T = T::bitor;
+    BitXor<T: std::ops::BitXor<Output = T>> on T = T::bitxor;
+}
 
 impl Kernel {
-    /// Falls back on the baseline if the processor lacks `level`.
+    /// For a type that the operator accepts. An average's kernel is the sum's. Falls back on the
+    /// baseline if the processor lacks `level`.
     pub(crate) fn new(level: VectorLevel, datatype: Datatype, operator: Operator) -> Self {
+        use Datatype::*;
         let level = if level.is_supported() { level } else { VectorLevel::Baseline };
-        // Each type comes with as many lanes as fill a cache line.
-        match datatype {
-            Datatype::I8 => Self::typed::<i8, 64>(level, operator),
-            Datatype::I16 => Self::typed::<i16, 32>(level, operator),
-            Datatype::I32 => Self::typed::<i32, 16>(level, operator),
-            Datatype::I64 => Self::typed::<i64, 8>(level, operator),
-            Datatype::I128 => Self::typed::<i128, 4>(level, operator),
-            Datatype::U8 => Self::typed::<u8, 64>(level, operator),
-            Datatype::U16 => Self::typed::<u16, 32>(level, operator),
-            Datatype::U32 => Self::typed::<u32, 16>(level, operator),
-            Datatype::U64 => Self::typed::<u64, 8>(level, operator),
-            Datatype::U128 => Self::typed::<u128, 4>(level, operator),
-            Datatype::F32 => Self::typed::<f32, 16>(level, operator),
-            Datatype::F64 => Self::typed::<f64, 8>(level, operator),
-        }
-    }
-
-    fn typed<T: Scalar, const LANES: usize>(level: VectorLevel, operator: Operator) -> Self {
-        macro_rules! compiled {
-            ($version:ident) => {
-                Self(match operator {
-                    Operator::Sum => $version::<T, LANES, { Operator::Sum as usize }>,
-                    Operator::Product => $version::<T, LANES, { Operator::Product as usize }>,
-                    Operator::Min => $version::<T, LANES, { Operator::Min as usize }>,
-                    Operator::Max => $version::<T, LANES, { Operator::Max as usize }>,
-                })
+        // Each loop takes as many lanes at a time as fill a cache line.
+        macro_rules! lanes {
+            ($op:ty) => {
+                compiled::<$op, { 64 / size_of::<<$op as Pairwise>::Element>() }>(level)
             };
         }
-        match level {
-            #[cfg(target_arch = "x86_64")]
-            VectorLevel::Avx512 => compiled!(avx512),
-            #[cfg(target_arch = "x86_64")]
-            VectorLevel::Avx2 => compiled!(avx2),
-            #[cfg(target_arch = "aarch64")]
-            VectorLevel::Neon => compiled!(neon),
-            _ => compiled!(baseline),
+        macro_rules! located {
+            ($op:ty) => {
+                located::<$op>
+            };
         }
+        macro_rules! pick {
+            ($make:ident $op:ident: $($datatypes:pat => $type:ty),*) => {
+                match datatype {
+                    $($datatypes => $make!($op<$type>),)*
+                    #[allow(unreachable_patterns, reason = "a sum has a loop for every type")]
+                    _ => unreachable!("{operator} does not accept {datatype}"),
+                }
+            };
+        }
+        macro_rules! by_width {
+            ($op:ident $(, $datatypes:pat => $type:ty)*) => {
+                pick!(lanes $op: I8 | U8 | Bool => u8, I16 | U16 => u16, I32 | U32 => u32,
+                    I64 | U64 => u64, I128 | U128 => u128 $(, $datatypes => $type)*)
+            };
+        }
+        macro_rules! ordered {
+            ($make:ident $op:ident) => {
+                pick!($make $op: I8 => i8, I16 => i16, I32 => i32, I64 => i64, I128 => i128,
+                    U8 => u8, U16 => u16, U32 => u32, U64 => u64, U128 => u128,
+                    F16 => f16, Bf16 => bf16, F32 => f32, F64 => f64)
+            };
+        }
+        let function: Combine = match (operator, datatype) {
+            (Operator::Sum | Operator::Average, _) => by_width!(Sum, F16 => f16, Bf16 => bf16,
+                F32 | ComplexF32 => f32, F64 | ComplexF64 => f64),
+            (Operator::Product, ComplexF32) => lanes!(ComplexProduct<f32>),
+            (Operator::Product, ComplexF64) => lanes!(ComplexProduct<f64>),
+            (Operator::Product, _) => {
+                by_width!(Product, F16 => f16, Bf16 => bf16, F32 => f32, F64 => f64)
+            }
+            (Operator::Min, _) => ordered!(lanes Least),
+            (Operator::Max, _) => ordered!(lanes Greatest),
+            (Operator::MinLocation, _) => ordered!(located Least),
+            (Operator::MaxLocation, _) => ordered!(located Greatest),
+            (Operator::And, _) => by_width!(And),
+            (Operator::Or, _) => by_width!(Or),
+            (Operator::Xor, _) => by_width!(Xor),
+            (Operator::BitAnd, _) => lanes!(BitAnd<u8>),
+            (Operator::BitOr, _) => lanes!(BitOr<u8>),
+            (Operator::BitXor, _) => lanes!(BitXor<u8>),
+        };
+        Self { function, state: ptr::null(), element: operator.element_size(datatype) }
+    }
+
+    #[inline]
+    pub(crate) fn of_user(operator: &UserOperator) -> Self {
+        Self { function: operator.function, state: operator.state, element: operator.element }
     }
 
     /// Sets each element of `into` to `left` ∘ `right`.
@@ -101,25 +132,38 @@ impl Kernel {
     #[inline]
     pub(crate) unsafe fn apply(self, into: *mut u8, left: *const u8, right: *const u8, len: usize) {
         // SAFETY: `new` checked the processor, and the caller vouches for the memory.
-        unsafe { (self.0)(into, left, right, len) }
+        unsafe { (self.function)(self.state, into, left, right, len) }
+    }
+}
+
+fn compiled<Op: Pairwise, const LANES: usize>(level: VectorLevel) -> Combine {
+    match level {
+        #[cfg(target_arch = "x86_64")]
+        VectorLevel::Avx512 => avx512::<Op, LANES>,
+        #[cfg(target_arch = "x86_64")]
+        VectorLevel::Avx2 => avx2::<Op, LANES>,
+        #[cfg(target_arch = "aarch64")]
+        VectorLevel::Neon => neon::<Op, LANES>,
+        _ => baseline::<Op, LANES>,
     }
 }
 
 macro_rules! version {
     ($(#[$attribute:meta])* $name:ident) => {
         $(#[$attribute])*
-        unsafe fn $name<T: Scalar, const LANES: usize, const OPERATOR: usize>(
+        unsafe fn $name<Op: Pairwise, const LANES: usize>(
+            _: *const (),
             into: *mut u8,
             left: *const u8,
             right: *const u8,
             len: usize,
         ) {
-            let (into, left, right) = (into.cast::<T>(), left.cast::<T>(), right.cast::<T>());
-            let count = len / size_of::<T>();
+            let (into, left, right) = (into.cast(), left.cast(), right.cast());
+            let count = len / size_of::<Op::Element>();
             // SAFETY: the runs together cover the `count` elements that the caller vouches for.
             unsafe {
-                let lines = run::<T, LANES, OPERATOR>(into, left, right, 0, count);
-                run::<T, 1, OPERATOR>(into, left, right, lines, count);
+                let lines = run::<Op, LANES>(into, left, right, 0, count);
+                run::<Op, 1>(into, left, right, lines, count);
             }
         }
     };
@@ -144,84 +188,78 @@ version!(baseline);
 /// Works from element `at` in groups of `LANES` while a whole one fits, and returns where it
 /// stopped. A group is read before it is written, so it vectorises even though buffers may alias.
 #[inline(always)]
-unsafe fn run<T: Scalar, const LANES: usize, const OPERATOR: usize>(
-    into: *mut T,
-    left: *const T,
-    right: *const T,
+unsafe fn run<Op: Pairwise, const LANES: usize>(
+    into: *mut Op::Element,
+    left: *const Op::Element,
+    right: *const Op::Element,
     mut at: usize,
     count: usize,
 ) -> usize {
     while count - at >= LANES {
-        // SAFETY: the group lies within `count`, and any bits are a valid `T`.
+        // SAFETY: the group lies within `count`, and any bits are a valid element.
         unsafe {
-            let a = left.add(at).cast::<[T; LANES]>().read_unaligned();
-            let b = right.add(at).cast::<[T; LANES]>().read_unaligned();
-            let group: [T; LANES] =
-                array::from_fn(|lane| match const { Operator::ALL[OPERATOR] } {
-                    Operator::Sum => a[lane].sum(b[lane]),
-                    Operator::Product => a[lane].product(b[lane]),
-                    Operator::Min => a[lane].least(b[lane]),
-                    Operator::Max => a[lane].greatest(b[lane]),
-                });
-            into.add(at).cast::<[T; LANES]>().write_unaligned(group);
+            let a = left.add(at).cast::<[Op::Element; LANES]>().read_unaligned();
+            let b = right.add(at).cast::<[Op::Element; LANES]>().read_unaligned();
+            let group = array::from_fn(|lane| Op::apply(a[lane], b[lane]));
+            into.add(at).cast::<[Op::Element; LANES]>().write_unaligned(group);
         }
         at += LANES;
     }
     at
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Applies the operator to buffers full of `left` and of `right`, at every level that this
-    /// processor has, off alignment, in place, and at lengths around the vector widths.
-    fn check<T: Scalar>(datatype: Datatype, operator: Operator, left: T, right: T, expected: T) {
-        let fill = |value: T, count| {
-            [&[0xEE][..], &bytemuck::bytes_of(&value).repeat(count), &[0xEE]].concat()
-        };
-        for &level in VectorLevel::ALL.iter().filter(|level| level.is_supported()) {
-            for count in [0, 1, 3, 4, 7, 8, 15, 16, 17, 31, 32, 33, 63, 64, 65, 200] {
-                let (mut a, b) = (fill(left, count), fill(right, count));
-                let into = a[1..].as_mut_ptr();
-                let kernel = Kernel::new(level, datatype, operator);
-                // SAFETY: both buffers hold `count` elements from their second byte on.
-                unsafe { kernel.apply(into, into, b[1..].as_ptr(), count * size_of::<T>()) };
-                assert_eq!(a, fill(expected, count), "{operator} of {count} × {datatype}, {level}");
-            }
+/// Picks among values that each have a location. Padding is never read, and is written as zeros.
+unsafe fn located<Op: Pairwise>(
+    _: *const (),
+    into: *mut u8,
+    left: *const u8,
+    right: *const u8,
+    len: usize,
+) {
+    let location_at = size_of::<Op::Element>().max(size_of::<i32>());
+    for at in (0..len).step_by(2 * location_at) {
+        // SAFETY: the element lies within `len`, and both operands are read before it is written.
+        unsafe {
+            let read = |from: *const u8| {
+                let value = from.add(at).cast::<Op::Element>().read_unaligned();
+                // Picking it twice makes all NaNs alike.
+                (Op::apply(value, value), from.add(at + location_at).cast::<i32>().read_unaligned())
+            };
+            let pair = [read(left), read(right)];
+            let best = Op::apply(pair[0].0, pair[1].0);
+            let winners = pair.iter().filter(|(value, _)| bytes_of(value) == bytes_of(&best));
+            let location = winners.map(|&(_, location)| location).min().unwrap_or_default();
+            into.add(at).write_bytes(0, 2 * location_at);
+            into.add(at).cast::<Op::Element>().write_unaligned(best);
+            into.add(at + location_at).cast::<i32>().write_unaligned(location);
         }
-    }
-
-    #[test]
-    fn integers_wrap_and_keep_their_sign() {
-        macro_rules! check_each {
-            ($($datatype:ident $type:ty),*) => {$(
-                let (datatype, low, high) = (Datatype::$datatype, <$type>::MIN, <$type>::MAX);
-                check::<$type>(datatype, Operator::Sum, 5, high - 2, low + 2);
-                check::<$type>(datatype, Operator::Product, high, high, 1);
-                check::<$type>(datatype, Operator::Min, high, low, low);
-                check::<$type>(datatype, Operator::Max, low, high, high);
-            )*};
-        }
-        check_each!(I8 i8, I16 i16, I32 i32, I64 i64, I128 i128);
-        check_each!(U8 u8, U16 u16, U32 u32, U64 u64, U128 u128);
-    }
-
-    #[test]
-    fn float_min_and_max_keep_nan_and_order_the_zeros_from_either_side() {
-        macro_rules! check_each {
-            ($($datatype:ident $type:ty),*) => {$(
-                let (datatype, nan) = (Datatype::$datatype, <$type>::NAN);
-                check::<$type>(datatype, Operator::Sum, 1.5, -4.0, -2.5);
-                check::<$type>(datatype, Operator::Product, 1.5, -4.0, -6.0);
-                for (a, b, least, greatest) in [(-3.0, 2.0, -3.0, 2.0), (0.0, -0.0, -0.0, 0.0), (1.0, nan, nan, nan)] {
-                    for (left, right) in [(a, b), (b, a)] {
-                        check::<$type>(datatype, Operator::Min, left, right, least);
-                        check::<$type>(datatype, Operator::Max, left, right, greatest);
-                    }
-                }
-            )*};
-        }
-        check_each!(F32 f32, F64 f64);
     }
 }
+
+/// Divides `len` bytes of floats or complex numbers by a number of ranks.
+///
+/// # Safety
+/// They must be initialised and valid for writing, at any alignment.
+pub(crate) unsafe fn divide(datatype: Datatype, sum: *mut u8, len: usize, by: u32) {
+    fn each<T: Float>(bytes: &mut [u8], by: u32) {
+        for element in bytes.chunks_exact_mut(size_of::<T>()) {
+            let quotient = bytemuck::pod_read_unaligned::<T>(element).divided(by);
+            element.copy_from_slice(bytes_of(&quotient));
+        }
+    }
+    if len == 0 {
+        return;
+    }
+    // SAFETY: as the caller promises.
+    let bytes = unsafe { slice::from_raw_parts_mut(sum, len) };
+    match datatype {
+        Datatype::F16 => each::<f16>(bytes, by),
+        Datatype::Bf16 => each::<bf16>(bytes, by),
+        Datatype::F32 | Datatype::ComplexF32 => each::<f32>(bytes, by),
+        Datatype::F64 | Datatype::ComplexF64 => each::<f64>(bytes, by),
+        other => unreachable!("there is no average of {other}"),
+    }
+}
+
+#[cfg(test)]
+mod tests;

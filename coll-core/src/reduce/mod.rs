@@ -2,19 +2,22 @@
 
 mod kernel;
 mod scalar;
+mod types;
+mod vector;
 
 use std::mem::MaybeUninit;
 use std::ptr;
 
-pub(crate) use kernel::Kernel;
-pub use kernel::VectorLevel;
+pub(crate) use kernel::{Kernel, divide};
+pub use types::{Combine, Datatype, Operator, UserOperator};
+pub use vector::VectorLevel;
 
-/// Many operands are combined this many bytes at a time, so that partial results stay in the
-/// first-level cache. Every element size divides it.
+/// Many operands are combined about this many bytes at a time, so that partial results stay in the
+/// first-level cache.
 const TILE: usize = 2048;
 
 #[repr(align(64))]
-struct Tile(MaybeUninit<[u8; TILE]>);
+struct Tile<const BYTES: usize>(MaybeUninit<[u8; BYTES]>);
 
 /// How many of a node's `len` leaves are in its left child. This defines the canonical tree.
 ///
@@ -31,32 +34,50 @@ pub(crate) fn left_len(len: usize) -> usize {
 /// may equal an operand, but not overlap one otherwise.
 #[inline]
 pub(crate) unsafe fn combine(kernel: Kernel, operands: &[*const u8], into: *mut u8, len: usize) {
-    // SAFETY: as the caller promises; the tiles lie within `len`.
+    // SAFETY: as the caller promises.
     unsafe {
         match *operands {
             [left, right] => kernel.apply(into, left, right, len),
             [only] if only == into => {}
             [only] => ptr::copy(only, into, len),
-            _ => {
-                for offset in (0..len).step_by(TILE) {
-                    let len = TILE.min(len - offset);
-                    subtree(kernel, operands, offset, into.add(offset), len);
-                }
-            }
+            _ if kernel.element <= TILE => tiled::<TILE>(kernel, operands, into, len),
+            _ => tiled::<{ UserOperator::MAX_ELEMENT }>(kernel, operands, into, len),
         }
     }
 }
 
+#[inline(never)]
+unsafe fn tiled<const BYTES: usize>(
+    kernel: Kernel,
+    operands: &[*const u8],
+    into: *mut u8,
+    len: usize,
+) {
+    let tile = BYTES - BYTES % kernel.element;
+    for offset in (0..len).step_by(tile) {
+        // SAFETY: the tile lies within `len`, which the caller vouches for.
+        unsafe {
+            subtree::<BYTES>(kernel, operands, offset, into.add(offset), tile.min(len - offset))
+        };
+    }
+}
+
 /// Combines one tile of two or more operands. `into` is written last, so it may be one of them.
-unsafe fn subtree(kernel: Kernel, operands: &[*const u8], at: usize, into: *mut u8, len: usize) {
-    let value = |half: &[*const u8], tile: &mut Tile| {
+unsafe fn subtree<const BYTES: usize>(
+    kernel: Kernel,
+    operands: &[*const u8],
+    at: usize,
+    into: *mut u8,
+    len: usize,
+) {
+    let value = |half: &[*const u8], tile: &mut Tile<BYTES>| {
         let partial = tile.0.as_mut_ptr().cast::<u8>();
         // SAFETY: the operands reach to `at + len`, and a tile has room for `len`.
         unsafe {
             if let [leaf] = half {
                 return leaf.add(at);
             }
-            subtree(kernel, half, at, partial, len);
+            subtree::<BYTES>(kernel, half, at, partial, len);
         }
         partial.cast_const()
     };

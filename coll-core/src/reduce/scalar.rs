@@ -1,16 +1,33 @@
 //! What each operator does to two elements, written without branches so that it vectorises.
+//!
+//! Processors differ in which NaN an operation gives, so every NaN that is made is the same one.
 
-/// A type that the built-in operators apply to. Every bit pattern is a value.
-pub(super) trait Scalar: bytemuck::Pod {
+use bytemuck::{Pod, Zeroable};
+use half::{bf16, f16};
+
+/// Every bit pattern is a value.
+pub(super) trait Arithmetic: Pod {
     fn sum(self, right: Self) -> Self;
     fn product(self, right: Self) -> Self;
+}
+
+pub(super) trait Ordered: Pod {
     fn least(self, right: Self) -> Self;
     fn greatest(self, right: Self) -> Self;
 }
 
+pub(super) trait Float: Arithmetic {
+    fn divided(self, by: u32) -> Self;
+}
+
+/// Signed integers wrap to the same bits, so these serve them too.
+pub(super) trait Bits: Arithmetic + PartialEq + From<bool> {}
+
 macro_rules! integers {
-    ($($type:ty)*) => {$(
-        impl Scalar for $type {
+    ($($unsigned:ty, $signed:ty;)*) => {$(
+        impl Bits for $unsigned {}
+
+        impl Arithmetic for $unsigned {
             #[inline(always)]
             fn sum(self, right: Self) -> Self {
                 self.wrapping_add(right)
@@ -20,7 +37,13 @@ macro_rules! integers {
             fn product(self, right: Self) -> Self {
                 self.wrapping_mul(right)
             }
+        }
 
+        integers!(@ordered $unsigned);
+        integers!(@ordered $signed);
+    )*};
+    (@ordered $type:ty) => {
+        impl Ordered for $type {
             #[inline(always)]
             fn least(self, right: Self) -> Self {
                 self.min(right)
@@ -31,25 +54,41 @@ macro_rules! integers {
                 self.max(right)
             }
         }
-    )*};
+    };
 }
-integers!(i8 i16 i32 i64 i128 u8 u16 u32 u64 u128);
+integers!(u8, i8; u16, i16; u32, i32; u64, i64; u128, i128;);
+
+macro_rules! tidy {
+    ($value:expr) => {{
+        let value = $value;
+        if value.is_nan() { Self::NAN } else { value }
+    }};
+}
 
 // Min and max pick twice, with the sides swapped. The picks differ only for NaN and for the two
 // zeros, where merging their bits makes −0 the lesser.
 macro_rules! floats {
     ($($type:ty)*) => {$(
-        impl Scalar for $type {
+        impl Arithmetic for $type {
             #[inline(always)]
             fn sum(self, right: Self) -> Self {
-                self + right
+                tidy!(self + right)
             }
 
             #[inline(always)]
             fn product(self, right: Self) -> Self {
-                self * right
+                tidy!(self * right)
             }
+        }
 
+        impl Float for $type {
+            #[inline(always)]
+            fn divided(self, by: u32) -> Self {
+                tidy!(self / by as Self)
+            }
+        }
+
+        impl Ordered for $type {
             #[inline(always)]
             fn least(self, right: Self) -> Self {
                 let one = if self < right { self } else { right };
@@ -69,3 +108,46 @@ macro_rules! floats {
     )*};
 }
 floats!(f32 f64);
+
+// Each operation is done in `f32`, and rounded to the nearest half, ties to even.
+macro_rules! halves {
+    ($($type:ty)*) => {$(
+        impl Arithmetic for $type {
+            halves!(@through_f32 sum);
+            halves!(@through_f32 product);
+        }
+
+        impl Ordered for $type {
+            halves!(@through_f32 least);
+            halves!(@through_f32 greatest);
+        }
+
+        impl Float for $type {
+            #[inline(always)]
+            fn divided(self, by: u32) -> Self {
+                Self::from_f32(self.to_f32().divided(by))
+            }
+        }
+    )*};
+    (@through_f32 $name:ident) => {
+        #[inline(always)]
+        fn $name(self, right: Self) -> Self {
+            Self::from_f32(self.to_f32().$name(right.to_f32()))
+        }
+    };
+}
+halves!(f16 bf16);
+
+/// The textbook formula, with no fused operation and no rescue of infinities.
+#[inline(always)]
+pub(super) fn complex_product<T>([a, b]: [T; 2], [c, d]: [T; 2]) -> [T; 2]
+where
+    T: Arithmetic + std::ops::Neg<Output = T>,
+{
+    [a.product(c).sum(-b.product(d)), a.product(d).sum(b.product(c))]
+}
+
+#[inline(always)]
+pub(super) fn is_true<T: Bits>(value: T) -> bool {
+    value != Zeroable::zeroed()
+}

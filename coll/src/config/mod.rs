@@ -1,5 +1,6 @@
 //! A rank's settings: read from `COLL_*` variables, or set by the program.
 
+mod algorithms;
 mod table;
 mod text;
 
@@ -124,6 +125,8 @@ mod tests {
             ("COLL_PORTABLE", "Yes", "1"),
             ("COLL_VECTOR", "Baseline", "baseline"),
             ("COLL_FRAGMENT_SIZE", "4 KiB", "4 KiB"),
+            ("COLL_ALGORITHM", "Tree, Reduce_Scatter = RING", "tree,reduce-scatter=ring"),
+            ("COLL_REPRODUCIBLE", "on", "1"),
             ("COLL_SPIN", "1.5 MS", "1ms 500us"),
         ];
         for (name, value, shown) in typed {
@@ -141,6 +144,11 @@ mod tests {
         for (name, value, expected) in [
             ("COLL_BACKEND", "pigeon", "COLL_BACKEND: unknown backend \"pigeon\"; the valid"),
             ("COLL_FRAGMENT_SIZE", "1G", "COLL_FRAGMENT_SIZE: 1 GiB is not from 16 B to"),
+            (
+                "COLL_ALGORITHM",
+                "scan=ring",
+                "COLL_ALGORITHM: ring does not run scan; those that do",
+            ),
             ("COLL_SPIN", "5", "COLL_SPIN: \"5\" is not a time, such as"),
             ("COLL_SPUN", "0", "unknown setting \"COLL_SPUN\"; the valid values are COLL_"),
         ] {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use coll_core::choose;
 use coll_sm::Geometry;
 
+use super::algorithms::Algorithms;
 use super::text::{or_auto, parse_size_within, parse_switch, parse_time, show_auto, show_size};
 use crate::{Error, ErrorKind, Result, VectorLevel};
 
@@ -17,6 +18,8 @@ pub(crate) struct Values {
     pub(crate) vector: Option<VectorLevel>,
     pub(crate) fragment_size: Option<usize>,
     pub(crate) spin: Duration,
+    pub(crate) algorithms: Algorithms,
+    pub(crate) reproducible: bool,
 }
 
 impl Default for Values {
@@ -27,6 +30,8 @@ impl Default for Values {
             vector: None,
             fragment_size: None,
             spin: Duration::from_millis(2),
+            algorithms: Algorithms::default(),
+            reproducible: false,
         }
     }
 }
@@ -76,6 +81,20 @@ pub(super) const SETTINGS: &[Spec] = &[
             store(&mut values.fragment_size, or_auto(text, size))
         },
         show: |values| show_auto(values.fragment_size.map(show_size)),
+    },
+    Spec {
+        name: "COLL_ALGORITHM",
+        help: "Algorithms to use wherever they can be: auto, a name, or a list like allreduce=ring,bcast=chain",
+        is_shared: true,
+        read: |values, text| store(&mut values.algorithms, text.parse()),
+        show: |values| values.algorithms.to_string(),
+    },
+    Spec {
+        name: "COLL_REPRODUCIBLE",
+        help: "1 makes reductions give the same bits on every backend, at any count",
+        is_shared: true,
+        read: |values, text| store(&mut values.reproducible, parse_switch(text)),
+        show: |values| u8::from(values.reproducible).to_string(),
     },
     Spec {
         name: "COLL_SPIN",

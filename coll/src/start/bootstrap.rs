@@ -100,7 +100,8 @@ fn open(
 ) -> Result<Context> {
     let tuning = Geometry::new(size).tuning(crowded);
     let fragment_bytes = config.values.fragment_size.unwrap_or(tuning.fragment_bytes);
-    let tuning = Tuning { fragment_bytes, ..tuning };
+    let (forced, reproducible) = (config.values.algorithms.forced(), config.values.reproducible);
+    let tuning = Tuning { fragment_bytes, forced, reproducible, ..tuning };
     // SAFETY: the segment is new, and the cards have shown that each rank number is taken once.
     let backend = unsafe { SharedMemory::new(segment, rank) }?;
     let engine = Engine::new(backend, rank, size, tuning, config.vector_level());

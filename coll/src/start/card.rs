@@ -51,7 +51,7 @@ pub(super) struct Card {
     pub(super) rank: u64,
     pub(super) verdict: Verdict,
     /// The shared settings, one to a line.
-    pub(super) settings: Text<320>,
+    pub(super) settings: Text<768>,
     pub(super) host: Text<64>,
     pub(super) control: Text<64>,
     pub(super) cores: Cores,

@@ -1,7 +1,10 @@
 //! The blocking collectives.
 
+mod uneven;
+
 use bytemuck::Pod;
 
+use crate::reduction::Lent;
 use crate::{Operation, Reduction, Result, Team};
 
 /// # Blocking collectives
@@ -20,7 +23,7 @@ use crate::{Operation, Reduction, Result, Team};
 impl Team {
     #[inline]
     fn run<B>(&mut self, operation: Operation<B>) -> Result<()> {
-        let call = operation.shape.call(self.rank(), self.size())?;
+        let call = operation.shape.call(&operation.extras, self.rank(), self.size())?;
         // SAFETY: the lengths fit the call, and the operation holds its buffers until it is over.
         unsafe { self.run_raw(&call) }
     }
@@ -53,7 +56,7 @@ impl Team {
         operator: impl Reduction<T>,
         root: usize,
     ) -> Result<()> {
-        self.run(Operation::reduce(buffer, operator, root))
+        self.run(Operation::reduce(buffer, Lent::new(&operator), root))
     }
 
     /// Combines all ranks' inputs, element by element, into the `output` of `root`. The others'
@@ -65,7 +68,7 @@ impl Team {
         operator: impl Reduction<T>,
         root: usize,
     ) -> Result<()> {
-        self.run(Operation::reduce_into(input, output, operator, root))
+        self.run(Operation::reduce_into(input, output, Lent::new(&operator), root))
     }
 
     /// Combines all ranks' buffers, element by element. Every rank gets the same bits.
@@ -74,7 +77,7 @@ impl Team {
         buffer: &mut [T],
         operator: impl Reduction<T>,
     ) -> Result<()> {
-        self.run(Operation::allreduce(buffer, operator))
+        self.run(Operation::allreduce(buffer, Lent::new(&operator)))
     }
 
     /// Combines all ranks' inputs, element by element, into every rank's `output`.
@@ -84,7 +87,81 @@ impl Team {
         output: &mut [T],
         operator: impl Reduction<T>,
     ) -> Result<()> {
-        self.run(Operation::allreduce_into(input, output, operator))
+        self.run(Operation::allreduce_into(input, output, Lent::new(&operator)))
+    }
+
+    /// Rank `i` gets the combination of the buffers of ranks 0 to `i`, element by element.
+    pub fn scan<T: Pod + Send + Sync>(
+        &mut self,
+        buffer: &mut [T],
+        operator: impl Reduction<T>,
+    ) -> Result<()> {
+        self.run(Operation::scan(buffer, Lent::new(&operator)))
+    }
+
+    /// Rank `i` gets the combination of the inputs of ranks 0 to `i`, element by element.
+    pub fn scan_into<T: Pod + Send + Sync>(
+        &mut self,
+        input: &[T],
+        output: &mut [T],
+        operator: impl Reduction<T>,
+    ) -> Result<()> {
+        self.run(Operation::scan_into(input, output, Lent::new(&operator)))
+    }
+
+    /// Each rank gets the combination of the buffers of the ranks before it. That of rank 0 stays
+    /// as it is.
+    pub fn exscan<T: Pod + Send + Sync>(
+        &mut self,
+        buffer: &mut [T],
+        operator: impl Reduction<T>,
+    ) -> Result<()> {
+        self.run(Operation::exscan(buffer, Lent::new(&operator)))
+    }
+
+    /// Each rank gets the combination of the inputs of the ranks before it. The `output` of rank 0
+    /// stays as it is.
+    pub fn exscan_into<T: Pod + Send + Sync>(
+        &mut self,
+        input: &[T],
+        output: &mut [T],
+        operator: impl Reduction<T>,
+    ) -> Result<()> {
+        self.run(Operation::exscan_into(input, output, Lent::new(&operator)))
+    }
+
+    /// The `buffer` of `root` has a block for each rank, its own filled in, and gets all the
+    /// others. Any other rank's `buffer` is its block, and stays as it is.
+    pub fn gather<T: Pod + Send + Sync>(&mut self, buffer: &mut [T], root: usize) -> Result<()> {
+        self.run(Operation::gather(buffer, root))
+    }
+
+    /// Fills the `output` of `root` with all ranks' inputs, in the order of the ranks. The others'
+    /// outputs are ignored, and may be empty.
+    pub fn gather_into<T: Pod + Send + Sync>(
+        &mut self,
+        input: &[T],
+        output: &mut [T],
+        root: usize,
+    ) -> Result<()> {
+        self.run(Operation::gather_into(input, output, root))
+    }
+
+    /// The `buffer` of `root` has a block for each rank, and stays as it is. Any other rank's
+    /// `buffer` gets its block.
+    pub fn scatter<T: Pod + Send + Sync>(&mut self, buffer: &mut [T], root: usize) -> Result<()> {
+        self.run(Operation::scatter(buffer, root))
+    }
+
+    /// The `input` of `root` has a block for each rank, which that rank gets in `output`. The
+    /// others' inputs are ignored, and may be empty.
+    pub fn scatter_into<T: Pod + Send + Sync>(
+        &mut self,
+        input: &[T],
+        output: &mut [T],
+        root: usize,
+    ) -> Result<()> {
+        self.run(Operation::scatter_into(input, output, root))
     }
 
     /// `buffer` has a block for each rank. Each rank fills in its own, and gets all the others.
@@ -117,13 +194,13 @@ impl Team {
     }
 
     /// `buffer` has a block for each rank. Rank `i` gets the combination of all ranks' blocks `i`,
-    /// in its first block.
+    /// in its own block `i`.
     pub fn reduce_scatter<T: Pod + Send + Sync>(
         &mut self,
         buffer: &mut [T],
         operator: impl Reduction<T>,
     ) -> Result<()> {
-        self.run(Operation::reduce_scatter(buffer, operator))
+        self.run(Operation::reduce_scatter(buffer, Lent::new(&operator)))
     }
 
     /// `input` has a block for each rank. Rank `i` gets the combination of all ranks' blocks `i`,
@@ -134,6 +211,6 @@ impl Team {
         output: &mut [T],
         operator: impl Reduction<T>,
     ) -> Result<()> {
-        self.run(Operation::reduce_scatter_into(input, output, operator))
+        self.run(Operation::reduce_scatter_into(input, output, Lent::new(&operator)))
     }
 }

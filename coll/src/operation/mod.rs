@@ -1,11 +1,16 @@
-//! A collective with its buffers, described but not started, and the check of their lengths.
+//! A collective with its buffers, described but not started.
 
-use std::{fmt, ptr};
+mod shape;
+mod uneven;
 
-use coll_core::{Call, Collective, Datatype};
+use std::fmt;
+use std::sync::Arc;
+
+use coll_core::Collective;
 
 use crate::buffer::Held;
-use crate::{Buffer, BufferMut, Error, ErrorKind, Reduction, Result};
+use crate::{Buffer, BufferMut, Parts, Reduction};
+use shape::Shape;
 
 /// A collective that can be started without waiting for it. It holds its buffers, `B`, which its
 /// [`Request`](crate::Request) gives back.
@@ -27,79 +32,18 @@ use crate::{Buffer, BufferMut, Error, ErrorKind, Reduction, Result};
 pub struct Operation<B> {
     pub(crate) buffers: Held<B>,
     pub(crate) shape: Shape,
+    pub(crate) extras: Extras,
 }
 
-// SAFETY: the pointers in the shape are into the buffers, and go where those go.
+// SAFETY: the pointers in the shape are into the buffers and the extras, and go where those go.
 unsafe impl<B: Send> Send for Operation<B> {}
 
-/// A call that lacks only its count, which depends on the team's size.
-pub(crate) struct Shape {
-    collective: Collective,
-    call: Call,
-    root: usize,
-    datatype: Datatype,
-    /// How many of `datatype` make one of the caller's elements.
-    units: usize,
-    /// The buffers' lengths, in the caller's elements. There is no input in place.
-    input: Option<usize>,
-    output: usize,
-}
-
-impl Shape {
-    #[inline]
-    fn new(collective: Collective, units: usize) -> Self {
-        let call = Call::new(collective);
-        Self { collective, call, root: 0, datatype: Datatype::U8, units, input: None, output: 0 }
-    }
-
-    /// The call that rank `rank` of `ranks` makes, if the buffers' lengths fit it.
-    #[inline]
-    pub(crate) fn call(&self, rank: usize, ranks: usize) -> Result<Call> {
-        use Collective::{Allgather, Alltoall, Reduce, ReduceScatter};
-        let (mut call, output) = (self.call, self.output);
-        let is_each = |whole: usize, block: usize| block.checked_mul(ranks) == Some(whole);
-        let (count, fits) = match (self.collective, self.input) {
-            (Allgather | Alltoall | ReduceScatter, None) => {
-                (output / ranks, output.is_multiple_of(ranks))
-            }
-            (_, None) => (output, true),
-            (Allgather, Some(input)) => (input, is_each(output, input)),
-            (Alltoall, Some(input)) => (input / ranks, input == output && input % ranks == 0),
-            (ReduceScatter, Some(input)) => (output, is_each(input, output)),
-            (Reduce, Some(input)) if rank != self.root => {
-                call = call.output(ptr::null_mut());
-                (input, true)
-            }
-            (_, Some(input)) => (input, input == output),
-        };
-        if !fits {
-            return Err(self.misfit(ranks));
-        }
-        Ok(call.root(self.root).elements(count * self.units, self.datatype))
-    }
-
-    #[cold]
-    fn misfit(&self, ranks: usize) -> Error {
-        let output = self.output;
-        let uneven = |name, len| {
-            format!("`{name}` has {len} elements, which do not make {ranks} equal blocks")
-        };
-        let each = |whole, len, block, count: usize| {
-            let needed = count as u128 * ranks as u128;
-            format!(
-                "`{whole}` has {len} elements, but needs {needed}: `{block}`'s {count} for each \
-                 of {ranks} ranks"
-            )
-        };
-        let why = match (self.collective, self.input) {
-            (_, None) => uneven("buffer", output),
-            (Collective::Allgather, Some(input)) => each("output", output, "input", input),
-            (Collective::ReduceScatter, Some(input)) => each("input", input, "output", output),
-            (_, Some(input)) if input == output => uneven("input", input),
-            (_, Some(input)) => format!("`output` has {output} elements, but `input` has {input}"),
-        };
-        Error::new(ErrorKind::InvalidArgument, format!("{}: {why}", self.collective))
-    }
+/// What a call points to beside its buffers.
+#[derive(Default)]
+pub(crate) struct Extras {
+    closure: Option<Arc<dyn Send + Sync>>,
+    input_parts: Option<Parts>,
+    output_parts: Option<Parts>,
 }
 
 impl<B> Operation<B> {
@@ -110,9 +54,8 @@ impl<B> Operation<B> {
     }
 
     #[inline]
-    fn reducing<T, R: Reduction<T>>(mut self, _: R) -> Self {
-        self.shape.call = self.shape.call.operator(R::OPERATOR);
-        (self.shape.datatype, self.shape.units) = (R::DATATYPE, 1);
+    fn reducing<T>(mut self, operator: impl Reduction<T> + 'static) -> Self {
+        (self.shape.reducer, self.extras.closure) = operator.keep();
         self
     }
 }
@@ -120,7 +63,7 @@ impl<B> Operation<B> {
 impl Operation<()> {
     #[inline]
     fn signal(collective: Collective) -> Self {
-        Self { buffers: Held::new(()), shape: Shape::new(collective, 0) }
+        Self { buffers: Held::new(()), shape: Shape::new(collective, 0), extras: Extras::default() }
     }
 
     /// See [`Team::barrier`](crate::Team::barrier).
@@ -150,7 +93,7 @@ impl<B: BufferMut> Operation<B> {
         let output = buffers.get().elements_mut();
         shape.output = output.len();
         shape.call = shape.call.output(output.as_mut_ptr().cast());
-        Self { buffers, shape }
+        Self { buffers, shape, extras: Extras::default() }
     }
 
     /// See [`Team::bcast`](crate::Team::bcast).
@@ -161,14 +104,38 @@ impl<B: BufferMut> Operation<B> {
 
     /// See [`Team::reduce`](crate::Team::reduce).
     #[inline]
-    pub fn reduce(buffer: B, operator: impl Reduction<B::Element>, root: usize) -> Self {
+    pub fn reduce(buffer: B, operator: impl Reduction<B::Element> + 'static, root: usize) -> Self {
         Self::in_place(Collective::Reduce, buffer).reducing(operator).root(root)
     }
 
     /// See [`Team::allreduce`](crate::Team::allreduce).
     #[inline]
-    pub fn allreduce(buffer: B, operator: impl Reduction<B::Element>) -> Self {
+    pub fn allreduce(buffer: B, operator: impl Reduction<B::Element> + 'static) -> Self {
         Self::in_place(Collective::Allreduce, buffer).reducing(operator)
+    }
+
+    /// See [`Team::scan`](crate::Team::scan).
+    #[inline]
+    pub fn scan(buffer: B, operator: impl Reduction<B::Element> + 'static) -> Self {
+        Self::in_place(Collective::Scan, buffer).reducing(operator)
+    }
+
+    /// See [`Team::exscan`](crate::Team::exscan).
+    #[inline]
+    pub fn exscan(buffer: B, operator: impl Reduction<B::Element> + 'static) -> Self {
+        Self::in_place(Collective::Exscan, buffer).reducing(operator)
+    }
+
+    /// See [`Team::gather`](crate::Team::gather).
+    #[inline]
+    pub fn gather(buffer: B, root: usize) -> Self {
+        Self::in_place(Collective::Gather, buffer).root(root)
+    }
+
+    /// See [`Team::scatter`](crate::Team::scatter).
+    #[inline]
+    pub fn scatter(buffer: B, root: usize) -> Self {
+        Self::in_place(Collective::Scatter, buffer).root(root)
     }
 
     /// See [`Team::allgather`](crate::Team::allgather).
@@ -185,7 +152,7 @@ impl<B: BufferMut> Operation<B> {
 
     /// See [`Team::reduce_scatter`](crate::Team::reduce_scatter).
     #[inline]
-    pub fn reduce_scatter(buffer: B, operator: impl Reduction<B::Element>) -> Self {
+    pub fn reduce_scatter(buffer: B, operator: impl Reduction<B::Element> + 'static) -> Self {
         Self::in_place(Collective::ReduceScatter, buffer).reducing(operator)
     }
 }
@@ -199,7 +166,7 @@ impl<I: Buffer, O: BufferMut<Element = I::Element>> Operation<(I, O)> {
         let (input, output) = (input.elements(), output.elements_mut());
         (shape.input, shape.output) = (Some(input.len()), output.len());
         shape.call = shape.call.input(input.as_ptr().cast()).output(output.as_mut_ptr().cast());
-        Self { buffers, shape }
+        Self { buffers, shape, extras: Extras::default() }
     }
 
     /// See [`Team::reduce_into`](crate::Team::reduce_into).
@@ -207,7 +174,7 @@ impl<I: Buffer, O: BufferMut<Element = I::Element>> Operation<(I, O)> {
     pub fn reduce_into(
         input: I,
         output: O,
-        operator: impl Reduction<I::Element>,
+        operator: impl Reduction<I::Element> + 'static,
         root: usize,
     ) -> Self {
         Self::apart(Collective::Reduce, input, output).reducing(operator).root(root)
@@ -215,8 +182,40 @@ impl<I: Buffer, O: BufferMut<Element = I::Element>> Operation<(I, O)> {
 
     /// See [`Team::allreduce_into`](crate::Team::allreduce_into).
     #[inline]
-    pub fn allreduce_into(input: I, output: O, operator: impl Reduction<I::Element>) -> Self {
+    pub fn allreduce_into(
+        input: I,
+        output: O,
+        operator: impl Reduction<I::Element> + 'static,
+    ) -> Self {
         Self::apart(Collective::Allreduce, input, output).reducing(operator)
+    }
+
+    /// See [`Team::scan_into`](crate::Team::scan_into).
+    #[inline]
+    pub fn scan_into(input: I, output: O, operator: impl Reduction<I::Element> + 'static) -> Self {
+        Self::apart(Collective::Scan, input, output).reducing(operator)
+    }
+
+    /// See [`Team::exscan_into`](crate::Team::exscan_into).
+    #[inline]
+    pub fn exscan_into(
+        input: I,
+        output: O,
+        operator: impl Reduction<I::Element> + 'static,
+    ) -> Self {
+        Self::apart(Collective::Exscan, input, output).reducing(operator)
+    }
+
+    /// See [`Team::gather_into`](crate::Team::gather_into).
+    #[inline]
+    pub fn gather_into(input: I, output: O, root: usize) -> Self {
+        Self::apart(Collective::Gather, input, output).root(root)
+    }
+
+    /// See [`Team::scatter_into`](crate::Team::scatter_into).
+    #[inline]
+    pub fn scatter_into(input: I, output: O, root: usize) -> Self {
+        Self::apart(Collective::Scatter, input, output).root(root)
     }
 
     /// See [`Team::allgather_into`](crate::Team::allgather_into).
@@ -233,7 +232,11 @@ impl<I: Buffer, O: BufferMut<Element = I::Element>> Operation<(I, O)> {
 
     /// See [`Team::reduce_scatter_into`](crate::Team::reduce_scatter_into).
     #[inline]
-    pub fn reduce_scatter_into(input: I, output: O, operator: impl Reduction<I::Element>) -> Self {
+    pub fn reduce_scatter_into(
+        input: I,
+        output: O,
+        operator: impl Reduction<I::Element> + 'static,
+    ) -> Self {
         Self::apart(Collective::ReduceScatter, input, output).reducing(operator)
     }
 }

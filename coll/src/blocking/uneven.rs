@@ -1,0 +1,136 @@
+//! The blocking collectives whose blocks each have a count and an offset of their own.
+
+use bytemuck::Pod;
+
+use crate::reduction::Lent;
+use crate::{Operation, Parts, Reduction, Result, Team};
+
+/// # Uneven collectives
+///
+/// The two ends of each block must agree on its count, but its offset is each rank's own affair.
+/// Elements outside all parts are not touched. In a rooted collective only the root's parts count,
+/// and the others may give [`Parts::default`].
+///
+/// ```
+/// coll::threads(3, |mut team| {
+///     let mine = vec![team.rank(); team.rank()];
+///     let mut all = [9; 4];
+///     team.allgatherv_into(&mine, &mut all, &coll::Parts::new(&[0, 1, 2], &[0, 3, 0])?)?;
+///     assert_eq!(all, [2, 2, 9, 1]);
+///     Ok(())
+/// })?;
+/// # Ok::<(), coll::Error>(())
+/// ```
+///
+/// ## Errors
+///
+/// As for the [other collectives](#blocking-collectives). Parts that run past their buffer, or
+/// overlap in one that is written, are an invalid argument, and the error names the entry.
+impl Team {
+    /// As [`gather`](Self::gather), with the blocks of the root's `buffer` where `parts` says.
+    pub fn gatherv<T: Pod + Send + Sync>(
+        &mut self,
+        buffer: &mut [T],
+        parts: &Parts,
+        root: usize,
+    ) -> Result<()> {
+        self.run(Operation::gatherv(buffer, parts, root))
+    }
+
+    /// As [`gather_into`](Self::gather_into), with the blocks of the root's `output` where
+    /// `output_parts` says.
+    pub fn gatherv_into<T: Pod + Send + Sync>(
+        &mut self,
+        input: &[T],
+        output: &mut [T],
+        output_parts: &Parts,
+        root: usize,
+    ) -> Result<()> {
+        self.run(Operation::gatherv_into(input, output, output_parts, root))
+    }
+
+    /// As [`scatter`](Self::scatter), with the blocks of the root's `buffer` where `parts` says.
+    pub fn scatterv<T: Pod + Send + Sync>(
+        &mut self,
+        buffer: &mut [T],
+        parts: &Parts,
+        root: usize,
+    ) -> Result<()> {
+        self.run(Operation::scatterv(buffer, parts, root))
+    }
+
+    /// As [`scatter_into`](Self::scatter_into), with the blocks of the root's `input` where
+    /// `input_parts` says.
+    pub fn scatterv_into<T: Pod + Send + Sync>(
+        &mut self,
+        input: &[T],
+        input_parts: &Parts,
+        output: &mut [T],
+        root: usize,
+    ) -> Result<()> {
+        self.run(Operation::scatterv_into(input, input_parts, output, root))
+    }
+
+    /// As [`allgather`](Self::allgather), with the blocks where `parts` says.
+    pub fn allgatherv<T: Pod + Send + Sync>(
+        &mut self,
+        buffer: &mut [T],
+        parts: &Parts,
+    ) -> Result<()> {
+        self.run(Operation::allgatherv(buffer, parts))
+    }
+
+    /// As [`allgather_into`](Self::allgather_into), with the blocks of `output` where
+    /// `output_parts` says.
+    pub fn allgatherv_into<T: Pod + Send + Sync>(
+        &mut self,
+        input: &[T],
+        output: &mut [T],
+        output_parts: &Parts,
+    ) -> Result<()> {
+        self.run(Operation::allgatherv_into(input, output, output_parts))
+    }
+
+    /// Swaps this rank's block `j` with rank `j`'s block for this rank, which must be as long.
+    pub fn alltoallv<T: Pod + Send + Sync>(
+        &mut self,
+        buffer: &mut [T],
+        parts: &Parts,
+    ) -> Result<()> {
+        self.run(Operation::alltoallv(buffer, parts))
+    }
+
+    /// As [`alltoall_into`](Self::alltoall_into), with the blocks of each buffer where its parts
+    /// say.
+    pub fn alltoallv_into<T: Pod + Send + Sync>(
+        &mut self,
+        input: &[T],
+        input_parts: &Parts,
+        output: &mut [T],
+        output_parts: &Parts,
+    ) -> Result<()> {
+        self.run(Operation::alltoallv_into(input, input_parts, output, output_parts))
+    }
+
+    /// As [`reduce_scatter`](Self::reduce_scatter), with the blocks where `parts` says.
+    pub fn reduce_scatterv<T: Pod + Send + Sync>(
+        &mut self,
+        buffer: &mut [T],
+        parts: &Parts,
+        operator: impl Reduction<T>,
+    ) -> Result<()> {
+        self.run(Operation::reduce_scatterv(buffer, parts, Lent::new(&operator)))
+    }
+
+    /// As [`reduce_scatter_into`](Self::reduce_scatter_into), with the blocks of `input` where
+    /// `input_parts` says.
+    pub fn reduce_scatterv_into<T: Pod + Send + Sync>(
+        &mut self,
+        input: &[T],
+        input_parts: &Parts,
+        output: &mut [T],
+        operator: impl Reduction<T>,
+    ) -> Result<()> {
+        self.run(Operation::reduce_scatterv_into(input, input_parts, output, Lent::new(&operator)))
+    }
+}

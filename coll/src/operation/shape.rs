@@ -1,0 +1,125 @@
+//! The check of an operation's lengths against a team, which gives the engine's call.
+
+use std::ptr;
+
+use coll_core::{Call, Collective};
+
+use super::Extras;
+use crate::reduction::sealed::Reducer;
+use crate::{Error, ErrorKind, Parts, Result};
+
+/// A call that lacks only its count, which depends on the rank and the team's size.
+pub(crate) struct Shape {
+    pub(super) collective: Collective,
+    pub(super) call: Call,
+    pub(super) root: usize,
+    pub(super) reducer: Reducer,
+    element_size: usize,
+    /// The buffers' lengths, in elements. There is no input in place.
+    pub(super) input: Option<usize>,
+    pub(super) output: usize,
+}
+
+impl Shape {
+    #[inline]
+    pub(super) fn new(collective: Collective, element_size: usize) -> Self {
+        let (call, reducer) = (Call::new(collective), Reducer::None);
+        Self { collective, call, root: 0, reducer, element_size, input: None, output: 0 }
+    }
+
+    /// The call that rank `rank` of `ranks` makes, if the buffers' lengths fit it.
+    #[inline(always)]
+    pub(crate) fn call(&self, extras: &Extras, rank: usize, ranks: usize) -> Result<Call> {
+        let Self { collective, input, output, .. } = *self;
+        let mut call = self.call.root(self.root);
+        let is_each = |whole: usize, block: usize| block.checked_mul(ranks) == Some(whole);
+        let (count, fits) = match (collective.deals(), collective.collects(), input) {
+            // Away from the root there is only one block, and one buffer that counts.
+            (deals, _, _) if collective.is_rooted() && rank != self.root => match input {
+                Some(input) if !deals => {
+                    call = call.output(ptr::null_mut());
+                    (input, true)
+                }
+                _ => {
+                    call = call.input(ptr::null());
+                    (output, true)
+                }
+            },
+            _ if collective.is_uneven() => (self.check_parts(extras)?, true),
+            (false, false, _) => (output, input.is_none_or(|input| input == output)),
+            (_, _, None) => (output / ranks, output.is_multiple_of(ranks)),
+            (false, true, Some(input)) => (input, is_each(output, input)),
+            (true, false, Some(input)) => (output, is_each(input, output)),
+            (true, true, Some(input)) => {
+                (input / ranks, input == output && input.is_multiple_of(ranks))
+            }
+        };
+        if !fits {
+            return Err(self.misfit(ranks));
+        }
+        Ok(match self.reducer {
+            Reducer::None => call.records(count, self.element_size),
+            Reducer::BuiltIn(datatype, operator) => {
+                call.elements(count, datatype).operator(operator)
+            }
+            Reducer::User(operator) => {
+                call.records(count, self.element_size).user_operator(operator)
+            }
+        })
+    }
+
+    /// Checks that the parts lie within their buffers, and returns the length of the buffer that
+    /// has none. The engine checks the rest.
+    fn check_parts(&self, extras: &Extras) -> Result<usize> {
+        let check = |parts: &Option<Parts>, name: &str, buffer: &str, len: usize| {
+            let Some(parts) = parts.as_ref().filter(|parts| parts.extent() > len) else {
+                return Ok(());
+            };
+            let mut entries = (0..parts.ranks()).map(|rank| (rank, parts.part(rank)));
+            let past = entries.find(|(_, part)| !part.is_empty() && part.end > len);
+            let (entry, part) = past.unwrap_or_default();
+            Err(self.invalid(&format!(
+                "entry {entry} ({part:?}) of `{name}` runs past the {len} elements of `{buffer}`"
+            )))
+        };
+        let Some(input) = self.input else {
+            check(&extras.input_parts, "parts", "buffer", self.output)?;
+            return check(&extras.output_parts, "parts", "buffer", self.output).map(|()| 0);
+        };
+        check(&extras.input_parts, "input_parts", "input", input)?;
+        check(&extras.output_parts, "output_parts", "output", self.output)?;
+        Ok(match (self.collective.deals(), self.collective.collects()) {
+            (true, true) => 0,
+            (true, false) => self.output,
+            (false, _) => input,
+        })
+    }
+
+    #[cold]
+    fn misfit(&self, ranks: usize) -> Error {
+        let output = self.output;
+        let uneven = |name, len| {
+            format!("`{name}` has {len} elements, which do not make {ranks} equal blocks")
+        };
+        let each = |whole, len, block, count: usize| {
+            let needed = count as u128 * ranks as u128;
+            format!(
+                "`{whole}` has {len} elements, but needs {needed}: `{block}`'s {count} for each \
+                 of {ranks} ranks"
+            )
+        };
+        self.invalid(&match (self.collective.deals(), self.collective.collects(), self.input) {
+            (_, _, None) => uneven("buffer", output),
+            (false, true, Some(input)) => each("output", output, "input", input),
+            (true, false, Some(input)) => each("input", input, "output", output),
+            (_, _, Some(input)) if input == output => uneven("input", input),
+            (_, _, Some(input)) => {
+                format!("`output` has {output} elements, but `input` has {input}")
+            }
+        })
+    }
+
+    fn invalid(&self, why: &str) -> Error {
+        Error::new(ErrorKind::InvalidArgument, format!("{}: {why}", self.collective))
+    }
+}
