@@ -18,7 +18,7 @@ use crate::links::{Health, Links};
 use crate::plan::{Area, Operand, Plan, Span, Task};
 use crate::request::{Fragment, Job, State};
 use crate::team::{Rank, Team};
-use crate::{Error, ErrorKind, Result, reduce};
+use crate::{Error, ErrorKind, Result, memory, reduce};
 
 /// Why a task did not finish.
 enum Stop {
@@ -73,8 +73,9 @@ impl<B: Backend> Executor<'_, B> {
                     let ((from, _), (into, len)) =
                         (self.bind(&slice, from), self.bind(&slice, into));
                     if from != into && len > 0 {
-                        // SAFETY: both are blocks of the job's buffers, and equally long.
-                        unsafe { ptr::copy(from, into, len) };
+                        // SAFETY: both are blocks of the job's buffers, and equally long. Two
+                        // blocks are the same or disjoint.
+                        unsafe { memory::copy(from, into, len, self.job.prepared.stores) };
                     }
                     Ok(())
                 }
@@ -236,7 +237,7 @@ impl<B: Backend> Executor<'_, B> {
         match data {
             Ok(_) if len == 0 => {}
             // SAFETY: `find` checked the length, and a slot or stash is no part of the job's buffers.
-            Ok(data) => unsafe { ptr::copy_nonoverlapping(data, into, len) },
+            Ok(data) => unsafe { memory::copy(data, into, len, self.job.prepared.stores) },
             Err(token) => {
                 self.fetch(from, token, into)?;
                 self.team.flow(from).inbox[position].body = Body::Empty;

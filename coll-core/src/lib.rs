@@ -18,6 +18,7 @@ mod flow;
 mod layout;
 mod ledger;
 mod links;
+pub mod memory;
 mod names;
 mod notice;
 mod parts;

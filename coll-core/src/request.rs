@@ -5,6 +5,7 @@ use crate::buffers::Buffer;
 use crate::fingerprint::Fingerprint;
 use crate::layout::Layout;
 use crate::ledger::Seq;
+use crate::memory::Stores;
 use crate::parts::Uneven;
 use crate::plan::PlanKey;
 use crate::reduce::Kernel;
@@ -27,6 +28,8 @@ pub(crate) struct Prepared {
     pub(crate) scratch: usize,
     pub(crate) kernel: Kernel,
     pub(crate) datatype: Datatype,
+    /// How results are copied into place.
+    pub(crate) stores: Stores,
 }
 
 /// All that the executor needs to know of a call.

@@ -3,6 +3,7 @@
 
 use crate::cost::{Costs, Problem};
 use crate::layout::{Blocks, Layout};
+use crate::memory::Stores;
 use crate::plan::Method;
 use crate::{Algorithm, Collective};
 
@@ -23,6 +24,8 @@ pub struct Tuning {
     pub window_bytes: usize,
     /// Scratch memory for all teams. Each team's oldest fragment may go past it.
     pub scratch_bytes: usize,
+    /// A result this large would not stay in the caches, so it is written past them.
+    pub stream_from: usize,
     /// The most children of a node in a tree. A power of two.
     pub radix: usize,
     /// Up to this many ranks, each may signal, or send a whole vector to, every other.
@@ -51,6 +54,7 @@ impl Default for Tuning {
             depth: 16,
             window_bytes: 1 << 20,
             scratch_bytes: 4 << 20,
+            stream_from: 8 << 20,
             radix: 16,
             direct_ranks: 16,
             costs: Costs::SHARED_MEMORY,
@@ -106,6 +110,18 @@ pub(crate) struct Choice {
 impl Tuning {
     pub(crate) fn window(&self, ranks: usize) -> usize {
         self.window_bytes.min(STASH_BYTES / ranks).max(1)
+    }
+
+    /// What goes into scratch memory is read again at once, so a plan that has any never streams.
+    pub(crate) fn stores(
+        &self,
+        collective: Collective,
+        ranks: usize,
+        bytes: usize,
+        scratch: usize,
+    ) -> Stores {
+        let result = if collective.collects() { bytes * ranks } else { bytes };
+        if result >= self.stream_from && scratch == 0 { Stores::Streaming } else { Stores::Cached }
     }
 
     pub(crate) fn cut(&self, problem: Problem, method: Method) -> Choice {

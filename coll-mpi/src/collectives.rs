@@ -84,7 +84,14 @@ impl Communicator {
             return Err(Unserved::Invalid);
         }
         // SAFETY: as the caller promises.
-        unsafe { self.run(call) }
+        unsafe { self.run(call) }?;
+        if collective == Collective::ReduceScatter && (input == IN_PLACE || input == output) {
+            // The engine leaves the result in this rank's own block, and MPI wants it in the first.
+            let bytes = count * element.size();
+            // SAFETY: in place, the buffer has a block for each rank.
+            unsafe { output.copy_from(output.add(self.team.rank() * bytes), bytes) };
+        }
+        Ok(())
     }
 
     /// An allgather or alltoall.

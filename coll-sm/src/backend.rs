@@ -6,8 +6,10 @@ use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
 use coll_core::backend::{Event, Header, Incoming, Outgoing, Place, Posted, Tag, Ticket, Work};
-use coll_core::{Backend, Error, ErrorKind, Link, Progress, Result, TeamId};
+use coll_core::{Backend, Error, ErrorKind, Link, Progress, Result, TeamId, memory};
 
+use crate::fill::Filler;
+use crate::geometry::LINE;
 use crate::pieces::{Inflow, Outflow};
 use crate::pool::{Loans, Pool, UNIT, UNITS, Units};
 use crate::record::{HEADER_FROM, Kind, MAX_LEN, Record};
@@ -17,6 +19,15 @@ use crate::{Segment, Sleeper, bell};
 
 /// How often a team without a slot is refused before it takes the slow way round.
 const PATIENCE: u32 = 1000;
+
+/// How many lines ahead a writer takes from the reader's cache, at most.
+const LINES_CLAIMED: usize = 8;
+
+/// Starts on a payload's cache misses while the engine finds out what it is for.
+#[inline(always)]
+fn read_ahead(start: *const u8, lines: usize) {
+    (0..lines.min(32)).for_each(|nth| memory::will_read(start.wrapping_add(nth * LINE)));
+}
 
 /// A token below `UNITS` is a pool slot. These are the others.
 const IN_RING: u64 = 1 << 32;
@@ -62,6 +73,7 @@ pub struct SharedMemory {
 
     pool: Pool,
     pool_memory: *mut u8,
+    filler: Filler,
     /// The slot of the latest message, if it had one.
     latest_slot: Option<usize>,
     /// Refusals of teams that hold no slot.
@@ -117,6 +129,7 @@ impl SharedMemory {
             inline_bytes: geometry.inline_bytes(),
             pool: Pool::new(),
             pool_memory: segment.pool(rank),
+            filler: Filler::new(),
             latest_slot: None,
             refusals: 0,
             starved: None,
@@ -171,6 +184,11 @@ impl SharedMemory {
             start.add(HEADER_FROM).cast::<Header>().write(*header);
         }
         peer.writer.publish(&peer.outward, record.lines(), record.flag());
+        // The answer's miss then overlaps the doorbell's fence, and the next record has none.
+        memory::will_read(peer.inward.line(peer.reader.line()));
+        for line in peer.writer.claim((record.lines() + 2).min(LINES_CLAIMED)) {
+            memory::will_write(peer.outward.line(line));
+        }
         self.touch(index);
         true
     }
@@ -186,7 +204,7 @@ impl SharedMemory {
         self.latest_slot = shared.or_else(|| {
             let slot = self.take_slot(&header, len)?;
             // SAFETY: the slot lies in the pool, has room, and nobody reads it yet.
-            unsafe { ptr::copy_nonoverlapping(data, self.pool_memory.add(slot * UNIT), len) };
+            unsafe { self.filler.fill(data, self.pool_memory.add(slot * UNIT), len) };
             Some(slot)
         });
         let Some(slot) = self.latest_slot else {
@@ -299,7 +317,10 @@ impl SharedMemory {
             unsafe { (start.add(HEADER_FROM).cast::<Header>().read(), start.add(record.offset())) };
         let (link, len) = (peer.link, record.len);
         let (place, token) = match record.kind {
-            Kind::Inline => (Place::Passing(carried), IN_RING | record.lines() as u64),
+            Kind::Inline => {
+                read_ahead(start.wrapping_add(LINE), record.lines() - 1);
+                (Place::Passing(carried), IN_RING | record.lines() as u64)
+            }
             Kind::Pooled => {
                 // SAFETY: as above.
                 let slot = unsafe { carried.cast::<u32>().read() } as usize;
@@ -307,6 +328,7 @@ impl SharedMemory {
                     return self.break_link(index);
                 }
                 let place = Place::Held(peer.pool.wrapping_add(slot * UNIT));
+                read_ahead(peer.pool.wrapping_add(slot * UNIT), len.div_ceil(LINE));
                 self.pass(index, 1);
                 (place, slot as u64)
             }

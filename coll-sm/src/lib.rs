@@ -5,6 +5,7 @@
 
 mod backend;
 mod bell;
+mod fill;
 mod geometry;
 mod handover;
 #[cfg(test)]

@@ -48,6 +48,8 @@ pub(crate) struct Writer {
     next: Cursor,
     /// The reader's counter, as last seen.
     returned: u64,
+    /// Where the lines end that `claim` has given.
+    claimed: u64,
     /// The lines that start with payload, which could pass for a flag.
     is_payload: Box<[bool]>,
 }
@@ -56,7 +58,7 @@ impl Writer {
     /// For `capacity` lines, a power of two and at least four times the longest record.
     pub(crate) fn new(capacity: usize) -> Self {
         let next = Cursor { at: 0, capacity: capacity as u64 };
-        Self { next, returned: 0, is_payload: vec![false; capacity].into() }
+        Self { next, returned: 0, claimed: 0, is_payload: vec![false; capacity].into() }
     }
 
     /// The first line for a record of `lines`, if there is room.
@@ -72,6 +74,15 @@ impl Writer {
             }
         }
         Some(self.next.line())
+    }
+
+    /// Those of the next `lines` that are known to be free, and were not given before.
+    #[inline]
+    pub(crate) fn claim(&mut self, lines: usize) -> impl Iterator<Item = usize> + use<> {
+        let (next, from) = (self.next, self.claimed.max(self.next.at));
+        self.claimed =
+            (next.at + lines as u64).min(self.returned.saturating_add(next.capacity)).max(from);
+        (from..self.claimed).map(move |at| Cursor { at, ..next }.line())
     }
 
     /// Hands over the record that was reserved and filled. `value` has 31 bits.
@@ -99,6 +110,12 @@ pub(crate) struct Reader {
 impl Reader {
     pub(crate) fn new(capacity: usize) -> Self {
         Self { next: Cursor { at: 0, capacity: capacity as u64 }, returned: 0 }
+    }
+
+    /// Where the next record will start.
+    #[inline]
+    pub(crate) fn line(&self) -> usize {
+        self.next.line()
     }
 
     /// The next record's first line and value, if it is there.

@@ -156,15 +156,17 @@ impl<B: Backend> Engine<B> {
         });
         let (datatype, operator) =
             built_in.map_or((Datatype::U8, Operator::Sum), |operator| (call.datatype, operator));
+        let scratch = self.plans.get(plan).scratch_slots * layout.width();
         let prepared = Prepared {
             fingerprint,
             in_place: call.is_in_place(),
             plan,
             layout,
             load,
-            scratch: self.plans.get(plan).scratch_slots * layout.width(),
+            scratch,
             kernel: Kernel::new(self.vector, datatype, operator),
             datatype,
+            stores: self.tuning.stores(collective, team.members.len(), bytes, scratch),
         };
         Ok(*team.prepared[collective as usize].insert(prepared))
     }

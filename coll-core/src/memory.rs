@@ -1,0 +1,139 @@
+//! Copies and cache hints for memory that another core has just used, or is about to.
+//!
+//! The C library's `memcpy` is tuned for a core's own memory. Its string instructions are slow on
+//! lines that another core holds, so long copies here are plain vector loops. They are written in
+//! assembly because a payload may be uninitialised, which a vector value in Rust may not be.
+
+use std::ptr;
+
+/// Below this, `memcpy` uses vector moves itself.
+const LONG: usize = 2048;
+const LINE: usize = 64;
+
+/// How a copy writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stores {
+    /// Into this core's cache.
+    Cached,
+    /// Past the caches, where the processor can. That neither fetches the old lines nor evicts
+    /// others, and whoever reads the bytes gets them from main memory.
+    Streaming,
+}
+
+/// Copies `len` bytes. They are ordered before this thread's later release stores.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+pub unsafe fn copy(from: *const u8, into: *mut u8, len: usize, stores: Stores) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        if len < LONG {
+            ptr::copy_nonoverlapping(from, into, len);
+        } else {
+            copy_long(from, into, len, stores);
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn copy_long(from: *const u8, into: *mut u8, len: usize, stores: Stores) {
+    let head = into.addr().wrapping_neg() % LINE;
+    // SAFETY: the head, the lines and the tail together are the `len` bytes.
+    unsafe {
+        ptr::copy_nonoverlapping(from, into, head);
+        let done = head + copy_lines(from.add(head), into.add(head), (len - head) / LINE, stores);
+        ptr::copy_nonoverlapping(from.add(done), into.add(done), len - done);
+    }
+}
+
+/// Copies one or more lines to an aligned address if it knows a better way than `memcpy`, and
+/// returns how many bytes it has copied.
+#[cfg(all(target_arch = "x86_64", not(miri)))]
+unsafe fn copy_lines(from: *const u8, into: *mut u8, lines: usize, stores: Stores) -> usize {
+    macro_rules! run {
+        ($store:literal, $end:literal) => {
+            std::arch::asm!(
+                "2:",
+                "vmovdqu ymm0, [rsi + rcx]",
+                "vmovdqu ymm1, [rsi + rcx + 32]",
+                concat!($store, " [rdi + rcx], ymm0"),
+                concat!($store, " [rdi + rcx + 32], ymm1"),
+                "add rcx, 64",
+                "jnz 2b",
+                "vzeroupper",
+                $end,
+                in("rsi") from.add(lines * LINE),
+                in("rdi") into.add(lines * LINE),
+                inout("rcx") (lines * LINE).wrapping_neg() => _,
+                clobber_abi("sysv64"),
+                options(nostack),
+            )
+        };
+    }
+    if !is_x86_feature_detected!("avx") {
+        return 0;
+    }
+    // SAFETY: the processor has AVX, and the loop covers just the lines that the caller vouches for.
+    unsafe {
+        match stores {
+            Stores::Cached => run!("vmovdqa", ""),
+            Stores::Streaming => run!("vmovntdq", "sfence"),
+        }
+    }
+    lines * LINE
+}
+
+#[cfg(not(all(target_arch = "x86_64", not(miri))))]
+unsafe fn copy_lines(_: *const u8, _: *mut u8, _: usize, _: Stores) -> usize {
+    0
+}
+
+macro_rules! hint {
+    ($(#[$doc:meta])* $name:ident, $x86:literal, $arm:literal) => {
+        $(#[$doc])*
+        #[inline(always)]
+        pub fn $name(address: *const u8) {
+            // SAFETY: a prefetch changes nothing that a program can see, and never faults.
+            #[cfg(all(target_arch = "x86_64", not(miri)))]
+            unsafe { std::arch::asm!($x86, in(reg) address, options(nostack, readonly, preserves_flags)) };
+            // SAFETY: as above.
+            #[cfg(all(target_arch = "aarch64", not(miri)))]
+            unsafe { std::arch::asm!($arm, in(reg) address, options(nostack, readonly, preserves_flags)) };
+            let _ = address;
+        }
+    };
+}
+
+hint!(
+    /// Starts bringing a line into this core's cache.
+    will_read, "prefetcht0 [{}]", "prfm pldl1keep, [{}]"
+);
+hint!(
+    /// Starts taking a line away from other cores.
+    will_write, "prefetchw [{}]", "prfm pstl1keep, [{}]"
+);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_writes_its_bytes_and_no_others_at_any_alignment() {
+        let source: Vec<u8> = (0..3 * LONG).map(|at| (at % 251) as u8 + 1).collect();
+        for stores in [Stores::Cached, Stores::Streaming] {
+            for len in [0, 1, LONG - 1, LONG, LONG + 1, LONG + 63, 2 * LONG + 17] {
+                for (from, into) in (0..=LINE).map(|into| (into * 7 % 67, into)) {
+                    let mut target = vec![0; source.len()];
+                    let mut expected = target.clone();
+                    expected[into..into + len].copy_from_slice(&source[from..from + len]);
+                    // SAFETY: both ranges lie within their vectors.
+                    unsafe {
+                        copy(source[from..].as_ptr(), target[into..].as_mut_ptr(), len, stores)
+                    };
+                    assert!(target == expected, "{len} bytes from {from} to {into}, {stores:?}");
+                }
+            }
+        }
+    }
+}
