@@ -1,0 +1,207 @@
+//! [`Verbs`] as the engine sees it, and the completions that drive it.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use coll_core::backend::{Event, Outgoing, Posted, Tag, Ticket};
+use coll_core::{Backend, Link, Progress};
+
+use crate::device::{Completion, Device};
+use crate::links::{PATIENCE, Slot};
+use crate::peer::{News, Peer, RECEIVE};
+use crate::{Verbs, errors};
+
+/// The most completions in one call of the device.
+const BATCH: usize = 16;
+
+impl<D: Device> Verbs<D> {
+    /// Takes in a batch from each completion queue. Says whether there was anything.
+    fn reap(&mut self) -> bool {
+        let mut failures = Vec::new();
+        let found = self.reap_batches(&mut failures);
+        if !failures.is_empty() {
+            // The cause may come after flushes, or only as an asynchronous event.
+            while self.reap_batches(&mut failures) {}
+            for &(link, status) in failures.iter().filter(|failure| failure.1 != errors::FLUSHED) {
+                self.fail(link, &errors::completion(status));
+            }
+            self.common.shared.collect_alarms();
+            self.heed_alarms();
+            failures.dedup();
+            failures.iter().for_each(|&(link, status)| self.fail(link, &errors::completion(status)));
+        }
+        found
+    }
+
+    /// Ends, since no peer can write without credits, and none go back meanwhile.
+    pub(crate) fn reap_all(&mut self) {
+        while self.reap() {}
+    }
+
+    fn reap_batches(&mut self, failures: &mut Vec<(Link, u32)>) -> bool {
+        let (mut batch, mut found) = ([Completion::default(); BATCH], false);
+        for nth in 0..self.completions.len() {
+            let polled = self.common.shared.device.poll(&mut self.completions[nth], &mut batch);
+            let count = polled.unwrap_or_else(|cause| {
+                let cause = errors::failed("poll a completion queue", &cause);
+                self.used.clone().into_iter().for_each(|link| self.fail(link, &cause));
+                0
+            });
+            found |= count > 0;
+            for done in &batch[..count] {
+                let (link, serial) = (Link((done.id >> 32) as u32), done.id as u32);
+                let Some((peer, common)) = self.touch(link) else { continue };
+                let outcome = match (done.status, serial) {
+                    _ if !peer.is_alive() => continue,
+                    (0, RECEIVE) => peer.receive(common, done),
+                    (0, _) => peer.retire(common, serial),
+                    (status, _) => {
+                        failures.push((link, status));
+                        continue;
+                    }
+                };
+                outcome.unwrap_or_else(|cause| self.fail(link, &cause));
+            }
+        }
+        found
+    }
+
+    fn heed_alarms(&mut self) {
+        for alarm in self.common.shared.take_alarms() {
+            let Some(cause) = errors::alarm(alarm) else { continue };
+            // What had arrived still counts, and a completion's status says more.
+            self.reap_all();
+            for link in self.used.clone() {
+                if let Slot::Used(peer) = &self.slots[link.index()]
+                    && alarm.queue_pair.is_none_or(|number| number == peer.number)
+                {
+                    self.fail(link, &cause);
+                }
+            }
+        }
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        loop {
+            match self.common.news.pop_front()? {
+                News::Event(event) => return Some(event),
+                News::Written(link, immediate, spot, len) => {
+                    let Some((peer, common)) = self.touch(link) else { continue };
+                    match peer.read(common, immediate, spot, len) {
+                        Ok(Some(message)) => return Some(Event::Arrived(message)),
+                        Ok(None) => {}
+                        Err(cause) => self.fail(link, &cause),
+                    }
+                }
+                News::Ended(link, cause) => {
+                    self.slots[link.index()] = Slot::Ended;
+                    self.used.retain(|&used| used != link);
+                    return Some(Event::Closed(link, cause));
+                }
+            }
+        }
+    }
+}
+
+// SAFETY: an arrival lies in a ring or an inflow, checked to be within it, and those stay until a
+// later `poll`. A task is reported only once its reads have ended or its queue pair is destroyed,
+// and its registration has gone.
+unsafe impl<D: Device> Backend for Verbs<D> {
+    fn queue_depth(&self) -> u32 {
+        self.site.depth
+    }
+
+    /// Nothing is accepted before the link is open, so that what is accepted needs no later call.
+    unsafe fn post(&mut self, message: &Outgoing) -> Posted {
+        self.offer(message.link);
+        self.touch(message.link);
+        match &mut self.slots[message.link.index()] {
+            Slot::Used(peer) if peer.is_open() => {
+                let from = self.site.options.rendezvous_bytes;
+                // SAFETY: the caller's promise is passed on.
+                unsafe { peer.post(&mut self.common, message, from, &mut self.latest) }
+            }
+            _ => Posted::Refused,
+        }
+    }
+
+    unsafe fn fetch(&mut self, link: Link, token: u64, into: *mut u8, ticket: Ticket) -> Posted {
+        match self.touch(link) {
+            // SAFETY: the caller's promise is passed on.
+            Some((peer, common)) if peer.is_open() => unsafe {
+                peer.fetch(common, token as usize, into, ticket.tag)
+            },
+            _ => Posted::Refused,
+        }
+    }
+
+    fn release(&mut self, link: Link, token: u64) {
+        if let Some((peer, _)) = self.touch(link) {
+            peer.release(token);
+        }
+    }
+
+    fn doorbell(&mut self) {
+        for nth in 0..self.touched.len() {
+            let link = self.touched[nth];
+            if let Slot::Used(peer) = &mut self.slots[link.index()] {
+                peer.is_touched = false;
+                if let Err(cause) = peer.doorbell(&mut self.common) {
+                    self.fail(link, &cause);
+                }
+            }
+        }
+        self.touched.clear();
+        self.common.shared.has_events.store(!self.common.news.is_empty(), Relaxed);
+    }
+
+    fn progress(&mut self) -> Progress {
+        let is_idle = self.common.news.is_empty() && self.peers().all(Peer::is_idle);
+        if is_idle { Progress::Complete } else { Progress::Started }
+    }
+
+    fn poll(&mut self) -> Option<Event> {
+        loop {
+            if let Some(event) = self.next_event() {
+                return Some(event);
+            }
+            if !self.reap() {
+                break;
+            }
+        }
+        // A rank that never sleeps must look for itself, now and then.
+        self.empty_polls = self.empty_polls.wrapping_add(1);
+        if self.empty_polls == 0 {
+            self.common.shared.collect_alarms();
+        }
+        self.heed_alarms();
+        self.next_event()
+    }
+
+    /// A read cannot be called back, but it needs only the two devices. If those do not finish it
+    /// soon, its queue pair is destroyed.
+    fn cancel(&mut self, tag: Tag) {
+        for link in self.used.clone() {
+            if let Some((peer, common)) = self.touch(link) {
+                peer.revoke(common, tag);
+                peer.abandon(tag);
+            }
+        }
+        self.doorbell();
+        let mut pauses = 0..PATIENCE;
+        for link in self.used.clone() {
+            while self.touch(link).is_some_and(|(peer, _)| peer.abandon(tag)) {
+                if pauses.next().is_none() {
+                    self.fail(link, &errors::transport("a read for a failed call did not end"));
+                }
+                self.common.shared.device.pause();
+                self.reap_all();
+            }
+        }
+    }
+
+    fn close(&mut self, link: Link) {
+        self.reap_all();
+        self.end(link, None);
+        self.common.shared.has_events.store(!self.common.news.is_empty(), Relaxed);
+    }
+}

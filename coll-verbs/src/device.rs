@@ -1,0 +1,288 @@
+//! The calls of libibverbs that the backend makes, as a trait.
+
+use std::io;
+use std::net::Ipv6Addr;
+use std::time::Duration;
+
+/// A device, as a survey finds it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Description {
+    /// Such as `mlx5_0`.
+    pub name: String,
+    /// Why it cannot be used, such as that it has no reliable connections.
+    pub obstacle: Option<String>,
+    /// What it can hold.
+    pub limits: Limits,
+    /// Its ports.
+    pub ports: Vec<Port>,
+}
+
+/// What a device can hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    /// Work requests in one queue.
+    pub queue_entries: u32,
+    /// Entries in one completion queue.
+    pub completions: u32,
+    /// RDMA reads that a queue pair may have outstanding, as reader and as owner.
+    pub reads: u8,
+}
+
+/// One port of a device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    /// From 1.
+    pub number: u8,
+    /// Whether it can carry traffic.
+    pub is_active: bool,
+    /// RoCE, not InfiniBand.
+    pub is_ethernet: bool,
+    /// It is flagged `GRH_REQUIRED`.
+    pub requires_route: bool,
+    /// Its address in an InfiniBand subnet.
+    pub lid: u16,
+    /// The active MTU, in bytes.
+    pub mtu: u32,
+    /// The longest transfer of one work request.
+    pub max_message: u32,
+    /// In megabits a second, or 0 if unknown.
+    pub rate: u32,
+    /// The entries of its GID table that are not holes.
+    pub gids: Vec<Gid>,
+}
+
+/// An entry of a GID table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gid {
+    /// Means nothing on another host.
+    pub index: u8,
+    /// The address.
+    pub value: Ipv6Addr,
+    /// The protocol that it selects.
+    pub protocol: Protocol,
+}
+
+/// What a port speaks on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// InfiniBand.
+    InfiniBand,
+    /// RDMA in Ethernet frames.
+    RoceV1,
+    /// RDMA in UDP.
+    RoceV2,
+}
+
+/// What a registration allows, beyond the local device's reading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// The local device writes.
+    LocalWrite,
+    /// Peers read.
+    RemoteRead,
+    /// Peers read, and the local device writes.
+    RemoteReadLocalWrite,
+    /// Peers write.
+    RemoteWrite,
+}
+
+/// The keys of a registration.
+#[derive(Clone, Copy, Debug)]
+pub struct Keys {
+    /// For this rank's work requests.
+    pub local: u32,
+    /// For a peer's.
+    pub remote: u32,
+}
+
+/// The sizes of a queue pair.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacities {
+    /// Send-queue entries.
+    pub sends: u32,
+    /// Receive-queue entries.
+    pub receives: u32,
+    /// The most bytes that a work request can carry in itself.
+    pub inline: u32,
+}
+
+/// All that takes a queue pair to the state in which it sends.
+#[derive(Clone, Copy, Debug)]
+pub struct Path {
+    /// The local port.
+    pub port: u8,
+    /// The peer's queue pair.
+    pub number: u32,
+    /// The peer's LID.
+    pub lid: u16,
+    /// The global route header, if there is to be one.
+    pub route: Option<Route>,
+    /// In bytes.
+    pub mtu: u32,
+    /// The service level.
+    pub service_level: u8,
+    /// Outstanding reads, each way.
+    pub reads: u8,
+    /// How often a lost packet is sent again.
+    pub retries: u8,
+}
+
+/// A global route header.
+#[derive(Clone, Copy, Debug)]
+pub struct Route {
+    /// The index of the local GID.
+    pub source: u8,
+    /// The peer's GID.
+    pub destination: Ipv6Addr,
+    /// The hop limit.
+    pub hops: u8,
+    /// The traffic class.
+    pub traffic_class: u8,
+}
+
+/// What a work request does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    /// An RDMA write, which with an immediate consumes one of the peer's receives.
+    Write(Option<u32>),
+    /// An RDMA read. A fenced one starts only when the earlier reads have ended.
+    Read {
+        /// Whether it is fenced.
+        fenced: bool,
+    },
+}
+
+/// An address, and the key that covers it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Keyed {
+    /// The address.
+    pub address: u64,
+    /// The key.
+    pub key: u32,
+}
+
+impl Keyed {
+    pub(crate) fn at(self, offset: usize) -> Self {
+        Self { address: self.address.wrapping_add(offset as u64), ..self }
+    }
+}
+
+/// A work request for a send queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    /// Comes back in its completion.
+    pub id: u64,
+    /// What it does.
+    pub operation: Operation,
+    /// This rank's memory.
+    pub local: Keyed,
+    /// The peer's.
+    pub remote: Keyed,
+    /// The bytes to move.
+    pub len: u32,
+    /// Whether it has a completion even if it succeeds.
+    pub signalled: bool,
+    /// Whether the bytes are taken as it is posted.
+    pub inline: bool,
+}
+
+/// A chain was not posted whole.
+#[derive(Debug)]
+pub struct Stopped {
+    /// How many requests were posted, if the provider says.
+    pub posted: Option<usize>,
+    /// Why the next was not.
+    pub cause: io::Error,
+}
+
+/// A work completion. It has no opcode, since that of a failed one means nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Completion {
+    /// From the request.
+    pub id: u64,
+    /// An `ibv_wc_status`.
+    pub status: u32,
+    /// Valid in a successful receive only.
+    pub immediate: u32,
+    /// The bytes that were written. Valid in a successful receive only.
+    pub len: u32,
+}
+
+/// An asynchronous event, already acknowledged.
+#[derive(Clone, Copy, Debug)]
+pub struct Alarm {
+    /// An `ibv_event_type`.
+    pub code: u32,
+    /// The number of the queue pair, if it concerns one.
+    pub queue_pair: Option<u32>,
+}
+
+/// An open device, with one protection domain and one completion channel. Dropping an object
+/// destroys it, and a queue pair must go before its completion queue.
+///
+/// # Safety
+/// The device touches only the memory that work requests name, within live registrations that
+/// allow it. It touches none for a queue pair that has been dropped.
+pub unsafe trait Device: Send + Sync + 'static {
+    /// A memory region.
+    type Region: Send + Sync;
+    /// A completion queue.
+    type Completions: Send;
+    /// A reliable, connected queue pair.
+    type QueuePair: Send;
+
+    /// The locked-memory limit in bytes, if one applies.
+    fn lock_limit(&self) -> Option<usize>;
+
+    /// `ibv_reg_mr`.
+    ///
+    /// # Safety
+    /// The memory must outlive the region, and bear what `access` allows.
+    unsafe fn register(
+        &self,
+        start: *const u8,
+        len: usize,
+        access: Access,
+    ) -> io::Result<(Self::Region, Keys)>;
+
+    /// `ibv_create_cq`, on the channel, and armed.
+    fn create_completions(&self, entries: u32) -> io::Result<Self::Completions>;
+
+    /// `ibv_create_qp`, and the step to the state INIT. Gives its number and its real sizes.
+    fn create_queue_pair(
+        &self,
+        completions: &Self::Completions,
+        port: u8,
+        wanted: Capacities,
+    ) -> io::Result<(Self::QueuePair, u32, Capacities)>;
+
+    /// `ibv_modify_qp`, to RTR and then to RTS.
+    fn connect(&self, pair: &mut Self::QueuePair, path: &Path) -> io::Result<()>;
+
+    /// `ibv_post_recv`, of receives without memory.
+    fn post_receives(&self, pair: &mut Self::QueuePair, id: u64, count: u32) -> io::Result<()>;
+
+    /// `ibv_post_send`: one doorbell.
+    ///
+    /// # Safety
+    /// A request's local memory is the device's until it, or a later request, has completed.
+    unsafe fn post(&self, pair: &mut Self::QueuePair, chain: &[Request]) -> Result<(), Stopped>;
+
+    /// `ibv_poll_cq`. Gives how many it has filled in.
+    fn poll(&self, queue: &mut Self::Completions, into: &mut [Completion]) -> io::Result<usize>;
+
+    /// `ibv_req_notify_cq`, on every completion queue.
+    fn arm(&self);
+
+    /// Waits for an armed queue, an alarm or an interrupt, and acknowledges the channel's events.
+    fn wait(&self, limit: Duration);
+
+    /// Ends the present or the next `wait`.
+    fn interrupt(&self);
+
+    /// Gives the device about half a millisecond to get on with its work.
+    fn pause(&self);
+
+    /// `ibv_get_async_event` and `ibv_ack_async_event`, without blocking.
+    fn alarm(&self) -> Option<Alarm>;
+}

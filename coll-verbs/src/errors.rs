@@ -1,0 +1,85 @@
+//! What the device's numbers mean, and what to do about them.
+
+use std::io;
+
+use coll_core::{Error, ErrorKind};
+
+use crate::device::Alarm;
+
+/// The status of a request that was only swept out of a failed queue pair.
+pub(crate) const FLUSHED: u32 = 5;
+
+pub(crate) fn transport(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Transport, message)
+}
+
+pub(crate) fn completion(status: u32) -> Error {
+    const LOCAL: &str = "look for the driver's messages in `dmesg`";
+    const REMOTE: &str = "look for the peer's own error, and in `dmesg` on its host";
+    const REVOKED: &str = "the peer has probably given up a call and taken its buffer back";
+    const UNREACHABLE: &str = "the peer has died, or the fabric does not reach it: check that \
+        both ends' GIDs are on one network, their MTUs, and that UDP port 4791 is open for RoCE";
+    let (name, cure) = match status {
+        1 => ("LOC_LEN_ERR", LOCAL),
+        2 => ("LOC_QP_OP_ERR", LOCAL),
+        4 => ("LOC_PROT_ERR", "a buffer may have been unmapped during its call"),
+        FLUSHED => ("WR_FLUSH_ERR", REMOTE),
+        7 => ("BAD_RESP_ERR", REMOTE),
+        8 => ("LOC_ACCESS_ERR", LOCAL),
+        9 => ("REM_INV_REQ_ERR", "check that both ends can carry the path's MTU"),
+        10 => ("REM_ACCESS_ERR", REVOKED),
+        11 => ("REM_OP_ERR", REMOTE),
+        12 => ("RETRY_EXC_ERR", UNREACHABLE),
+        13 => ("RNR_RETRY_EXC_ERR", REMOTE),
+        19 => ("FATAL_ERR", LOCAL),
+        20 => ("RESP_TIMEOUT_ERR", UNREACHABLE),
+        21 => ("GENERAL_ERR", LOCAL),
+        _ => return transport(format!("a work request ended with status {status}; {LOCAL}")),
+    };
+    transport(format!("a work request ended with IBV_WC_{name}; {cure}"))
+}
+
+/// The error, if the event is one that ends a queue pair, or all of them.
+pub(crate) fn alarm(alarm: Alarm) -> Option<Error> {
+    let what = match alarm.code {
+        0 => "CQ_ERR; look for the driver's messages in `dmesg`",
+        1 => "QP_FATAL; look for the driver's messages in `dmesg`",
+        2 => "QP_REQ_ERR; check that both ends can carry the path's MTU",
+        3 => "QP_ACCESS_ERR; the peer probably read a buffer that a failed call had taken back",
+        8 => "DEVICE_FATAL; look for the driver's messages in `dmesg`",
+        _ => return None,
+    };
+    Some(transport(format!("the device reported IBV_EVENT_{what}")))
+}
+
+pub(crate) fn failed(what: &str, cause: &io::Error) -> Error {
+    let cure = match cause.raw_os_error() {
+        Some(libc::ENOMEM) => "; check `ulimit -l`",
+        Some(libc::EMFILE) => "; raise the limit with `ulimit -n`",
+        Some(libc::EACCES | libc::EPERM) => "; check `ulimit -l`, and access to /dev/infiniband",
+        Some(libc::ETIMEDOUT | libc::ENETUNREACH | libc::EHOSTUNREACH) => {
+            "; check that both ends' GIDs are on one network"
+        }
+        _ => "",
+    };
+    transport(format!("cannot {what}: {cause}{cure}"))
+}
+
+pub(crate) fn registration(len: usize, limit: Option<usize>, cause: &io::Error) -> Error {
+    let what = format!("register {} for RDMA", size(len));
+    match (limit, cause.raw_os_error()) {
+        (Some(limit), Some(libc::ENOMEM | libc::EPERM)) => transport(format!(
+            "cannot {what}: the locked-memory limit is {}; raise it with `ulimit -l`",
+            size(limit)
+        )),
+        _ => failed(&what, cause),
+    }
+}
+
+fn size(bytes: usize) -> String {
+    match bytes.trailing_zeros() {
+        20.. if bytes > 0 => format!("{} MiB", bytes >> 20),
+        10.. => format!("{} KiB", bytes >> 10),
+        _ => format!("{bytes} bytes"),
+    }
+}

@@ -1,0 +1,31 @@
+//! The RDMA backend of coll, for InfiniBand and RoCE.
+//!
+//! Each pair of ranks that talks has one reliable queue pair, and a registered ring each way. A
+//! small message is one RDMA write into the ring. A large one is advertised there, and the
+//! receiver reads it from the sender's buffer. Waits and reductions run in software.
+//!
+//! [`Verbs`] is written against [`Device`](device::Device), so it builds without libibverbs. The
+//! feature `rdma` adds real devices, and `model` a strict model of one.
+
+mod backend;
+pub mod device;
+mod errors;
+mod letter;
+mod links;
+mod memory;
+#[cfg(feature = "model")]
+pub mod model;
+mod options;
+mod peer;
+#[cfg(feature = "rdma")]
+pub mod rdma;
+mod record;
+mod ring;
+mod sleeper;
+mod survey;
+
+pub use links::{Counters, Verbs};
+pub use memory::Buffer;
+pub use options::{Options, tuning};
+pub use sleeper::Sleeper;
+pub use survey::{Choice, Survey, devices_in_sysfs};

@@ -1,0 +1,152 @@
+//! Registered memory. A registration lasts as long as memory that it owns, or as long as a task,
+//! so none can outlive the mapping that it was made for.
+
+use std::alloc::{self, Layout};
+use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::{io, slice};
+
+use coll_core::{Error, ErrorKind, Result};
+
+use crate::device::{Access, Device, Keyed, Keys};
+use crate::errors;
+
+const PAGE: usize = 4096;
+
+enum Backing {
+    Owned(*mut u8, Layout),
+    /// Counts this many bytes in the total of what is borrowed.
+    Borrowed(Arc<AtomicUsize>, usize),
+}
+
+impl Drop for Backing {
+    fn drop(&mut self) {
+        match self {
+            // SAFETY: it was allocated with this layout.
+            Self::Owned(start, layout) => unsafe { alloc::dealloc(*start, *layout) },
+            Self::Borrowed(total, len) => _ = total.fetch_sub(*len, Relaxed),
+        }
+    }
+}
+
+pub(crate) struct Registered<D: Device> {
+    /// Comes first, so that the keys are revoked before the memory goes.
+    _region: D::Region,
+    backing: Backing,
+    keys: Keys,
+    pub(crate) start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: it only hands out the address, and frees the memory, which any thread may do.
+unsafe impl<D: Device> Send for Registered<D> {}
+// SAFETY: as above.
+unsafe impl<D: Device> Sync for Registered<D> {}
+
+impl<D: Device> Registered<D> {
+    /// Zeroed memory, on pages of its own.
+    pub(crate) fn allocate(device: &D, len: usize, access: Access) -> Result<Self> {
+        let refused = |cause| errors::registration(len, device.lock_limit(), &cause);
+        let exhausted = || refused(io::ErrorKind::OutOfMemory.into());
+        let layout = Layout::from_size_align(len.max(1), PAGE).map_err(|_| exhausted())?;
+        let layout = layout.pad_to_align();
+        // SAFETY: the layout is not empty.
+        let start = unsafe { alloc::alloc_zeroed(layout) };
+        if start.is_null() {
+            return Err(exhausted());
+        }
+        let backing = Backing::Owned(start, layout);
+        // SAFETY: the memory is freed after the region, and is only ever taken for bytes.
+        let (_region, keys) =
+            unsafe { device.register(start, len.max(1), access) }.map_err(refused)?;
+        Ok(Self { _region, backing, keys, start, len })
+    }
+
+    pub(crate) fn is_owned(&self) -> bool {
+        matches!(self.backing, Backing::Owned(..))
+    }
+
+    pub(crate) fn local(&self, at: *const u8) -> Keyed {
+        Keyed { address: at.expose_provenance() as u64, key: self.keys.local }
+    }
+
+    pub(crate) fn remote(&self, at: *const u8) -> Keyed {
+        Keyed { address: at.expose_provenance() as u64, key: self.keys.remote }
+    }
+}
+
+/// Memory that is registered for as long as it lives, so that a call on it registers nothing. It
+/// starts zeroed and page-aligned, and may outlive its backend.
+pub struct Buffer<D: Device>(Arc<Registered<D>>);
+
+impl<D: Device> Deref for Buffer<D> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the memory is initialised, and the device writes it only for a call that has it.
+        unsafe { slice::from_raw_parts(self.0.start, self.0.len) }
+    }
+}
+
+impl<D: Device> DerefMut for Buffer<D> {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above, and there is one `Buffer` for the memory.
+        unsafe { slice::from_raw_parts_mut(self.0.start, self.0.len) }
+    }
+}
+
+/// Finds keys for payloads.
+pub(crate) struct Registry<D: Device> {
+    /// By address. An entry that is still alive still owns that address.
+    buffers: BTreeMap<usize, Weak<Registered<D>>>,
+    borrowed: Arc<AtomicUsize>,
+    /// The most to borrow at once, which leaves room for the rings of peers yet to connect.
+    allowance: usize,
+    pub(crate) registrations: u64,
+}
+
+impl<D: Device> Registry<D> {
+    pub(crate) fn new(allowance: usize) -> Self {
+        Self { buffers: BTreeMap::new(), borrowed: Arc::default(), allowance, registrations: 0 }
+    }
+
+    pub(crate) fn allocate(&mut self, device: &D, len: usize) -> Result<Buffer<D>> {
+        let memory = Registered::allocate(device, len, Access::RemoteReadLocalWrite)
+            .map_err(|cause| Error::new(ErrorKind::InvalidArgument, cause.to_string()))?;
+        let memory = Arc::new(memory);
+        self.buffers.retain(|_, buffer| buffer.strong_count() > 0);
+        self.buffers.insert(memory.start.addr(), Arc::downgrade(&memory));
+        Ok(Buffer(memory))
+    }
+
+    /// The buffer that holds the payload, or else a registration of just the payload, if allowed.
+    ///
+    /// # Safety
+    /// The payload must outlive the result, and bear what `access` allows.
+    pub(crate) unsafe fn cover(
+        &mut self,
+        device: &D,
+        start: *const u8,
+        len: usize,
+        access: Access,
+    ) -> Option<Arc<Registered<D>>> {
+        if let Some((&first, buffer)) = self.buffers.range(..=start.addr()).next_back()
+            && let Some(buffer) = buffer.upgrade()
+            && start.addr() + len <= first + buffer.len
+        {
+            return Some(buffer);
+        }
+        if self.borrowed.load(Relaxed) + len > self.allowance {
+            return None;
+        }
+        // SAFETY: the caller vouches for the payload.
+        let (_region, keys) = unsafe { device.register(start, len, access) }.ok()?;
+        self.registrations += 1;
+        self.borrowed.fetch_add(len, Relaxed);
+        let backing = Backing::Borrowed(Arc::clone(&self.borrowed), len);
+        Some(Arc::new(Registered { _region, backing, keys, start: start.cast_mut(), len }))
+    }
+}

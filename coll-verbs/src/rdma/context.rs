@@ -1,0 +1,136 @@
+//! Owners of the objects of libibverbs. Each keeps alive what it was made from.
+
+use std::ffi::CStr;
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, Once};
+use std::{io, ptr, slice};
+
+use parking_lot::Mutex;
+use rdma_sys as sys;
+
+use super::made;
+
+/// The machine's devices.
+pub(super) struct List(*mut *mut sys::ibv_device, usize);
+
+impl List {
+    pub(super) fn get() -> Self {
+        static FORK: Once = Once::new();
+        // SAFETY: they take nothing. If it is too late to protect against a fork, nothing changes.
+        FORK.call_once(|| unsafe {
+            if sys::ibv_is_fork_initialized() == sys::IBV_FORK_DISABLED {
+                sys::ibv_fork_init();
+            }
+        });
+        let mut count = 0;
+        // SAFETY: `count` is writable. The list is null where the kernel has no RDMA.
+        Self(unsafe { sys::ibv_get_device_list(&mut count) }, count as usize)
+    }
+
+    /// The devices are valid for as long as the list.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (String, *mut sys::ibv_device)> {
+        // SAFETY: a list that is not null has that many devices.
+        let all = if self.0.is_null() { &[] } else { unsafe { slice::from_raw_parts(self.0, self.1) } };
+        all.iter().map(|&device| {
+            // SAFETY: a device's name is a C string.
+            let name = unsafe { CStr::from_ptr(sys::ibv_get_device_name(device)) };
+            (name.to_string_lossy().into_owned(), device)
+        })
+    }
+}
+
+impl Drop for List {
+    fn drop(&mut self) {
+        if !self.0.is_null() {
+            // SAFETY: it is freed once, and open contexts do not need it.
+            unsafe { sys::ibv_free_device_list(self.0) };
+        }
+    }
+}
+
+pub(super) struct Context {
+    pub(super) raw: *mut sys::ibv_context,
+    pub(super) domain: *mut sys::ibv_pd,
+    pub(super) channel: *mut sys::ibv_comp_channel,
+    /// The completion queues that exist, for a sleeper to arm.
+    pub(super) queues: Mutex<Vec<*mut sys::ibv_cq>>,
+}
+
+// SAFETY: the calls of libibverbs may be made from any thread, at the same time.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Context {
+    /// # Safety
+    /// `device` must be from a list that is alive.
+    pub(super) unsafe fn open(device: *mut sys::ibv_device) -> io::Result<Self> {
+        // SAFETY: each object is made from a live one, and `drop` frees those that were made.
+        unsafe {
+            let (raw, queues) = (made(sys::ibv_open_device(device))?, Mutex::default());
+            let mut this = Self { raw, domain: ptr::null_mut(), channel: ptr::null_mut(), queues };
+            this.domain = made(sys::ibv_alloc_pd(raw))?;
+            this.channel = made(sys::ibv_create_comp_channel(raw))?;
+            this.descriptors().iter().try_for_each(|fd| rustix::io::ioctl_fionbio(fd, true))?;
+            Ok(this)
+        }
+    }
+
+    /// Those of the completion channel, and of asynchronous events.
+    pub(super) fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        // SAFETY: both are open for as long as the context.
+        unsafe { [(*self.channel).fd, (*self.raw).async_fd].map(|fd| BorrowedFd::borrow_raw(fd)) }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: all that was made from these has gone, since it kept this alive.
+        unsafe {
+            if !self.channel.is_null() {
+                sys::ibv_destroy_comp_channel(self.channel);
+            }
+            if !self.domain.is_null() {
+                sys::ibv_dealloc_pd(self.domain);
+            }
+            sys::ibv_close_device(self.raw);
+        }
+    }
+}
+
+/// A memory region.
+pub struct Region {
+    pub(super) raw: *mut sys::ibv_mr,
+    pub(super) _context: Arc<Context>,
+}
+
+// SAFETY: as for the context.
+unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: it is freed once. No memory window is ever bound to it, which could refuse this.
+        unsafe { sys::ibv_dereg_mr(self.raw) };
+    }
+}
+
+/// A completion queue.
+pub struct Queue {
+    pub(super) raw: *mut sys::ibv_cq,
+    pub(super) context: Arc<Context>,
+}
+
+// SAFETY: as for the context.
+unsafe impl Send for Queue {}
+// SAFETY: as above.
+unsafe impl Sync for Queue {}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.context.queues.lock().retain(|&queue| queue != self.raw);
+        // SAFETY: its queue pairs have gone, and each of its events is acknowledged when taken.
+        unsafe { sys::ibv_destroy_cq(self.raw) };
+    }
+}

@@ -1,0 +1,198 @@
+//! A real queue pair, and its descriptors, which are built and linked once.
+
+use std::sync::Arc;
+use std::{io, mem, ptr};
+
+use rdma_sys::{self as sys, ibv_qp_attr_mask as Mask, ibv_send_flags as Flags, ibv_wr_opcode};
+
+use super::context::Queue;
+use super::{checked, made};
+use crate::device::{Capacities, Operation, Path, Request, Stopped};
+
+/// About a quarter of a second before the first retry, which a busy Soft-RoCE can need.
+const ACK_TIMEOUT: u8 = 16;
+/// Receives are always posted in time, so these only matter for a peer that is broken.
+const NOT_READY_RETRIES: u8 = 6;
+const NOT_READY_TIMER: u8 = 12;
+const RECEIVES_IN_A_CHAIN: usize = 32;
+
+/// A queue pair.
+pub struct Pair {
+    raw: *mut sys::ibv_qp,
+    _queue: Arc<Queue>,
+    sends: Vec<sys::ibv_send_wr>,
+    entries: Vec<sys::ibv_sge>,
+    receives: Vec<sys::ibv_recv_wr>,
+}
+
+// SAFETY: any thread may use a queue pair, and the descriptors point only at each other.
+unsafe impl Send for Pair {}
+
+/// # Safety
+/// All zeros must be a `T`.
+unsafe fn zeros<T>(count: usize) -> Vec<T> {
+    // SAFETY: the caller says so.
+    (0..count).map(|_| unsafe { mem::zeroed() }).collect()
+}
+
+impl Pair {
+    pub(super) fn new(
+        queue: &Arc<Queue>,
+        port: u8,
+        wanted: Capacities,
+    ) -> io::Result<(Self, u32, Capacities)> {
+        // SAFETY: the C structures are integers and pointers, the domain and the queue are alive,
+        // and the vectors never grow, so that the links between descriptors stay good.
+        unsafe {
+            let mut init: sys::ibv_qp_init_attr = mem::zeroed();
+            (init.send_cq, init.recv_cq) = (queue.raw, queue.raw);
+            init.qp_type = sys::ibv_qp_type::IBV_QPT_RC;
+            init.cap = sys::ibv_qp_cap {
+                max_send_wr: wanted.sends,
+                max_recv_wr: wanted.receives,
+                max_send_sge: 1,
+                max_recv_sge: 1,
+                max_inline_data: wanted.inline,
+            };
+            let raw = made(sys::ibv_create_qp(queue.context.domain, &mut init))?;
+            let depth = wanted.sends as usize;
+            let (sends, entries) = (zeros(depth), zeros(depth));
+            let receives = zeros(RECEIVES_IN_A_CHAIN);
+            let mut this = Self { raw, _queue: Arc::clone(queue), sends, entries, receives };
+            let (sends, receives) = (this.sends.as_mut_ptr(), this.receives.as_mut_ptr());
+            for nth in 0..depth {
+                (*sends.add(nth)).next = sends.add(nth + 1);
+                (*sends.add(nth)).sg_list = this.entries.as_mut_ptr().add(nth);
+            }
+            (1..RECEIVES_IN_A_CHAIN).for_each(|nth| (*receives.add(nth - 1)).next = receives.add(nth));
+
+            let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
+            this.modify(sys::ibv_qp_state::IBV_QPS_INIT, mask, |attributes| {
+                attributes.port_num = port;
+                attributes.qp_access_flags = (sys::ibv_access_flags::IBV_ACCESS_REMOTE_READ
+                    | sys::ibv_access_flags::IBV_ACCESS_REMOTE_WRITE)
+                    .0;
+            })?;
+            let granted = Capacities {
+                sends: init.cap.max_send_wr.min(wanted.sends),
+                receives: init.cap.max_recv_wr,
+                inline: init.cap.max_inline_data,
+            };
+            Ok((this, (*raw).qp_num, granted))
+        }
+    }
+
+    fn modify(
+        &mut self,
+        state: sys::ibv_qp_state::Type,
+        mask: Mask,
+        fill: impl FnOnce(&mut sys::ibv_qp_attr),
+    ) -> io::Result<()> {
+        // SAFETY: the attributes are integers.
+        let mut attributes = sys::ibv_qp_attr { qp_state: state, ..unsafe { mem::zeroed() } };
+        fill(&mut attributes);
+        let mask = (mask | Mask::IBV_QP_STATE).0 as i32;
+        // SAFETY: the queue pair is alive.
+        checked(unsafe { sys::ibv_modify_qp(self.raw, &mut attributes, mask) })
+    }
+
+    pub(super) fn connect(&mut self, path: &Path) -> io::Result<()> {
+        let mask = Mask::IBV_QP_AV
+            | Mask::IBV_QP_PATH_MTU
+            | Mask::IBV_QP_DEST_QPN
+            | Mask::IBV_QP_RQ_PSN
+            | Mask::IBV_QP_MAX_DEST_RD_ATOMIC
+            | Mask::IBV_QP_MIN_RNR_TIMER;
+        self.modify(sys::ibv_qp_state::IBV_QPS_RTR, mask, |attributes| {
+            attributes.path_mtu = (path.mtu / 128).ilog2();
+            attributes.dest_qp_num = path.number;
+            attributes.max_dest_rd_atomic = path.reads;
+            attributes.min_rnr_timer = NOT_READY_TIMER;
+            let address = &mut attributes.ah_attr;
+            (address.port_num, address.dlid, address.sl) = (path.port, path.lid, path.service_level);
+            if let Some(route) = path.route {
+                address.is_global = 1;
+                address.grh = sys::ibv_global_route {
+                    dgid: sys::ibv_gid { raw: route.destination.octets() },
+                    flow_label: 0,
+                    sgid_index: route.source,
+                    hop_limit: route.hops,
+                    traffic_class: route.traffic_class,
+                };
+            }
+        })?;
+        let mask = Mask::IBV_QP_TIMEOUT
+            | Mask::IBV_QP_RETRY_CNT
+            | Mask::IBV_QP_RNR_RETRY
+            | Mask::IBV_QP_SQ_PSN
+            | Mask::IBV_QP_MAX_QP_RD_ATOMIC;
+        self.modify(sys::ibv_qp_state::IBV_QPS_RTS, mask, |attributes| {
+            attributes.timeout = ACK_TIMEOUT;
+            attributes.retry_cnt = path.retries;
+            attributes.rnr_retry = NOT_READY_RETRIES;
+            attributes.max_rd_atomic = path.reads;
+        })
+    }
+
+    pub(super) fn post_receives(&mut self, id: u64, count: u32) -> io::Result<()> {
+        let mut left = count as usize;
+        while left > 0 {
+            let len = left.min(RECEIVES_IN_A_CHAIN);
+            // SAFETY: the last `len` descriptors are a chain that ends in null, and name no memory.
+            unsafe {
+                let first = self.receives.as_mut_ptr().add(RECEIVES_IN_A_CHAIN - len);
+                (0..len).for_each(|nth| (*first.add(nth)).wr_id = id);
+                checked(sys::ibv_post_recv(self.raw, first, &mut ptr::null_mut()))?;
+            }
+            left -= len;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for `Device::post`.
+    pub(super) unsafe fn post(&mut self, chain: &[Request]) -> Result<(), Stopped> {
+        assert!((1..=self.sends.len()).contains(&chain.len()), "a chain must fit its queue");
+        let (first, mut bad) = (self.sends.as_mut_ptr(), ptr::null_mut());
+        // SAFETY: there are enough descriptors, each with its entry. The provider copies them.
+        let code = unsafe {
+            for (nth, request) in chain.iter().enumerate() {
+                let Request { local, len, .. } = *request;
+                let send = &mut *first.add(nth);
+                *send.sg_list = sys::ibv_sge { addr: local.address, length: len, lkey: local.key };
+                fill(send, request);
+            }
+            let last = first.add(chain.len() - 1);
+            (*last).next = ptr::null_mut();
+            let code = sys::ibv_post_send(self.raw, first, &mut bad);
+            (*last).next = last.add(1);
+            code
+        };
+        let posted = || (0..chain.len()).find(|&nth| first.wrapping_add(nth) == bad);
+        checked(code).map_err(|cause| Stopped { posted: posted(), cause })
+    }
+}
+
+fn fill(send: &mut sys::ibv_send_wr, request: &Request) {
+    let (opcode, immediate, fenced) = match request.operation {
+        Operation::Write(Some(bits)) => (ibv_wr_opcode::IBV_WR_RDMA_WRITE_WITH_IMM, bits, false),
+        Operation::Write(None) => (ibv_wr_opcode::IBV_WR_RDMA_WRITE, 0, false),
+        Operation::Read { fenced } => (ibv_wr_opcode::IBV_WR_RDMA_READ, 0, fenced),
+    };
+    let flag = |is_set: bool, flag: Flags| if is_set { flag.0 } else { 0 };
+    (send.wr_id, send.opcode) = (request.id, opcode);
+    // To some devices an entry of no bytes means 2 GiB.
+    send.num_sge = (request.len > 0).into();
+    send.send_flags = flag(request.signalled, Flags::IBV_SEND_SIGNALED)
+        | flag(request.inline, Flags::IBV_SEND_INLINE)
+        | flag(fenced, Flags::IBV_SEND_FENCE);
+    send.imm_data_invalidated_rkey_union.imm_data = immediate.to_be();
+    send.wr.rdma = sys::rdma_t { remote_addr: request.remote.address, rkey: request.remote.key };
+}
+
+impl Drop for Pair {
+    fn drop(&mut self) {
+        // SAFETY: it is freed once, and each of its events is acknowledged when taken.
+        unsafe { sys::ibv_destroy_qp(self.raw) };
+    }
+}
