@@ -4,3 +4,4 @@ pub mod conformance;
 pub mod machine;
 pub mod reference;
 pub mod sim;
+pub mod verbs_model;

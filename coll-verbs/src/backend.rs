@@ -27,7 +27,9 @@ impl<D: Device> Verbs<D> {
             self.common.shared.collect_alarms();
             self.heed_alarms();
             failures.dedup();
-            failures.iter().for_each(|&(link, status)| self.fail(link, &errors::completion(status)));
+            failures
+                .iter()
+                .for_each(|&(link, status)| self.fail(link, &errors::completion(status)));
         }
         found
     }
@@ -83,7 +85,9 @@ impl<D: Device> Verbs<D> {
     fn next_event(&mut self) -> Option<Event> {
         loop {
             match self.common.news.pop_front()? {
-                News::Event(event) => return Some(event),
+                News::Finished { link, tag, work, delivered } => {
+                    return Some(Event::Finished { link, tag, work, delivered });
+                }
                 News::Written(link, immediate, spot, len) => {
                     let Some((peer, common)) = self.touch(link) else { continue };
                     match peer.read(common, immediate, spot, len) {

@@ -49,7 +49,11 @@ impl Immediate {
     pub(crate) fn unpack(bits: u32) -> Self {
         use Kind::*;
         let kinds = [Whole, Advert, Opening, Piece, Credits, Taken, Declined, Revoked];
-        Self { kind: kinds[bits as usize % 8], loan: (bits as usize >> 3) % LOANS, credits: bits >> 16 }
+        Self {
+            kind: kinds[bits as usize % 8],
+            loan: (bits as usize >> 3) % LOANS,
+            credits: bits >> 16,
+        }
     }
 }
 

@@ -20,7 +20,12 @@ pub(crate) struct Shared<D> {
 
 impl<D: Device> Shared<D> {
     pub(crate) fn new(device: D) -> Self {
-        Self { device, has_events: false.into(), has_alarms: false.into(), alarms: Mutex::default() }
+        Self {
+            device,
+            has_events: false.into(),
+            has_alarms: false.into(),
+            alarms: Mutex::default(),
+        }
     }
 
     pub(crate) fn collect_alarms(&self) {

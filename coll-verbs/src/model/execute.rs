@@ -134,7 +134,8 @@ impl State {
         self.busy.retain(|&busy| busy != number);
         let pair = self.pair(number);
         pair.has_failed = true;
-        let (receives, sends) = (std::mem::take(&mut pair.receives), std::mem::take(&mut pair.sends));
+        let (receives, sends) =
+            (std::mem::take(&mut pair.receives), std::mem::take(&mut pair.sends));
         receives.into_iter().for_each(|id| self.complete(number, undefined(id, FLUSHED), 0));
         for (nth, posted) in sends.into_iter().enumerate() {
             let status = culprit.filter(|culprit| culprit.0 == nth).map_or(FLUSHED, |it| it.1);

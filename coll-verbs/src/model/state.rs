@@ -100,8 +100,9 @@ impl State {
 
     pub(super) fn live(&self, host: usize) -> Live {
         let regions = || self.regions.values().filter(|region| region.host == host);
-        let readable = regions()
-            .filter(|region| matches!(region.access, Access::RemoteRead | Access::RemoteReadLocalWrite));
+        let readable = regions().filter(|region| {
+            matches!(region.access, Access::RemoteRead | Access::RemoteReadLocalWrite)
+        });
         Live {
             queue_pairs: self.pairs.values().filter(|pair| pair.host == host).count(),
             completion_queues: self.queues.values().filter(|queue| queue.host == host).count(),

@@ -45,7 +45,8 @@ impl Site {
         }
         let share = lock_limit.map_or(usize::MAX, |limit| limit / 4 / peers.max(1));
         let cells = (options.ring_bytes.min(share) / CELL).max(1) as u32;
-        let (depth, cells) = (options.queue_depth.min(entries), cells.min(entries - SPARE_RECEIVES));
+        let (depth, cells) =
+            (options.queue_depth.min(entries), cells.min(entries - SPARE_RECEIVES));
         Ok(Self { choice, options, depth, cells })
     }
 

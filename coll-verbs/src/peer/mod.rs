@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::mem::{self, MaybeUninit};
 use std::sync::Arc;
 
-use coll_core::backend::{Event, Tag, Work};
+use coll_core::backend::{Tag, Work};
 use coll_core::{Error, Link, Result};
 pub(crate) use connect::Site;
 use fetch::Fetch;
@@ -35,7 +35,12 @@ pub(crate) struct Common<D: Device> {
 }
 
 pub(crate) enum News {
-    Event(Event),
+    Finished {
+        link: Link,
+        tag: Tag,
+        work: Work,
+        delivered: bool,
+    },
     /// A write of this many bytes has landed.
     Written(Link, Immediate, Spot, usize),
     /// All that the link's peer wrote has been handed out.
@@ -44,7 +49,7 @@ pub(crate) enum News {
 
 impl<D: Device> Common<D> {
     fn finish(&mut self, link: Link, tag: Tag, work: Work, delivered: bool) {
-        self.news.push_back(News::Event(Event::Finished { link, tag, work, delivered }));
+        self.news.push_back(News::Finished { link, tag, work, delivered });
     }
 }
 

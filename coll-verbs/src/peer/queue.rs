@@ -30,7 +30,11 @@ pub(super) enum Purpose {
     /// Part of the fetch of this loan.
     Read(usize),
     /// The same, into the staging ring, from where it is copied to `offset` in the payload.
-    Bounce { loan: usize, offset: usize, len: usize },
+    Bounce {
+        loan: usize,
+        offset: usize,
+        len: usize,
+    },
 }
 
 /// A request, before the queue has numbered it.

@@ -49,7 +49,8 @@ impl<D: Device> Peer<D> {
         let &Outgoing { header, data, len, ticket, .. } = message;
         let longest = self.outward.longest().min(self.queue.staging.longest());
         let is_large = len > 0 && len >= rendezvous_bytes;
-        let Some(ticket) = ticket.filter(|_| is_large || HEADER + len > longest.min(self.max_message))
+        let Some(ticket) =
+            ticket.filter(|_| is_large || HEADER + len > longest.min(self.max_message))
         else {
             let Some(room) = self.room(HEADER + len) else { return Posted::Refused };
             let purpose = ticket.map_or(Purpose::Nothing, |ticket| Purpose::Send(ticket.tag));
@@ -115,7 +116,9 @@ impl<D: Device> Peer<D> {
             let taken = len.min(piece - prefix.len());
             let Some(room) = self.room(prefix.len() + taken) else { return };
             // SAFETY: the payload is lent until it is reported or cancelled, and the room fits.
-            unsafe { self.write(room, (kind, 0), prefix, (rest, taken), (Purpose::Nothing, false)) };
+            unsafe {
+                self.write(room, (kind, 0), prefix, (rest, taken), (Purpose::Nothing, false))
+            };
             common.counters.bytes_copied += taken as u64;
             self.outflows[0] =
                 Outflow { tag, opening: None, rest: rest.wrapping_add(taken), len: len - taken };
@@ -184,6 +187,7 @@ impl<D: Device> Peer<D> {
         }
         let before = self.outflows.len();
         self.outflows.retain(|outflow| outflow.tag != tag);
-        (self.outflows.len()..before).for_each(|_| common.finish(self.link, tag, Work::Loan, false));
+        (self.outflows.len()..before)
+            .for_each(|_| common.finish(self.link, tag, Work::Loan, false));
     }
 }

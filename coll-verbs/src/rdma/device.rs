@@ -31,7 +31,10 @@ impl Rdma {
         let (_, device) = list.iter().find(|it| it.0 == name).ok_or(io::ErrorKind::NotFound)?;
         // SAFETY: the list is alive.
         let context = Arc::new(unsafe { Context::open(device) }?);
-        Ok(Self { context, interrupts: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)? })
+        Ok(Self {
+            context,
+            interrupts: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+        })
     }
 }
 
@@ -80,7 +83,8 @@ unsafe impl Device for Rdma {
     fn create_completions(&self, entries: u32) -> io::Result<Arc<Queue>> {
         let Context { raw, channel, .. } = *self.context;
         // SAFETY: the context and the channel are alive.
-        let raw = made(unsafe { sys::ibv_create_cq(raw, entries as i32, ptr::null_mut(), channel, 0) })?;
+        let raw =
+            made(unsafe { sys::ibv_create_cq(raw, entries as i32, ptr::null_mut(), channel, 0) })?;
         let queue = Queue { raw, context: Arc::clone(&self.context) };
         self.context.queues.lock().push(raw);
         // SAFETY: the queue is alive.
@@ -176,7 +180,8 @@ unsafe impl Device for Rdma {
                 return None;
             }
             let code = (&raw const (*event).event_type).cast::<u32>().read();
-            let queue_pair = QUEUE_PAIR_EVENTS.contains(&code).then(|| (*(*event).element.qp).qp_num);
+            let queue_pair =
+                QUEUE_PAIR_EVENTS.contains(&code).then(|| (*(*event).element.qp).qp_num);
             sys::ibv_ack_async_event(event);
             Some(Alarm { code, queue_pair })
         }

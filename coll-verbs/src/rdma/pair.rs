@@ -64,7 +64,8 @@ impl Pair {
                 (*sends.add(nth)).next = sends.add(nth + 1);
                 (*sends.add(nth)).sg_list = this.entries.as_mut_ptr().add(nth);
             }
-            (1..RECEIVES_IN_A_CHAIN).for_each(|nth| (*receives.add(nth - 1)).next = receives.add(nth));
+            (1..RECEIVES_IN_A_CHAIN)
+                .for_each(|nth| (*receives.add(nth - 1)).next = receives.add(nth));
 
             let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
             this.modify(sys::ibv_qp_state::IBV_QPS_INIT, mask, |attributes| {
@@ -109,7 +110,8 @@ impl Pair {
             attributes.max_dest_rd_atomic = path.reads;
             attributes.min_rnr_timer = NOT_READY_TIMER;
             let address = &mut attributes.ah_attr;
-            (address.port_num, address.dlid, address.sl) = (path.port, path.lid, path.service_level);
+            (address.port_num, address.dlid, address.sl) =
+                (path.port, path.lid, path.service_level);
             if let Some(route) = path.route {
                 address.is_global = 1;
                 address.grh = sys::ibv_global_route {

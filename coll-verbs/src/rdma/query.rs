@@ -104,7 +104,8 @@ fn rate(device: &str, port: u8) -> Option<u32> {
 fn gid(context: &Context, port: u8, index: u8) -> Option<Gid> {
     let (mut entry, size) = (GidEntry::default(), size_of::<GidEntry>());
     // SAFETY: the entry is laid out as the header's, and is as long as is said.
-    let code = unsafe { _ibv_query_gid_ex(context.raw, port.into(), index.into(), &mut entry, 0, size) };
+    let code =
+        unsafe { _ibv_query_gid_ex(context.raw, port.into(), index.into(), &mut entry, 0, size) };
     let protocols = [Protocol::InfiniBand, Protocol::RoceV1, Protocol::RoceV2];
     let protocol = *protocols.get(entry.kind as usize)?;
     let value = Ipv6Addr::from(entry.gid);
