@@ -107,7 +107,10 @@ impl Arbitrary for Settings {
 pub struct End(Rc<RefCell<Verbs<Model>>>);
 
 /// The modelled devices, and a control plane for their letters that is in no hurry.
-pub struct ModelNetwork {
+///
+/// Without `LENDS`, no message is read from its sender. Then no failed call can break a link, as
+/// one does whose buffer is being read when it takes that back.
+pub struct ModelNetwork<const LENDS: bool = true> {
     fabric: Fabric,
     ends: Vec<Weak<RefCell<Verbs<Model>>>>,
     letters: BTreeMap<(usize, usize), VecDeque<Vec<u8>>>,
@@ -115,7 +118,7 @@ pub struct ModelNetwork {
     rng: SmallRng,
 }
 
-impl ModelNetwork {
+impl<const LENDS: bool> ModelNetwork<LENDS> {
     fn ends(&self) -> impl Iterator<Item = Rc<RefCell<Verbs<Model>>>> {
         self.ends.iter().filter_map(Weak::upgrade)
     }
@@ -138,11 +141,13 @@ impl ModelNetwork {
     }
 }
 
-impl Network for ModelNetwork {
+impl<const LENDS: bool> Network for ModelNetwork<LENDS> {
     type Backend = End;
     type Settings = Settings;
 
     fn connect(ranks: usize, settings: &Settings, seed: u64) -> (Self, Vec<End>) {
+        let rendezvous_bytes = if LENDS { settings.rendezvous_bytes } else { usize::MAX };
+        let settings = Settings { rendezvous_bytes, ..*settings };
         let fabric = Fabric::new((0..ranks).map(|rank| settings.host(rank)).collect(), seed);
         let open = |rank| fabric.open(rank, settings.options(rank)).expect("the device is usable");
         let backends: Vec<_> = (0..ranks).map(|rank| End(Rc::new(open(rank).into()))).collect();

@@ -172,7 +172,7 @@ fn a_megabyte_through_the_ring_has_four_work_requests_for_a_doorbell() {
 #[test]
 fn the_librarys_buffers_need_no_registration() {
     job(2, &Options::default(), |me| {
-        let mut buffer = me.with(|engine| engine.backend().allocate(600_000)).unwrap();
+        let mut buffer = me.with(|engine| engine.backend().allocate(1 << 20)).unwrap();
         buffer.fill(7 + me.rank as u8);
         me.call(&bcast(&mut buffer)).unwrap();
         assert!(buffer.iter().all(|&byte| byte == 7));

@@ -76,9 +76,11 @@ pub enum Protocol {
 /// What a registration allows, beyond the local device's reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// The local device writes.
+    /// The local device writes, in the backend's own memory.
+    Staging,
+    /// The local device writes, in a borrowed buffer.
     LocalWrite,
-    /// Peers read.
+    /// Peers read, in a borrowed buffer.
     RemoteRead,
     /// Peers read, and the local device writes.
     RemoteReadLocalWrite,

@@ -36,7 +36,9 @@ pub(crate) fn completion(status: u32) -> Error {
         21 => ("GENERAL_ERR", LOCAL),
         _ => return transport(format!("a work request ended with status {status}; {LOCAL}")),
     };
-    transport(format!("a work request ended with IBV_WC_{name}; {cure}"))
+    // A death has one kind, whether the device or the control plane is first to find it.
+    let kind = if cure == UNREACHABLE { ErrorKind::RankGone } else { ErrorKind::Transport };
+    Error::new(kind, format!("a work request ended with IBV_WC_{name}; {cure}"))
 }
 
 /// The error, if the event is one that ends a queue pair, or all of them.

@@ -4,6 +4,9 @@
 //! small message is one RDMA write into the ring. A large one is advertised there, and the
 //! receiver reads it from the sender's buffer. Waits and reductions run in software.
 //!
+//! A failed call revokes its buffer's key before it returns. If a peer is reading the buffer just
+//! then, the device ends their queue pair, and every team that needs that link fails.
+//!
 //! [`Verbs`] is written against [`Device`](device::Device), so it builds without libibverbs. The
 //! feature `rdma` adds real devices, and `model` a strict model of one.
 

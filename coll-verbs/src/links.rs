@@ -50,10 +50,11 @@ pub(crate) enum Slot<D: Device> {
 /// 1. After each call into the engine or [`hear`](Self::hear), carry
 ///    [`take_letters`](Self::take_letters) to the peers' `hear`, in order. That must work while the
 ///    peer makes no calls, since a first message to it waits for the answer.
-/// 2. Tell the engine of peers that are gone. A rank that only receives gets no error from the device.
+/// 2. Tell the engine of peers that are gone. A rank that only receives gets no error from the
+///    device.
 /// 3. Before saying goodbye, [`solicit`](Self::solicit), and drive the engine until
-///    [`is_drained`](Self::is_drained). Dropping the backend does so too, for a few seconds at most,
-///    but cannot hear then that a peer has already left.
+///    [`is_drained`](Self::is_drained). Dropping the backend does so too, for a few seconds at
+///    most, but cannot hear then that a peer has already left.
 pub struct Verbs<D: Device> {
     /// Comes first, so that queue pairs go before their completion queues.
     pub(crate) slots: Vec<Slot<D>>,
@@ -88,7 +89,7 @@ impl<D: Device> Verbs<D> {
         let startup = |cause: Error| Error::new(ErrorKind::Startup, cause.to_string());
         let limit = device.lock_limit();
         let site = Site::new(choice, options, size.saturating_sub(1), limit).map_err(startup)?;
-        Registered::allocate(&device, 12 << 10, Access::LocalWrite).map_err(startup)?;
+        Registered::allocate(&device, 12 << 10, Access::Staging).map_err(startup)?;
         Ok(Self {
             slots: (0..size).map(|_| Slot::Unused).collect(),
             completions: Vec::new(),
@@ -237,7 +238,7 @@ impl<D: Device> Verbs<D> {
     pub(crate) fn fail(&mut self, link: Link, cause: &Error) {
         let (rank, peer, device) = (self.rank, link.0, &self.site.choice.device);
         let why = format!("RDMA from rank {rank} ({device}) to rank {peer} failed: {cause}");
-        if self.end(link, Some(errors::transport(why.clone()))) {
+        if self.end(link, Some(Error::new(cause.kind(), why.clone()))) {
             self.letters.push((link, Letter::Broken(why).to_bytes()));
         }
     }

@@ -25,7 +25,7 @@ fn both_ends_hear_the_first_real_status_whenever_it_strikes() {
         for (rank, error) in errors.into_iter().enumerate() {
             let (error, peer) = (error.unwrap(), format!("needs rank {}", 1 - rank));
             assert_says(&error, &[&peer, "IBV_WC_RETRY_EXC_ERR", "the peer has died"]);
-            assert_eq!(error.kind(), ErrorKind::Transport);
+            assert!(failure(rank).is_none() || error.kind() == ErrorKind::RankGone);
         }
         job.tear_down();
     }

@@ -94,6 +94,13 @@ impl Job {
         }
     }
 
+    /// Hands a rank's notices to the other engines.
+    pub(crate) fn carry_notices(&mut self, from: usize) {
+        for (to, notice) in self.engines[from].take_notices() {
+            self.engines[to.index()].hear(Link(from as u32), notice);
+        }
+    }
+
     /// Makes a call on every rank, and checks each result that is not an error.
     pub(crate) fn attempt(&mut self, case: Case) -> Vec<Result<()>> {
         let ranks: Vec<_> = (0..self.engines.len()).collect();

@@ -30,7 +30,8 @@ fn a_borrowed_buffers_key_covers_just_that_and_goes_before_the_call_returns() {
 #[test]
 fn the_librarys_buffers_are_registered_once_and_may_outlive_the_backend() {
     let mut job = Job::connected(0);
-    let mut buffers = [0, 1].map(|rank| job.engines[rank].backend().allocate(1 << 20).unwrap());
+    let mut buffers =
+        [0, 1].map(|rank| job.engines[rank].backend().allocate(5 + (1 << 20)).unwrap());
     buffers[0].iter_mut().enumerate().for_each(|(nth, byte)| *byte = (nth % 251) as u8);
     let calls = [0, 1].map(|rank| job.submit(rank, &bcast(&mut buffers[rank][5..])));
     job.settle(&[0, 1]);
@@ -84,7 +85,8 @@ fn an_abort_revokes_the_key_at_once_and_spares_the_link() {
     job.settle(&[0, 1]);
     let other = job.submit(1, &bcast(&mut received));
     job.settle(&[0, 1]);
-    assert_says(&job.status(&other).unwrap_err(), &["gave the call up"]);
+    job.carry_notices(0);
+    assert_says(&job.status(&other).unwrap_err(), &["rank 0 aborted", "enough"]);
     assert_eq!(job.fabric.live(0), at_rest);
 }
 
@@ -106,9 +108,11 @@ fn a_loan_that_is_taken_back_during_its_read_is_never_mistaken_for_the_message()
         // The reader hears of it only after its reads have ended.
         job.settle(&[]);
         job.settle(&[0, 1]);
-        let is_complete = job.status(&other).is_ok();
+        job.carry_notices(0);
+        let is_complete = job.status(&other).inspect(|&it| assert_eq!(it, Complete)).is_ok();
         assert!(!is_complete || received == [1; LEN], "seed {seed}");
         ends[usize::from(is_complete)] += 1;
+        drop(owned);
         job.tear_down();
     }
     assert!(ends.iter().all(|&count| count > 0), "{ends:?}");

@@ -3,7 +3,7 @@
 use coll_core::{Collective, Datatype, Tuning};
 use coll_tests::machine::{self, Theme};
 use coll_tests::reference::Case;
-use coll_tests::sim::{Sim, Team};
+use coll_tests::sim::{Outcome, Sim, Team};
 use coll_tests::verbs_model::{ModelNetwork, Settings};
 
 fn everything(ranks: usize, settings: Settings, counts: &[usize]) -> Sim<ModelNetwork> {
@@ -70,6 +70,31 @@ fn a_stalled_team_blocks_no_other() {
 
 #[test]
 fn random_jobs_with_aborts_and_deaths_end_rightly() {
-    let seen = machine::explore::<ModelNetwork>(Theme::Failures, 100);
+    let seen = machine::explore::<ModelNetwork<false>>(Theme::Failures, 100);
     assert!(seen.done > 0 && seen.failed > 0, "{seen:?}");
+}
+
+#[test]
+fn an_abort_or_a_death_amid_loans_hangs_nobody_and_spoils_no_result() {
+    let mut failed = 0;
+    for seed in 0..300 {
+        let (ranks, settings) = (2 + seed % 3, [Settings::FAULTY, Settings::TINY][seed % 2]);
+        let mut sim =
+            Sim::<ModelNetwork>::on_network(ranks, coll_verbs::tuning(), &settings, seed as u64);
+        sim.run(Team::WORLD, Case::new(Collective::Barrier));
+        let collective =
+            [Collective::Bcast, Collective::Allreduce, Collective::Alltoall][seed / 3 % 3];
+        let case = Case::new(collective).elements(5000, Datatype::F32);
+        let calls: Vec<_> = (0..ranks).map(|rank| sim.submit(rank, Team::WORLD, case)).collect();
+        (0..seed).for_each(|_| sim.stir());
+        if seed % 5 == 0 {
+            sim.kill(seed % ranks);
+        } else {
+            sim.abort(seed / 7 % ranks, Team::WORLD, "enough");
+        }
+        sim.drain();
+        failed +=
+            calls.iter().filter(|&&call| matches!(sim.outcome(call), Outcome::Failed(_))).count();
+    }
+    assert!(failed > 100, "{failed}");
 }

@@ -128,8 +128,8 @@ unsafe impl Device for Model {
         let (state, host) = (&mut *self.fabric.0.lock(), self.host);
         let start = start.expose_provenance() as u64;
         let (range, settings) = (start..start + len as u64, &state.hosts[host].settings);
-        // The model knows the backend's own memory by its alignment.
-        let chance = if start.is_multiple_of(4096) { 0.0 } else { settings.refusals };
+        let is_borrowed = matches!(access, Access::LocalWrite | Access::RemoteRead);
+        let chance = if is_borrowed { settings.refusals } else { 0.0 };
         if settings.lockable.is_some_and(|limit| state.live(host).locked + pages(&range) > limit)
             || state.rng.random_bool(chance)
         {

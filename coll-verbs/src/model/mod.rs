@@ -31,7 +31,7 @@ pub struct Host {
     pub lockable: Option<usize>,
     /// Whether the device tells its user of that limit.
     pub tells_limit: bool,
-    /// The chance that a registration for a transfer is refused.
+    /// The chance that the registration of a borrowed buffer is refused.
     pub refusals: f64,
     /// The chance that a chain is posted only in part.
     pub partial_posts: f64,

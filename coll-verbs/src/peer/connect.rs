@@ -118,7 +118,7 @@ impl<D: Device> Peer<D> {
         let (ring, staging) = loop {
             let allocate = |access| Registered::allocate(device, cells as usize * CELL, access);
             let ring = allocate(Access::RemoteWrite);
-            match ring.and_then(|ring| Ok((ring, allocate(Access::LocalWrite)?))) {
+            match ring.and_then(|ring| Ok((ring, allocate(Access::Staging)?))) {
                 Err(_) if cells > 1 => cells /= 2,
                 both => break both?,
             }
@@ -156,6 +156,7 @@ impl<D: Device> Peer<D> {
             their_ring: Keyed::default(),
             outflows: VecDeque::new(),
             loans: [const { Loan::Free }; LOANS],
+            lent: 0,
             latest_lease: 0,
             signals: VecDeque::new(),
             is_solicited: false,

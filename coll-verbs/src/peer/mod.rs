@@ -80,6 +80,8 @@ pub(crate) struct Peer<D: Device> {
     their_ring: Keyed,
     outflows: VecDeque<Outflow>,
     loans: [Loan<D>; LOANS],
+    /// How many of them are out.
+    lent: usize,
     latest_lease: u32,
     /// Writes without bytes that wait for an entry, each with the fetch that it ends.
     signals: VecDeque<(Kind, usize, Option<Tag>)>,
@@ -119,8 +121,7 @@ impl<D: Device> Peer<D> {
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        let is_lent = |loan: &Loan<D>| matches!(loan, Loan::Out(..));
-        self.is_drained() && self.fetches.is_empty() && !self.loans.iter().any(is_lent)
+        self.is_drained() && self.fetches.is_empty() && self.lent == 0
     }
 
     /// Adds what has been waiting for room to the chain, and posts it.
@@ -198,7 +199,7 @@ impl<D: Device> Peer<D> {
 
     /// Destroys the queue pair, which stops the device, and then fails every task.
     pub(crate) fn end(&mut self, common: &mut Common<D>) {
-        self.pair = None;
+        (self.pair, self.lent) = (None, 0);
         let mut fail = |tag, work| common.finish(self.link, tag, work, false);
         while let Some((purpose, _)) = self.queue.pop() {
             if let Purpose::Send(tag) = purpose {

@@ -74,6 +74,7 @@ impl<D: Device> Peer<D> {
                 *latest = Arc::downgrade(&memory);
                 self.advertise(room, loan, message, &memory);
                 self.loans[loan] = Loan::Out(ticket.tag, memory);
+                self.lent += 1;
                 return Posted::Lent;
             }
         }
@@ -167,7 +168,10 @@ impl<D: Device> Peer<D> {
     /// Takes in the peer's answer to a loan. Says whether there was such a loan.
     pub(super) fn end_loan(&mut self, common: &mut Common<D>, loan: usize, is_taken: bool) -> bool {
         match mem::replace(&mut self.loans[loan], Loan::Free) {
-            Loan::Out(tag, _) => common.finish(self.link, tag, Work::Loan, is_taken),
+            Loan::Out(tag, _) => {
+                self.lent -= 1;
+                common.finish(self.link, tag, Work::Loan, is_taken);
+            }
             Loan::Revoked => {}
             Loan::Free => return false,
         }
@@ -180,6 +184,7 @@ impl<D: Device> Peer<D> {
         for loan in 0..self.loans.len() {
             if matches!(self.loans[loan], Loan::Out(lent, _) if lent == tag) {
                 self.loans[loan] = Loan::Revoked;
+                self.lent -= 1;
                 self.set_lease(loan, 0);
                 self.signals.push_back((Kind::Revoked, loan, None));
                 common.finish(self.link, tag, Work::Loan, false);

@@ -66,7 +66,7 @@ unsafe impl Device for Rdma {
     ) -> io::Result<(Region, Keys)> {
         let local = Flags::IBV_ACCESS_LOCAL_WRITE;
         let flags = match access {
-            Access::LocalWrite => local,
+            Access::Staging | Access::LocalWrite => local,
             Access::RemoteRead => Flags::IBV_ACCESS_REMOTE_READ,
             Access::RemoteReadLocalWrite => local | Flags::IBV_ACCESS_REMOTE_READ,
             Access::RemoteWrite => local | Flags::IBV_ACCESS_REMOTE_WRITE,
