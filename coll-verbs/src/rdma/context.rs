@@ -29,9 +29,11 @@ impl List {
 
     /// The devices are valid for as long as the list.
     pub(super) fn iter(&self) -> impl Iterator<Item = (String, *mut sys::ibv_device)> {
-        // SAFETY: a list that is not null has that many devices.
-        let all =
-            if self.0.is_null() { &[] } else { unsafe { slice::from_raw_parts(self.0, self.1) } };
+        let all = match self.0.is_null() {
+            true => &[],
+            // SAFETY: the list has that many devices.
+            false => unsafe { slice::from_raw_parts(self.0, self.1) },
+        };
         all.iter().map(|&device| {
             // SAFETY: a device's name is a C string.
             let name = unsafe { CStr::from_ptr(sys::ibv_get_device_name(device)) };
