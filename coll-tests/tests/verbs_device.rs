@@ -74,7 +74,9 @@ impl Rank<'_> {
 
 fn job(size: usize, options: &Options, body: impl Fn(&Rank) + Sync) {
     let engine = |rank| {
-        let backend = rdma::open(options.clone(), rank, size).unwrap();
+        let backend =
+            rdma::open(Options { backends_in_process: size, ..options.clone() }, rank, size)
+                .unwrap();
         Mutex::new(Engine::new(backend, rank, size, coll_verbs::tuning(), VectorLevel::best()))
     };
     let engines: Vec<_> = (0..size).map(engine).collect();

@@ -87,7 +87,7 @@ impl<D: Device> Verbs<D> {
     ) -> Result<Self> {
         options.check()?;
         let startup = |cause: Error| Error::new(ErrorKind::Startup, cause.to_string());
-        let limit = device.lock_limit();
+        let limit = device.lock_limit().map(|limit| limit / options.backends_in_process.max(1));
         let site = Site::new(choice, options, size.saturating_sub(1), limit).map_err(startup)?;
         Registered::allocate(&device, 12 << 10, Access::Staging).map_err(startup)?;
         Ok(Self {

@@ -26,6 +26,8 @@ pub struct Options {
     pub ring_bytes: usize,
     /// A message this long or longer is read from the sender's buffer.
     pub rendezvous_bytes: usize,
+    /// How many backends this process has. They share its limit on locked memory equally.
+    pub backends_in_process: usize,
 }
 
 impl Default for Options {
@@ -40,6 +42,7 @@ impl Default for Options {
             queue_depth: 128,
             ring_bytes: 256 << 10,
             rendezvous_bytes: 32 << 10,
+            backends_in_process: 1,
         }
     }
 }
@@ -73,7 +76,7 @@ pub fn tuning() -> Tuning {
     Tuning {
         fragment_bytes: 512 << 10,
         pipeline_from: 128 << 10,
-        pipeline_bytes: 4 << 20,
+        pipeline_bytes: 2 << 20,
         granule: 4 << 10,
         window_bytes: 4 << 20,
         scratch_bytes: 8 << 20,

@@ -133,3 +133,12 @@ fn nothing_lands_in_a_buffer_after_its_call_has_failed() {
     job.settle(&[0, 1]);
     assert!(received == [9; LEN]);
 }
+
+#[test]
+fn backends_in_one_process_each_keep_to_their_share_of_the_limit() {
+    let options = Options { backends_in_process: 8, ..Options::default() };
+    let host = |rank| Host { lockable: Some(8 << 20), ..Host::roce(rank) };
+    let mut job = Job::with(5, host, &options, 0);
+    job.run(bytes(Alltoall, 8));
+    assert_eq!(job.fabric.live(0).locked, (512 << 10) + 4 * 4096, "half a share, and the leases");
+}
