@@ -1,6 +1,6 @@
 //! What a user may override, and the tuning that suits RDMA.
 
-use coll_core::{Error, ErrorKind, Result, Tuning};
+use coll_core::{Costs, Error, ErrorKind, Result, Tuning};
 
 use crate::ring::{CELL, MOST_CELLS};
 
@@ -82,7 +82,8 @@ pub fn tuning() -> Tuning {
         scratch_bytes: 8 << 20,
         radix: 2,
         direct_ranks: 4,
-        split_bytes: 8 << 10,
+        costs: Costs::NETWORK,
+        regroups: true,
         ..Tuning::default()
     }
 }

@@ -1,7 +1,7 @@
 //! The scripts. They go through every collective, type and operator that the engine lists, so a new
 //! one needs only its reference.
 
-use coll_core::{Collective, Datatype, Operator, Tuning};
+use coll_core::{Collective, Datatype, Operator};
 
 use super::{Script, Sizes, Step};
 use crate::reference::Case;
@@ -97,7 +97,7 @@ fn thresholds(script: &mut Script, sizes: &Sizes) {
 
 /// Where a reduction starts to be shared out among the ranks, and at every root beyond that.
 fn split(script: &mut Script, _: &Sizes) {
-    let bytes = Tuning::default().split_bytes * script.ranks();
+    let bytes = 1024 * script.ranks();
     for collective in [Collective::Reduce, Collective::Allreduce] {
         around(script, Case::new(collective), bytes);
     }

@@ -1,6 +1,6 @@
 //! What stays the same throughout a job: its ranks, teams, tuning and network.
 
-use coll_core::Tuning;
+use coll_core::{Costs, Tuning};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
@@ -62,10 +62,15 @@ fn tuning() -> impl Strategy<Value = Tuning> {
         select(&[1 << 20, 1000, 300, 1]),
         select(&[1 << 20, 64, 0]),
     );
-    let shape = (select(&[16, 4, 2]), select(&[8, 3, 1]), select(&[1024, 16]), any::<bool>());
+    let shape = (
+        select(&[16, 4, 2]),
+        select(&[8, 3, 1]),
+        select(&[Costs::SHARED_MEMORY, Costs::NETWORK]),
+        any::<bool>(),
+    );
     (limits, shape, select(&[4096, 2])).prop_map(|(limits, shape, patience)| {
         let (fragment_bytes, pipeline_bytes, depth, window_bytes, scratch_bytes) = limits;
-        let (radix, direct_ranks, split_bytes, crowded) = shape;
+        let (radix, direct_ranks, costs, crowded) = shape;
         Tuning {
             fragment_bytes,
             pipeline_from: fragment_bytes / 2,
@@ -76,9 +81,10 @@ fn tuning() -> impl Strategy<Value = Tuning> {
             scratch_bytes,
             radix,
             direct_ranks,
-            split_bytes,
+            costs,
             crowded,
             patience,
+            ..Tuning::default()
         }
     })
 }

@@ -23,7 +23,6 @@ fn fine() -> Tuning {
         scratch_bytes: 64,
         radix: 2,
         direct_ranks: 3,
-        split_bytes: 32,
         ..Tuning::default()
     }
 }
