@@ -11,7 +11,7 @@ use crate::tuning::{Choice, UNEVEN_BYTES};
 use crate::{Algorithm, Collective, Tuning};
 
 /// What a backend's messages cost. Only the proportions matter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Costs {
     /// Nanoseconds from sending a small message to its arrival.
     pub latency: u32,
@@ -51,7 +51,7 @@ pub(crate) struct Problem {
 }
 
 #[derive(Default)]
-pub(crate) struct Choices(FxHashMap<Problem, Method>);
+pub(crate) struct Choices(FxHashMap<(Problem, Tuning), Method>);
 
 impl Choices {
     /// Sizes within a factor of two share a choice, so that there are few to make.
@@ -62,7 +62,7 @@ impl Choices {
         if self.0.len() == REMEMBERED {
             self.0.clear();
         }
-        *self.0.entry(problem).or_insert_with(|| cheapest(tuning, problem))
+        *self.0.entry((problem, *tuning)).or_insert_with(|| cheapest(tuning, problem))
     }
 }
 

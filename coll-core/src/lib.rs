@@ -22,6 +22,7 @@ pub mod memory;
 mod names;
 mod notice;
 mod parts;
+mod placement;
 mod plan;
 mod reduce;
 mod request;

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::backend::{Link, Tag};
 use crate::flow::Flow;
 use crate::ledger::Ledger;
+use crate::placement::Placement;
 use crate::request::{Prepared, RequestKey};
 use crate::table::Table;
 use crate::{Collective, Error, ErrorKind, Result, Tuning};
@@ -109,6 +110,8 @@ impl Members {
 pub(crate) struct Team {
     pub(crate) ledger: Ledger,
     pub(crate) members: Members,
+    /// Suits the links between its members.
+    pub(crate) tuning: Tuning,
     pub(crate) flows: Table<Flow>,
     /// The capacity of each flow's window.
     pub(crate) window: usize,
@@ -131,8 +134,10 @@ pub(crate) struct Team {
 }
 
 impl Team {
-    pub(crate) fn new(id: TeamId, rank: Rank, members: Members, tuning: &Tuning) -> Self {
+    pub(crate) fn new(id: TeamId, rank: Rank, members: Members, placement: &Placement) -> Self {
+        let tuning = placement.tuning(&members);
         Self {
+            tuning,
             ledger: Ledger::new(id, rank),
             flows: Table::new(members.len()),
             window: tuning.window(members.len()),
@@ -153,6 +158,11 @@ impl Team {
         self.active.is_empty() && self.queue.is_empty()
     }
 
+    /// Whether it has had no call and no child.
+    pub(crate) fn is_unused(&self) -> bool {
+        self.prepared.iter().all(Option::is_none) && self.children.is_empty()
+    }
+
     /// Whether `link` leads to the member `rank`.
     #[inline]
     pub(crate) fn has(&self, rank: Rank, link: Link) -> bool {
@@ -165,7 +175,7 @@ impl Team {
     }
 
     /// The team of `ranks` of this one, in that order.
-    pub(crate) fn child(&mut self, ranks: &[usize], tuning: &Tuning) -> Result<Self> {
+    pub(crate) fn child(&mut self, ranks: &[usize], placement: &Placement) -> Result<Self> {
         let invalid = |why| Error::new(ErrorKind::InvalidArgument, format!("`ranks` {why}"));
         let (me, size) = (self.ledger.rank.index(), self.members.len());
         let mut sorted = ranks.to_vec();
@@ -189,7 +199,7 @@ impl Team {
             .fold(self.ledger.id.with(ranks.len() as u64), |id, &rank| id.with(rank as u64));
         let made = self.children.entry(family).or_default();
         *made += 1;
-        let child = Self::new(family.with(*made), Rank::new(rank), members, tuning);
+        let child = Self::new(family.with(*made), Rank::new(rank), members, placement);
         Ok(Self { is_reproducible: self.is_reproducible, ..child })
     }
 }

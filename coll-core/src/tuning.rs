@@ -8,7 +8,7 @@ use crate::plan::Method;
 use crate::{Algorithm, Collective};
 
 /// The sizes and limits that an engine works with. All ranks of a context must use the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tuning {
     /// The most payload in one message, unless a single element is larger.
     pub fragment_bytes: usize,
@@ -68,7 +68,7 @@ impl Default for Tuning {
 }
 
 /// For each collective, the algorithm that was asked for, if any.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Forced([Option<Algorithm>; Collective::ALL.len()]);
 
 impl Forced {
@@ -108,6 +108,22 @@ pub(crate) struct Choice {
 }
 
 impl Tuning {
+    pub(crate) fn check(&self) {
+        assert!(self.radix > 1 && self.radix.is_power_of_two(), "{self:?}");
+        assert!(self.depth > 0 && self.granule > 0, "{self:?}");
+    }
+
+    /// For a team with links of both kinds: the network's algorithms, in sizes that suit a host too.
+    pub(crate) fn joined(&self, between: &Self) -> Self {
+        Self {
+            fragment_bytes: self.fragment_bytes.min(between.fragment_bytes),
+            pipeline_from: self.pipeline_from.min(between.pipeline_from),
+            pipeline_bytes: self.pipeline_bytes.min(between.pipeline_bytes),
+            granule: self.granule,
+            ..*between
+        }
+    }
+
     pub(crate) fn window(&self, ranks: usize) -> usize {
         self.window_bytes.min(STASH_BYTES / ranks).max(1)
     }

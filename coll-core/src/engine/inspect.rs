@@ -164,7 +164,7 @@ impl<B: Backend> Engine<B> {
             && active().map(|admitted| admitted.fragment.ordinal).eq(latest);
         assert!(in_order, "3: fragments were admitted out of order");
         assert!(team.is_idle() || !team.active.is_empty(), "3: the oldest fragment is kept out");
-        assert!(team.active.len() <= self.tuning.depth, "10: too many fragments are active");
+        assert!(team.active.len() <= team.tuning.depth, "10: too many fragments are active");
         for (nth, admitted) in active().enumerate() {
             let state = admitted.fragment.state;
             let is_forgotten = match state {
@@ -180,9 +180,9 @@ impl<B: Backend> Engine<B> {
     }
 
     fn count_windows(&self, team: &Team, census: &mut Census) {
-        let largest = charge(self.tuning.fragment_bytes.max(LARGEST_ELEMENT));
+        let largest = charge(team.tuning.fragment_bytes.max(LARGEST_ELEMENT));
         // No plan sends one peer more messages than a ring does.
-        let limit = team.window + self.tuning.depth * 2 * team.members.len() * largest;
+        let limit = team.window + team.tuning.depth * 2 * team.members.len() * largest;
         for (peer, flow) in team.flows.iter() {
             let held: usize = flow.inbox.iter().map(|parcel| charge(parcel.len)).sum();
             let (taken, owed) = (flow.window.used, flow.debt.owed);

@@ -17,6 +17,7 @@ use slab::Slab;
 use crate::backend::{Backend, Link, Progress, Tag};
 use crate::cost::Choices;
 use crate::links::Links;
+use crate::placement::Placement;
 use crate::plan::PlanCache;
 use crate::request::{Fragment, Handle, Request, RequestKey};
 use crate::team::{MAX_RANKS, Members, Rank, Team, TeamId, TeamKey};
@@ -61,7 +62,9 @@ pub struct Engine<B: Backend> {
     /// This engine's rank in the job.
     rank: usize,
     links: Links<B>,
+    /// The limits that all teams share. Each team has its own tuning for the rest.
     tuning: Tuning,
+    placement: Placement,
     vector: VectorLevel,
     choices: Choices,
     plans: PlanCache,
@@ -92,14 +95,14 @@ impl<B: Backend> Engine<B> {
     /// power of two, or the depth or granule is 0.
     pub fn new(backend: B, rank: usize, size: usize, tuning: Tuning, vector: VectorLevel) -> Self {
         assert!(rank < size && size <= MAX_RANKS, "there is no rank {rank} of {size}");
-        assert!(tuning.radix > 1 && tuning.radix.is_power_of_two(), "{tuning:?}");
-        assert!(tuning.depth > 0 && tuning.granule > 0, "{tuning:?}");
-        let mut teams = Slab::new();
-        teams.insert(Team::new(TeamId::WORLD, Rank::new(rank), Members::All(size), &tuning));
+        tuning.check();
+        let (mut teams, placement) = (Slab::new(), Placement::together(tuning));
+        teams.insert(Team::new(TeamId::WORLD, Rank::new(rank), Members::All(size), &placement));
         Self {
             rank,
             links: Links::new(backend, size),
             tuning,
+            placement,
             vector,
             choices: Choices::default(),
             plans: PlanCache::default(),
@@ -116,6 +119,27 @@ impl<B: Backend> Engine<B> {
             activity: 0,
             idle_polls: 0,
         }
+    }
+
+    /// Says that rank `r` of the job is on host `hosts[r]`. The engine's own tuning then holds
+    /// inside a host, and `between` on the network, but for `forced`, `reproducible`, `patience`
+    /// and `scratch_bytes`. All ranks must have the same hosts, and the same two tunings.
+    ///
+    /// A team inside one host uses the first tuning, and a team with one rank on each of its hosts
+    /// the second. Any other sends no message longer than both allow.
+    ///
+    /// # Panics
+    /// If there is not one host for each rank, if `between` is a tuning that [`new`](Self::new)
+    /// refuses, or if the engine has been used.
+    pub fn place(&mut self, hosts: &[u32], between: Tuning) {
+        let world = &mut self.teams[TeamKey::WORLD.0];
+        let (size, is_reproducible) = (world.members.len(), world.is_reproducible);
+        assert_eq!(hosts.len(), size, "each rank needs a host");
+        assert!(world.is_unused() && self.activity == 0, "ranks are placed before anything else");
+        between.check();
+        self.placement = Placement::new(hosts, self.tuning, between);
+        *world = Team::new(TeamId::WORLD, world.ledger.rank, Members::All(size), &self.placement);
+        world.is_reproducible = is_reproducible;
     }
 
     /// The backend.

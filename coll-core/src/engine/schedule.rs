@@ -36,8 +36,8 @@ impl<B: Backend> Engine<B> {
         let team = &self.teams[key.0];
         let request = *team.queue.front()?;
         let needs = &self.requests[request.0].job.prepared;
-        let fits = team.active.len() < self.tuning.depth
-            && team.load + needs.load <= self.tuning.pipeline_bytes
+        let fits = team.active.len() < team.tuning.depth
+            && team.load + needs.load <= team.tuning.pipeline_bytes
             && (needs.scratch == 0
                 || self.scratch_held + needs.scratch <= self.tuning.scratch_bytes);
         (fits || team.active.is_empty()).then_some(request)

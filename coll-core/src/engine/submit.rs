@@ -82,14 +82,14 @@ impl<B: Backend> Engine<B> {
         let (team, collective) = (&self.teams[key.0], call.collective);
         let order = match call.user {
             _ if !collective.reduces() => Order::Any,
-            _ if team.is_reproducible || !self.tuning.regroups => Order::Canonical,
+            _ if team.is_reproducible || !team.tuning.regroups => Order::Canonical,
             Some(user) if !user.is_commutative => Order::ByRank,
             _ => Order::Any,
         };
         // Only what the fingerprint covers may shape the fragments.
         let element = if collective.reduces() { call.element_size() } else { 1 };
         let problem = Problem { collective, ranks: team.members.len(), bytes, element, order };
-        self.tuning.cut(problem, self.choices.best(&self.tuning, problem))
+        team.tuning.cut(problem, self.choices.best(&team.tuning, problem))
     }
 
     /// Starts the barrier that closes a team. It fails on every rank unless all have made the
@@ -166,7 +166,7 @@ impl<B: Backend> Engine<B> {
             scratch,
             kernel: Kernel::new(self.vector, datatype, operator),
             datatype,
-            stores: self.tuning.stores(collective, team.members.len(), bytes, scratch),
+            stores: team.tuning.stores(collective, team.members.len(), bytes, scratch),
         };
         Ok(*team.prepared[collective as usize].insert(prepared))
     }

@@ -81,7 +81,7 @@ impl<B: Backend> Engine<B> {
     /// # Errors
     /// If `ranks` has a rank twice, or one outside the parent, or lacks this rank.
     pub fn make_team(&mut self, parent: TeamKey, ranks: &[usize]) -> Result<TeamKey> {
-        let team = self.teams[parent.0].child(ranks, &self.tuning)?;
+        let team = self.teams[parent.0].child(ranks, &self.placement)?;
         let id = team.ledger.id;
         let key = TeamKey(self.teams.insert(team));
         self.directory.live.insert(id, key);
@@ -106,6 +106,12 @@ impl<B: Backend> Engine<B> {
     pub fn position(&self, team: TeamKey) -> (usize, usize) {
         let team = &self.teams[team.0];
         (team.ledger.rank.index(), team.members.len())
+    }
+
+    /// The host of each member of a team, in the team's order: 0 unless [`place`](Self::place)
+    /// has said otherwise.
+    pub fn hosts(&self, team: TeamKey) -> impl Iterator<Item = u32> {
+        self.teams[team.0].members.links().map(|link| self.placement.host(link))
     }
 
     /// Says whether a team's later reductions, and those of teams later made from it, must keep the
