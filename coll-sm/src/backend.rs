@@ -140,6 +140,15 @@ impl SharedMemory {
         })
     }
 
+    /// Makes this rank sleep on a socket, so that it can watch other descriptors too. Only the
+    /// sleepers that are taken afterwards may be used.
+    ///
+    /// # Errors
+    /// If the socket cannot be had.
+    pub fn sleep_on_socket(&mut self) -> Result<()> {
+        self.sleeper.open_socket()
+    }
+
     /// The handle that a waiting thread sleeps on.
     pub fn sleeper(&self) -> Sleeper {
         self.sleeper.clone()

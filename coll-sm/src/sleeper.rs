@@ -1,6 +1,9 @@
-//! Sleeping and waking: on a futex, or where there is none, on a loopback datagram socket.
+//! Sleeping and waking: on a futex, or on a loopback datagram socket where there is none or where
+//! a rank waits for descriptors too. Each rank's bell says which.
 
+use std::io;
 use std::net::{Ipv4Addr, UdpSocket};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -26,15 +29,24 @@ pub struct Sleeper {
 
 impl Sleeper {
     pub(crate) fn new(segment: Segment, rank: usize) -> Result<Self> {
+        let mut sleeper = Self { segment: Arc::new(segment), rank, socket: None };
+        if !sleeper.segment.flavour.is_linux() {
+            sleeper.open_socket()?;
+        }
+        Ok(sleeper)
+    }
+
+    pub(crate) fn open_socket(&mut self) -> Result<()> {
         let open = || {
-            let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
-            socket.set_nonblocking(true)?;
-            segment.bell(rank).port.store(socket.local_addr()?.port().into(), Relaxed);
-            std::io::Result::Ok(Arc::new(socket))
+            let socket = loopback()?;
+            self.segment.bell(self.rank).port.store(socket.local_addr()?.port().into(), Relaxed);
+            io::Result::Ok(Arc::new(socket))
         };
-        let socket = (!segment.flavour.is_linux()).then(open).transpose();
-        let socket = socket.map_err(|cause| failed("open a loopback socket to sleep on", cause))?;
-        Ok(Self { segment: Arc::new(segment), rank, socket })
+        if self.socket.is_none() {
+            let what = "open a loopback socket to sleep on (is the interface lo up?)";
+            self.socket = Some(open().map_err(|cause| failed(what, cause))?);
+        }
+        Ok(())
     }
 
     /// From now on, whatever a peer sends or gives back ends the next sleep.
@@ -49,6 +61,15 @@ impl Sleeper {
 
     /// Sleeps until woken since `arm`, or for `limit`, or for less.
     pub fn sleep(&self, limit: Duration) {
+        self.sleep_watching(&[], limit);
+    }
+
+    /// Like `sleep`, and also ends when one of `others` is readable.
+    ///
+    /// # Panics
+    /// If there are `others`, and the rank does not [sleep on a socket](crate::SharedMemory::sleep_on_socket).
+    pub fn sleep_watching(&self, others: &[BorrowedFd<'_>], limit: Duration) {
+        assert!(others.is_empty() || self.socket.is_some(), "a futex cannot watch descriptors");
         // The datagram of this arming may have been drained by an earlier sleep.
         if self.segment.bell(self.rank).word.load(Relaxed) != bell::ARMED {
             return;
@@ -56,8 +77,13 @@ impl Sleeper {
         let limit = Timespec::try_from(limit.min(LONGEST_SLEEP)).ok();
         // Every failure, such as a signal or a timeout, is only an early return.
         if let Some(socket) = &self.socket {
-            let _ = poll(&mut [PollFd::new(socket, PollFlags::IN)], limit.as_ref());
-            let _ = (0..16).try_for_each(|_| socket.recv(&mut [0]).map(drop));
+            let all = [socket.as_fd()].into_iter().chain(others.iter().copied());
+            let mut all: Vec<_> =
+                all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+            let _ = poll(&mut all, limit.as_ref());
+            if !all[0].revents().is_empty() {
+                let _ = (0..16).try_for_each(|_| socket.recv(&mut [0]).map(drop));
+            }
         } else {
             #[cfg(target_os = "linux")]
             let _ = futex::wait(
@@ -79,12 +105,18 @@ impl Sleeper {
     #[cold]
     pub(crate) fn wake(&self, rank: usize) {
         let bell = self.segment.bell(rank);
-        // A send fails only if datagrams are waiting there already, or the rank has gone.
-        if let Some(socket) = &self.socket {
-            let _ = socket.send_to(&[0], (Ipv4Addr::LOCALHOST, bell.port.load(Relaxed) as u16));
+        if let port @ 1.. = bell.port.load(Relaxed) as u16 {
+            let send = |socket: &UdpSocket| socket.send_to(&[0], (Ipv4Addr::LOCALHOST, port));
+            // A send fails only if datagrams are waiting there already, or the rank has gone.
+            let _ = self.socket.as_deref().map_or_else(|| send(&loopback()?), send);
         } else {
             #[cfg(target_os = "linux")]
             let _ = futex::wake(&bell.word, futex::Flags::empty(), 1);
         }
     }
+}
+
+fn loopback() -> io::Result<UdpSocket> {
+    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+    socket.set_nonblocking(true).map(|()| socket)
 }

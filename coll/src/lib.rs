@@ -33,6 +33,7 @@ mod context;
 mod control;
 mod element;
 pub mod launch;
+pub mod network;
 mod operation;
 pub mod raw;
 mod reduction;

@@ -10,6 +10,7 @@ use std::{env, fmt};
 pub use text::parse_size;
 
 use crate::context::Hook;
+use crate::network::{Provider, Reach};
 use crate::{Error, ErrorKind, Result, VectorLevel};
 pub(crate) use table::Values;
 use table::{SETTINGS, Spec};
@@ -26,6 +27,7 @@ use table::{SETTINGS, Spec};
 pub struct Config {
     pub(crate) values: Values,
     pub(crate) hook: Option<Hook>,
+    pub(crate) network: Option<(Arc<dyn Provider>, Reach)>,
 }
 
 /// One setting and its value.
@@ -95,6 +97,13 @@ impl Config {
     /// The vector instructions that reductions will use.
     pub fn vector_level(&self) -> VectorLevel {
         self.values.vector.unwrap_or_else(VectorLevel::best)
+    }
+
+    /// Has the links within `reach` carried by a network of your own, whatever `COLL_BACKEND` says.
+    /// Every rank must do the same.
+    pub fn network(&mut self, provider: impl Provider, reach: Reach) -> &mut Self {
+        self.network = Some((Arc::new(provider), reach));
+        self
     }
 
     /// Has `hook` called again and again while a call waits for longer than a few microseconds, so

@@ -152,11 +152,11 @@ impl Context {
         self.report(guard, outcome)
     }
 
-    /// Waits for the end of every request.
+    /// Waits for the end of every request, and for what they sent to be safely on its way.
     pub(crate) fn finish_all(&self) {
         self.patience.wait(self.lock(), |engine| {
             engine.progress();
-            engine.is_idle().then_some(())
+            (engine.is_idle() && engine.backend().drain()).then_some(())
         });
     }
 

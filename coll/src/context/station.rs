@@ -57,6 +57,8 @@ impl Station {
             Event::Notice { from, bytes } => {
                 if let Some(notice) = Notice::from_bytes(&bytes) {
                     guard.engine.hear(Link(from as u32), notice);
+                } else {
+                    guard.engine.backend().hear(from, &bytes);
                 }
             }
             Event::Gone { rank, how } => {
@@ -75,7 +77,8 @@ impl Guard<'_> {
     /// Does what is owed before the lock is given up.
     #[inline]
     fn hand_over(&mut self) {
-        if self.engine.has_notices() || self.asleep_at.is_some() {
+        let has_mail = self.engine.has_notices() || self.engine.backend().has_letters();
+        if has_mail || self.asleep_at.is_some() {
             self.spread_news();
         }
     }
@@ -85,6 +88,9 @@ impl Guard<'_> {
         for (link, notice) in self.engine.take_notices() {
             let send = if notice.is_repeated() { Outbox::offer } else { Outbox::send };
             self.outbox.inspect(|outbox| send(outbox, link.index(), notice.to_bytes()));
+        }
+        for (to, letter) in self.engine.backend().take_letters() {
+            self.outbox.inspect(|outbox| outbox.send(to, letter));
         }
         if self.asleep_at.is_some_and(|activity| activity != self.engine.activity()) {
             self.station.sleeper.interrupt();

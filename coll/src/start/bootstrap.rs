@@ -13,6 +13,7 @@ use super::card::{Card, Text, Verdict};
 use super::cores::Cores;
 use crate::context::{Context, Engine, Neighbours, Patience};
 use crate::control::Listener;
+use crate::transport::Transport;
 use crate::{Config, Error, ErrorKind, Result, Team};
 
 type Allgather<'a> = dyn FnMut(&[u8], &mut [u8]) -> Result<()> + 'a;
@@ -104,7 +105,8 @@ fn open(
     let tuning = Tuning { fragment_bytes, forced, reproducible, ..tuning };
     // SAFETY: the segment is new, and the cards have shown that each rank number is taken once.
     let backend = unsafe { SharedMemory::new(segment, rank) }?;
-    let engine = Engine::new(backend, rank, size, tuning, config.vector_level());
+    let engine =
+        Engine::new(Transport::new(backend, None), rank, size, tuning, config.vector_level());
     Context::new(
         engine,
         neighbours,

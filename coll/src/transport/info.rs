@@ -1,8 +1,6 @@
-//! The backends that a context can run on.
+//! What each backend would run on, for a person to read.
 
 use coll_sm::{Flavour, Segment};
-
-pub(crate) use coll_sm::{SharedMemory as Transport, Sleeper};
 
 use crate::Config;
 

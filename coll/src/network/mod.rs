@@ -1,0 +1,141 @@
+//! What carries messages between hosts, and how to plug in a backend of your own.
+//!
+//! A [`Network`] is a [`Backend`] that can also be set up, slept on and shut down. Each rank gets
+//! one from a [`Provider`], which [`Config::network`](crate::Config::network) takes. The verbs and
+//! TCP backends are built the same way.
+
+use std::ops::DerefMut;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+pub use coll_core::backend::{
+    Backend, Event, Header, Incoming, Link, Outgoing, Place, Posted, Progress, Tag, Ticket, Work,
+};
+pub use coll_core::{Costs, Tuning};
+
+use crate::Result;
+
+/// The most bytes in a [`Network::address`].
+pub const MAX_ADDRESS: usize = 255;
+/// The most bytes in a letter.
+pub const MAX_LETTER: usize = crate::control::MAX_NOTICE - 1;
+
+/// Makes the ranks' networks.
+pub trait Provider: Send + Sync + 'static {
+    /// What [`Team::backend`](crate::Team::backend) and errors call it.
+    fn name(&self) -> &'static str;
+
+    /// The sizes and costs that suit it. Every rank must give the same.
+    fn tuning(&self) -> Tuning;
+
+    /// Makes one rank's network, without waiting for any other rank. If start-up has to begin
+    /// again, that one is dropped unused and this is called once more.
+    ///
+    /// # Errors
+    /// Why this rank cannot use it.
+    fn open(&self, site: &Site) -> Result<Box<dyn Network>>;
+}
+
+/// The rank that a network is made for.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Site {
+    /// Its rank in the job. A [`Link`] is a peer's.
+    pub rank: usize,
+    /// How many ranks the job has.
+    pub size: usize,
+    /// Whether some rank is beyond the reach of loopback. If none is, listen on nothing else.
+    pub spans_hosts: bool,
+    /// What all ranks of the job know, and strangers don't.
+    pub secret: [u8; 32],
+}
+
+/// Which of a job's links a network carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Those between ranks that cannot share memory.
+    BetweenHosts,
+    /// All of them.
+    Everywhere,
+}
+
+/// One rank's backend for the links that do not go through shared memory.
+///
+/// Its methods are called under the context's lock, from any thread, and none may wait for a peer.
+pub trait Network: Backend + Send {
+    /// What the other ranks get in [`meet`](Self::meet): at most [`MAX_ADDRESS`] bytes.
+    fn address(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// Takes every rank's address, in the order of the ranks, before any message is posted.
+    ///
+    /// # Errors
+    /// Any error fails the start of the job.
+    fn meet(&mut self, addresses: &[&[u8]]) -> Result<()> {
+        let _ = addresses;
+        Ok(())
+    }
+
+    /// Whether [`take_letters`](Self::take_letters) would give any. Asked after every call.
+    fn has_letters(&self) -> bool {
+        false
+    }
+
+    /// Bytes for peers' [`hear`](Self::hear), at most [`MAX_LETTER`] each. The control sockets
+    /// carry them in order, even while the receiving rank makes no calls.
+    fn take_letters(&mut self) -> Vec<(Link, Vec<u8>)> {
+        Vec::new()
+    }
+
+    /// Takes in a peer's letter. The rank is woken afterwards.
+    fn hear(&mut self, from: Link, letter: &[u8]) {
+        let _ = (from, letter);
+    }
+
+    /// What the rank sleeps on. Asked for once.
+    fn watch(&self) -> Arc<dyn Watch>;
+
+    /// Called between polls before the rank says goodbye, until it answers `Complete`: all that
+    /// was sent will reach its peer though the network is dropped, or never will.
+    fn drain(&mut self) -> Progress;
+
+    /// What it has done so far, by name.
+    fn counters(&self) -> Vec<(&'static str, u64)> {
+        Vec::new()
+    }
+
+    /// Memory that it moves faster than other memory, if there is such: `len` zeroed bytes that
+    /// start on a page, and that stay valid when the network has been dropped.
+    ///
+    /// # Errors
+    /// If that much cannot be had.
+    fn allocate(&mut self, len: usize) -> Result<Option<Memory>> {
+        let _ = len;
+        Ok(None)
+    }
+}
+
+/// What [`Network::allocate`] gives.
+pub type Memory = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
+
+/// Lets one thread sleep until a network has work, without the lock, while others use it.
+///
+/// A rank calls [`arm`](Self::arm), and drives the network once more. If nothing moves, and there
+/// is no [news](Self::has_news), it waits for a [descriptor](Self::descriptors) to be readable,
+/// and then calls [`acknowledge`](Self::acknowledge).
+pub trait Watch: Send + Sync {
+    /// From now on, whatever needs a call of the network makes a descriptor readable.
+    fn arm(&self) {}
+
+    /// Whether the network has work that no descriptor shows.
+    fn has_news(&self) -> bool {
+        false
+    }
+
+    /// What to wait on.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
+
+    /// Makes the descriptors unreadable again, unless polling the network does so.
+    fn acknowledge(&self) {}
+}

@@ -1,0 +1,135 @@
+//! A context's one backend: shared memory, and beside it a network if the job needs one.
+
+mod info;
+mod router;
+mod sleeper;
+
+use coll_core::backend::{Backend, Event, Link, Outgoing, Posted, Progress, Tag, Ticket};
+use coll_sm::SharedMemory;
+
+pub use info::BackendInfo;
+pub(crate) use router::Router;
+pub(crate) use sleeper::Sleeper;
+
+/// The first byte of a network's letter on a control socket. No notice starts with it.
+const LETTER: u8 = 0x80;
+
+/// Without a router, every link is shared memory's, under the same number.
+pub(crate) struct Transport {
+    memory: SharedMemory,
+    router: Option<Box<Router>>,
+}
+
+impl Transport {
+    /// With a router, `memory` must sleep on a socket.
+    pub(crate) fn new(memory: SharedMemory, router: Option<Router>) -> Self {
+        Self { memory, router: router.map(Box::new) }
+    }
+
+    /// The handle that a waiting thread sleeps on.
+    pub(crate) fn sleeper(&self) -> Sleeper {
+        Sleeper::new(self.memory.sleeper(), self.router.as_ref().map(|router| router.watch.clone()))
+    }
+
+    /// Says that the rank is about to sleep, so that nothing may wait for more tries.
+    pub(crate) fn lose_patience(&mut self) {
+        self.memory.lose_patience();
+    }
+
+    #[inline]
+    pub(crate) fn has_letters(&self) -> bool {
+        self.router.as_ref().is_some_and(|router| router.network.has_letters())
+    }
+
+    /// What the control sockets must carry to [`hear`](Self::hear) on those ranks.
+    pub(crate) fn take_letters(&mut self) -> impl Iterator<Item = (usize, Vec<u8>)> + use<> {
+        let letters = self.router.as_mut().map(|router| router.network.take_letters());
+        let sealed = |(to, letter): (Link, Vec<u8>)| (to.index(), [&[LETTER], &*letter].concat());
+        letters.into_iter().flatten().map(sealed)
+    }
+
+    /// Takes in what came by a control socket and is no notice.
+    pub(crate) fn hear(&mut self, from: usize, bytes: &[u8]) {
+        if let (Some(router), [LETTER, letter @ ..]) = (&mut self.router, bytes) {
+            router.network.hear(Link(from as u32), letter);
+            self.memory.sleeper().interrupt();
+        }
+    }
+
+    /// Hurries what has been sent, and says whether the rank may leave without losing any of it.
+    pub(crate) fn drain(&mut self) -> bool {
+        self.router.as_mut().is_none_or(|router| router.network.drain() == Progress::Complete)
+    }
+}
+
+// SAFETY: each call goes to the backend of its link, and each answer comes back unchanged but for
+// the link's number.
+unsafe impl Backend for Transport {
+    /// Shared memory holds no queue credit, so any depth suits it.
+    fn queue_depth(&self) -> u32 {
+        self.router.as_ref().map_or(u32::MAX, |router| router.network.queue_depth())
+    }
+
+    #[inline(always)]
+    unsafe fn post(&mut self, message: &Outgoing) -> Posted {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            match &mut self.router {
+                None => self.memory.post(message),
+                Some(router) => router.post(&mut self.memory, *message),
+            }
+        }
+    }
+
+    unsafe fn fetch(&mut self, link: Link, token: u64, into: *mut u8, ticket: Ticket) -> Posted {
+        let router = self.router.as_mut().expect("only a network has remote payloads");
+        // SAFETY: the caller's promise is passed on.
+        unsafe { router.network.fetch(link, token, into, ticket) }
+    }
+
+    #[inline(always)]
+    fn release(&mut self, link: Link, token: u64) {
+        match &mut self.router {
+            None => self.memory.release(link, token),
+            Some(router) => router.release(&mut self.memory, link, token),
+        }
+    }
+
+    #[inline]
+    fn doorbell(&mut self) {
+        // The network goes first, since its messages have further to go.
+        if let Some(router) = &mut self.router {
+            router.network.doorbell();
+        }
+        self.memory.doorbell();
+    }
+
+    #[inline]
+    fn progress(&mut self) -> Progress {
+        let far = self.router.as_mut().map(|router| router.network.progress());
+        let near = self.memory.progress();
+        if far == Some(Progress::Started) { Progress::Started } else { near }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> Option<Event> {
+        match &mut self.router {
+            None => self.memory.poll(),
+            Some(router) => router.poll(&mut self.memory),
+        }
+    }
+
+    fn cancel(&mut self, tag: Tag) {
+        self.memory.cancel(tag);
+        if let Some(router) = &mut self.router {
+            router.network.cancel(tag);
+        }
+    }
+
+    fn close(&mut self, link: Link) {
+        match &mut self.router {
+            None => self.memory.close(link),
+            Some(router) => router.close(&mut self.memory, link),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Sends each link's traffic to shared memory or to the network.
+
+use std::sync::Arc;
+
+use coll_core::backend::{Backend, Event, Link, Outgoing, Posted};
+use coll_sm::SharedMemory;
+
+use crate::network::{Network, Watch};
+
+/// Shared memory numbers its links by the ranks' places in the segment, not in the job.
+pub(crate) struct Router {
+    pub(super) network: Box<dyn Network>,
+    pub(super) watch: Arc<dyn Watch>,
+    /// The ranks of the segment, in rising order.
+    neighbours: Vec<Link>,
+    /// Which backends have accepted the latest payload: shared memory, and the network. Only
+    /// those may be told that a message repeats it.
+    has_payload: [bool; 2],
+    network_goes_first: bool,
+}
+
+impl Router {
+    /// `neighbours` are the ranks of the segment, in rising order.
+    pub(crate) fn new(network: Box<dyn Network>, neighbours: &[usize]) -> Self {
+        Self {
+            watch: network.watch(),
+            network,
+            neighbours: neighbours.iter().map(|&rank| Link(rank as u32)).collect(),
+            has_payload: [false; 2],
+            network_goes_first: false,
+        }
+    }
+
+    /// Shared memory's number for a link, if it carries that one.
+    fn near(&self, link: Link) -> Option<Link> {
+        self.neighbours.binary_search(&link).ok().map(|place| Link(place as u32))
+    }
+
+    /// # Safety
+    /// As for [`Backend::post`].
+    #[inline(never)]
+    pub(super) unsafe fn post(&mut self, memory: &mut SharedMemory, message: Outgoing) -> Posted {
+        if !message.repeat {
+            self.has_payload = [false; 2];
+        }
+        let near = self.near(message.link);
+        let has_payload = &mut self.has_payload[usize::from(near.is_none())];
+        let message = Outgoing { repeat: *has_payload, ..message };
+        // SAFETY: the caller's promise is passed on.
+        let posted = unsafe {
+            match near {
+                Some(link) => memory.post(&Outgoing { link, ..message }),
+                None => self.network.post(&message),
+            }
+        };
+        *has_payload = posted != Posted::Refused;
+        posted
+    }
+
+    #[inline(never)]
+    pub(super) fn release(&mut self, memory: &mut SharedMemory, link: Link, token: u64) {
+        match self.near(link) {
+            Some(link) => memory.release(link, token),
+            None => self.network.release(link, token),
+        }
+    }
+
+    /// The two take turns to go first, so that neither can keep the other waiting.
+    #[inline(never)]
+    pub(super) fn poll(&mut self, memory: &mut SharedMemory) -> Option<Event> {
+        self.network_goes_first ^= true;
+        if self.network_goes_first {
+            self.network.poll().or_else(|| self.poll_near(memory))
+        } else {
+            self.poll_near(memory).or_else(|| self.network.poll())
+        }
+    }
+
+    fn poll_near(&self, memory: &mut SharedMemory) -> Option<Event> {
+        let mut event = memory.poll()?;
+        let link = match &mut event {
+            Event::Arrived(message) => &mut message.link,
+            Event::Finished { link, .. } | Event::Closed(link, _) => link,
+        };
+        *link = self.neighbours[link.index()];
+        Some(event)
+    }
+
+    pub(super) fn close(&mut self, memory: &mut SharedMemory, link: Link) {
+        match self.near(link) {
+            Some(link) => memory.close(link),
+            None => {
+                self.network.close(link);
+                memory.sleeper().interrupt();
+            }
+        }
+    }
+}
