@@ -62,7 +62,7 @@ impl Rank<'_> {
     }
 
     fn run(&self, case: Case) {
-        let mut buffers = case.buffers(self.rank, self.engines.len());
+        let mut buffers = case.exact(true).buffers(self.rank, self.engines.len());
         self.call(&buffers.call()).unwrap();
         buffers.check().unwrap();
     }

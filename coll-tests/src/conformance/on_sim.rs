@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::slice;
 
+use coll_core::TeamKey;
+
 use super::{Script, Step};
 use crate::sim::{CallId, Network, Outcome, Sim, Team};
 
@@ -20,6 +22,10 @@ struct Rank<'a> {
 pub fn run_on_sim<N: Network>(script: &Script, mut sim: Sim<N>) {
     assert_eq!(sim.ranks(), script.ranks(), "the script is for a job of another size");
     println!("script {:?} on {} ranks", script.name, script.ranks());
+    if script.is_reproducible {
+        (0..sim.ranks()).for_each(|rank| sim.engine(rank).set_reproducible(TeamKey::WORLD, true));
+        sim.regroups = false;
+    }
     let mut teams = vec![Team::WORLD];
     teams.extend(script.teams[1..].iter().map(|members| sim.define_team(Team::WORLD, members)));
     let programs = script.programs.iter();

@@ -18,13 +18,21 @@ type Lent = ManuallyDrop<Buffers>;
 /// On a wrong result or an error.
 pub fn run_on_team(script: &Script, world: &mut Team) {
     assert_eq!(world.size(), script.ranks(), "the script is for a job of another size");
-    if let Err(fault) = run(script, world) {
+    let outcome = if script.is_reproducible {
+        let mut twin = world.duplicate();
+        twin.set_reproducible(true);
+        run(script, &mut twin).and_then(|()| Ok(twin.close()?))
+    } else {
+        run(script, world)
+    };
+    if let Err(fault) = outcome {
         panic!("script {:?}, rank {} of {}: {fault}", script.name, world.rank(), world.size());
     }
 }
 
 fn run(script: &Script, world: &mut Team) -> Result<(), Box<dyn std::error::Error>> {
-    let rank = world.rank();
+    // Only shared memory promises the canonical order in every team.
+    let (rank, regroups) = (world.rank(), world.backend() != "sm" && !script.is_reproducible);
     let make = |members: &Vec<_>| members.contains(&rank).then(|| world.subteam(members));
     let made: Result<Vec<_>> = script.teams[1..].iter().map(make).map(Option::transpose).collect();
     let mut made = made?;
@@ -36,7 +44,7 @@ fn run(script: &Script, world: &mut Team) -> Result<(), Box<dyn std::error::Erro
         let (request, buffers) = match step {
             Step::Run(team, case) => {
                 let team = own(&mut teams, team);
-                let mut buffers = case.buffers(team.rank(), team.size());
+                let mut buffers = case.exact(regroups).buffers(team.rank(), team.size());
                 // SAFETY: the buffers fit the call, and nothing else has them.
                 unsafe { team.run_raw(&buffers.call()) }?;
                 buffers.check()?;
@@ -44,11 +52,11 @@ fn run(script: &Script, world: &mut Team) -> Result<(), Box<dyn std::error::Erro
                 continue;
             }
             Step::Start(team, case) => {
-                kept.push_back(start(own(&mut teams, team), case)?);
+                kept.push_back(start(own(&mut teams, team), case.exact(regroups))?);
                 continue;
             }
             Step::Abandon(team, case) => {
-                abandoned.push(start(own(&mut teams, team), case)?.1);
+                abandoned.push(start(own(&mut teams, team), case.exact(regroups))?.1);
                 continue;
             }
             Step::WaitOldest => kept.pop_front(),

@@ -28,6 +28,8 @@ pub struct Script {
     pub teams: Vec<Vec<usize>>,
     /// Each rank's steps.
     pub programs: Vec<Vec<Step>>,
+    /// Its teams are reproducible, so every backend must give the canonical bits.
+    pub is_reproducible: bool,
     cases: u64,
 }
 
@@ -38,7 +40,7 @@ impl Script {
     /// A script in which `ranks` ranks do nothing.
     pub fn new(name: &'static str, ranks: usize) -> Self {
         let (teams, programs) = (vec![(0..ranks).collect()], vec![Vec::new(); ranks]);
-        Self { name, teams, programs, cases: 0 }
+        Self { name, teams, programs, is_reproducible: false, cases: 0 }
     }
 
     /// How many ranks the job has.

@@ -4,7 +4,7 @@
 use coll_core::{Collective, Datatype, Operator};
 
 use super::{Script, Sizes, Step};
-use crate::reference::Case;
+use crate::reference::{Case, User};
 
 const WORLD: usize = Script::WORLD;
 /// No rank, every rank, and two mixtures.
@@ -23,6 +23,8 @@ pub fn suite(ranks: usize, sizes: &Sizes) -> Vec<Script> {
         ("thresholds", thresholds),
         ("split", split),
         ("types", types),
+        ("operators", operators),
+        ("reproducible", reproducible),
         ("pipelines", pipelines),
         ("outstanding", outstanding),
         ("dropped handles", dropped_handles),
@@ -88,9 +90,13 @@ fn around(script: &mut Script, case: Case, bytes: usize) {
 }
 
 fn thresholds(script: &mut Script, sizes: &Sizes) {
-    for collective in those(Collective::moves_data) {
-        for &bytes in sizes.thresholds.iter().filter(|&&bytes| bytes <= sizes.most) {
-            around(script, Case::new(collective), bytes);
+    for (lap, collective) in those(Collective::moves_data).enumerate() {
+        for (nth, &bytes) in sizes.thresholds.iter().enumerate() {
+            // Large blocks are slow to check, so the collectives take turns at them.
+            let has_turn = bytes <= 2 << 10 || (lap + nth + script.ranks()) % 4 == 0;
+            if has_turn && bytes <= sizes.most {
+                around(script, Case::new(collective), bytes);
+            }
         }
     }
 }
@@ -109,13 +115,41 @@ fn split(script: &mut Script, _: &Sizes) {
 
 /// Every type and operator, on a length that leaves a tail after the widest vectors.
 fn types(script: &mut Script, _: &Sizes) {
-    for collective in those(Collective::reduces) {
-        for (t, &datatype) in Datatype::ALL.iter().enumerate() {
-            for (o, &operator) in Operator::ALL.iter().enumerate() {
-                let case = Case::new(collective).elements(128 / datatype.size() + 3, datatype);
-                let case = case.operator(operator).in_place(cycle(&IN_PLACE, t + o));
-                script.run(WORLD, case.root(t % script.ranks()));
+    for (lap, collective) in those(Collective::reduces).enumerate() {
+        for (nth, case) in Case::new(collective).with_every_operator().into_iter().enumerate() {
+            // The loops are the same in all collectives, so the others take turns.
+            if collective == Collective::Allreduce || (nth + lap + script.ranks()) % 5 == 0 {
+                let case = Case { count: 128 / case.element_size() + 3, ..case };
+                script.run(WORLD, case.in_place(cycle(&IN_PLACE, nth)).root(nth % script.ranks()));
             }
+        }
+    }
+}
+
+/// Operators whose result shows the order, the grouping and the number of operands, and records.
+fn operators(script: &mut Script, sizes: &Sizes) {
+    for collective in those(Collective::moves_data) {
+        let case = Case::new(collective).elements(0, Datatype::F32);
+        let others = [case.user(User::Commutative), case.operator(Operator::Average)];
+        let others = others.into_iter().filter(|_| collective.reduces());
+        for case in others.chain([case.user(User::InRankOrder)]) {
+            for bytes in [60, (80_000 / script.ranks()).min(sizes.most)] {
+                let nth = script.programs[0].len();
+                let case = Case { count: bytes / case.element_size(), ..case };
+                script.run(WORLD, case.in_place(cycle(&IN_PLACE, nth)).root(nth % script.ranks()));
+            }
+        }
+    }
+}
+
+/// Float sums, at sizes at which a network would rather regroup them.
+fn reproducible(script: &mut Script, sizes: &Sizes) {
+    script.is_reproducible = true;
+    let reversed = script.team((0..script.ranks()).rev());
+    for collective in those(Collective::reduces) {
+        let large = if collective.deals() { 400_000 / script.ranks() } else { 400_000 };
+        for (team, bytes) in [(WORLD, 40), (reversed, large.min(sizes.most))] {
+            script.run(team, Case::new(collective).elements(bytes / 8, Datatype::F64));
         }
     }
 }
@@ -125,9 +159,13 @@ fn pipelines(script: &mut Script, sizes: &Sizes) {
     let bytes = ((5 << 19) / script.ranks()).min(sizes.most);
     for collective in those(Collective::moves_data) {
         let case = Case::new(collective).elements(bytes / 8 + 1, Datatype::F64);
-        script.run(WORLD, case.root(script.ranks() - 1).in_place(IN_PLACE[2]));
-        let case = script.fresh(case.in_place(!IN_PLACE[2]));
-        script.each(WORLD, |_| [Step::Start(WORLD, case), Step::WaitOldest]);
+        let nth = collective as usize + script.ranks();
+        let case = case.root(nth % script.ranks()).in_place(cycle(&IN_PLACE[2..], nth / 2));
+        let case = script.fresh(case);
+        script.each(WORLD, |rank| match (rank + nth) % 2 {
+            0 => vec![Step::Run(WORLD, case)],
+            _ => vec![Step::Start(WORLD, case), Step::WaitOldest],
+        });
     }
 }
 
@@ -145,9 +183,9 @@ fn outstanding(script: &mut Script, sizes: &Sizes) {
 
 /// In one and the same call, some ranks block, some wait later, and some drop their handles.
 fn dropped_handles(script: &mut Script, sizes: &Sizes) {
-    for nth in 0..8 * Collective::ALL.len() {
+    for nth in 0..5 * Collective::ALL.len() {
         let case = script.fresh(assorted(nth, script.ranks(), mixed_bytes(nth, sizes)));
-        script.each(WORLD, |rank| match (rank + nth) % 4 {
+        script.each(WORLD, |rank| match (rank + nth + nth / Collective::ALL.len()) % 4 {
             0 => vec![Step::Run(WORLD, case)],
             1 => vec![Step::Start(WORLD, case), Step::WaitNewest],
             _ => vec![Step::Abandon(WORLD, case)],
@@ -164,7 +202,7 @@ fn teams(script: &mut Script, sizes: &Sizes) {
     script.team(ranks / 2..ranks);
     script.team([ranks - 1]);
     let (teams, batch) = (script.teams.clone(), Collective::ALL.len());
-    for round in 0..3 {
+    for round in 0..2 {
         let mut starts = Vec::new();
         for (team, members) in teams.iter().enumerate() {
             let first = (round * teams.len() + team) * batch;

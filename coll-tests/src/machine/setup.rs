@@ -1,6 +1,6 @@
 //! What stays the same throughout a job: its ranks, teams, tuning and network.
 
-use coll_core::{Costs, Tuning};
+use coll_core::{Algorithm, Costs, Forced, Tuning};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
@@ -53,7 +53,8 @@ fn teams(theme: Theme) -> impl Strategy<Value = Vec<Vec<usize>>> {
     })
 }
 
-/// Sizes at which a few hundred bytes take many fragments, and limits down to the least.
+/// Sizes at which a few hundred bytes take many fragments, limits down to the least, and any
+/// algorithms.
 fn tuning() -> impl Strategy<Value = Tuning> {
     let limits = (
         select(&[4096, 64, 24]),
@@ -68,7 +69,9 @@ fn tuning() -> impl Strategy<Value = Tuning> {
         select(&[Costs::SHARED_MEMORY, Costs::NETWORK]),
         any::<bool>(),
     );
-    (limits, shape, select(&[4096, 2])).prop_map(|(limits, shape, patience)| {
+    let order = (vec(select(Algorithm::ALL), 0..4), any::<bool>(), prop::bool::weighted(0.2));
+    (limits, shape, order, select(&[4096, 2])).prop_map(|(limits, shape, order, patience)| {
+        let (algorithms, regroups, reproducible) = order;
         let (fragment_bytes, pipeline_bytes, depth, window_bytes, scratch_bytes) = limits;
         let (radix, direct_ranks, costs, crowded) = shape;
         Tuning {
@@ -82,6 +85,9 @@ fn tuning() -> impl Strategy<Value = Tuning> {
             radix,
             direct_ranks,
             costs,
+            forced: algorithms.into_iter().fold(Forced::default(), Forced::everywhere),
+            regroups,
+            reproducible,
             crowded,
             patience,
             ..Tuning::default()

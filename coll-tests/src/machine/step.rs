@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::Theme;
-use crate::reference::Case;
+use crate::reference::{Case, User};
 
 /// One member of one team.
 #[derive(Clone, Copy, Debug)]
@@ -52,17 +52,19 @@ pub(super) enum Twist {
 }
 
 impl Twist {
-    /// The wrong call, unless the collective ignores what would change.
+    /// The wrong call, unless it is invalid, or the others might not notice what would change.
     pub(super) fn apply(self, case: Case, ranks: usize) -> Option<Case> {
         let kind = case.collective;
         let (matters, wrong) = match self {
             Self::Collective(collective) => (true, Case { collective, ..case }),
-            Self::Count(count) => (kind.moves_data(), Case { count, ..case }),
+            Self::Count(count) => (kind.moves_data() && !kind.is_uneven(), Case { count, ..case }),
             Self::Root(root) => (kind.is_rooted(), case.root(root % ranks)),
-            Self::Datatype(datatype) => (kind.reduces(), Case { datatype, ..case }),
+            Self::Datatype(datatype) => {
+                (kind.reduces() && case.user.is_none(), Case { datatype, ..case })
+            }
             Self::Operator(operator) => (kind.reduces(), case.operator(operator)),
         };
-        (matters && wrong != case).then_some(wrong)
+        (matters && wrong != case && wrong.operator.accepts(wrong.datatype)).then_some(wrong)
     }
 }
 
@@ -119,11 +121,18 @@ fn count() -> impl Strategy<Value = usize> {
 }
 
 fn case() -> impl Strategy<Value = Case> {
-    let kinds = (select(Collective::ALL), select(Datatype::ALL), select(Operator::ALL));
+    let plain = Case::new(Collective::Barrier);
+    // Most pairs are on integers, which would hide operands that are grouped or ordered wrongly.
+    let telling = vec![plain.elements(0, Datatype::F32), plain.user(User::InRankOrder)];
+    let operators = prop_oneof![select(telling), select(plain.with_every_operator())];
+    let kinds = (select(Collective::ALL), operators);
     (kinds, count(), 0..8usize, prop_oneof![Just(0), Just(127), 0..128u64]).prop_map(
-        |((collective, datatype, operator), count, root, in_place)| {
-            let case = Case::new(collective).elements(count, datatype);
-            case.operator(operator).root(root).in_place(in_place)
+        |((collective, case), count, root, in_place)| Case {
+            collective,
+            count,
+            root,
+            in_place,
+            ..case
         },
     )
 }

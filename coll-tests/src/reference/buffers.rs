@@ -2,14 +2,22 @@
 
 use std::ops::Range;
 
-use coll_core::{Call, Collective};
+use coll_core::{Call, Collective, Parts};
 
 use super::Case;
 use super::guarded::Guarded;
-use super::values::{contribution, mix, reduction};
+use super::shape::{self, Blocks};
+use super::values::{Block, mix};
 
-/// What an output holds where the call has yet to write.
+/// What a buffer holds in its gaps, and where the call has yet to write.
 const UNWRITTEN: u8 = 0xEE;
+
+/// Where the blocks of one buffer are, in elements.
+#[derive(Clone)]
+struct Layout {
+    places: Vec<Range<usize>>,
+    len: usize,
+}
 
 /// One rank's buffers for a [`Case`]. The bytes stay in place when this is moved.
 ///
@@ -20,29 +28,50 @@ pub struct Buffers {
     ranks: usize,
     input: Option<Guarded>,
     output: Option<Guarded>,
+    input_parts: Option<Parts>,
+    output_parts: Option<Parts>,
 }
 
 impl Buffers {
     pub(super) fn new(case: Case, rank: usize, ranks: usize) -> Self {
-        let place = |contents: Vec<u8>, which: u64| {
-            let bits = mix(mix(case.seed ^ which) ^ rank as u64) as usize;
+        let (input, output, input_parts, output_parts) = (None, None, None, None);
+        let mut buffers = Self { case, rank, ranks, input, output, input_parts, output_parts };
+        if !case.collective.moves_data() {
+            return buffers;
+        }
+        let place = |contents: Vec<u8>, bits: u64| {
             let unit = if bits & 64 == 0 { case.datatype.size() } else { 1 };
-            Guarded::new(&contents, bits % 64 / unit * unit)
+            Guarded::new(&contents, bits as usize % 64 / unit * unit)
         };
-        let mut buffers = Self { case, rank, ranks, input: None, output: None };
-        if case.collective.moves_data() {
-            buffers.input = (!case.is_in_place(rank)).then(|| place(buffers.own_data(), 1));
-            buffers.output = buffers.output_before().map(|contents| place(contents, 2));
+        let ((gives, gets), (given, got)) = (shape::blocks(&case, rank), buffers.layouts());
+        let is_apart = !case.is_in_place(rank);
+        buffers.input = is_apart.then(|| place(buffers.filled(&given), buffers.bits(1)));
+        // Rank 0 of an exscan may pass an output, which must then stay as it is.
+        if !is_apart || gets != Blocks::None || case.collective == Collective::Exscan {
+            buffers.output = Some(place(buffers.output_before(&given, &got), buffers.bits(2)));
+        }
+        if case.collective.is_uneven() {
+            let has_own_layout = is_apart || gets != Blocks::Each;
+            buffers.input_parts = (gives == Blocks::Each && has_own_layout).then(|| given.parts());
+            buffers.output_parts = (gets == Blocks::Each).then(|| got.parts());
         }
         buffers
     }
 
     /// The call on these buffers. Its pointers are good until `self` is dropped or borrowed again.
     pub fn call(&mut self) -> Call {
-        let Case { collective, count, datatype, operator, root, .. } = self.case;
-        let call = Call::new(collective).elements(count, datatype).operator(operator).root(root);
+        let Case { collective, datatype, operator, root, user, .. } = self.case;
+        let (call, count) =
+            (Call::new(collective), shape::length(&self.case, self.rank, self.rank));
+        let mut call = match user {
+            Some(user) => call.records(count, user.size()).user_operator(user.operator()),
+            None => call.elements(count, datatype).operator(operator),
+        };
+        call = self.input_parts.iter().fold(call, Call::input_parts);
+        call = self.output_parts.iter().fold(call, Call::output_parts);
         let (input, output) = self.slices();
-        call.input(input.map_or(std::ptr::null(), <[u8]>::as_ptr))
+        call.root(root)
+            .input(input.map_or(std::ptr::null(), <[u8]>::as_ptr))
             .output(output.map_or(std::ptr::null_mut(), <[u8]>::as_mut_ptr))
     }
 
@@ -62,10 +91,13 @@ impl Buffers {
     /// Names the case, the rank and the first wrong element.
     pub fn check(&self) -> Result<(), String> {
         self.check_bounds()?;
-        match &self.output {
-            Some(output) => self.compare("output", output.bytes(), &self.result()),
-            None => Ok(()),
+        let Some(output) = &self.output else { return Ok(()) };
+        let (given, got) = self.layouts();
+        let mut expected = self.output_before(&given, &got);
+        for (nth, place) in got.places.iter().enumerate() {
+            self.write(&mut expected, place, &self.result(nth, place.len()));
         }
+        self.compare("output", output.bytes(), &expected)
     }
 
     /// Checks what holds after a failed call too: that only the output was written.
@@ -77,7 +109,7 @@ impl Buffers {
             return Err(self.fault("bytes outside a buffer were written"));
         }
         match &self.input {
-            Some(input) => self.compare("input", input.bytes(), &self.own_data()),
+            Some(input) => self.compare("input", input.bytes(), &self.filled(&self.layouts().0)),
             None => Ok(()),
         }
     }
@@ -89,63 +121,101 @@ impl Buffers {
         }
     }
 
-    fn block(&self, block: usize) -> Range<usize> {
-        block * self.case.count..(block + 1) * self.case.count
+    fn bits(&self, which: u64) -> u64 {
+        mix(mix(self.case.seed ^ which) ^ self.rank as u64)
     }
 
-    fn own_data(&self) -> Vec<u8> {
-        let deals =
-            matches!(self.case.collective, Collective::Alltoall | Collective::ReduceScatter);
-        let blocks = if deals { self.ranks } else { 1 };
-        contribution(&self.case, self.rank, 0..blocks * self.case.count)
-    }
-
-    fn output_before(&self) -> Option<Vec<u8>> {
-        let (case, bytes) = (&self.case, self.case.count * self.case.datatype.size());
-        let unwritten = |blocks| vec![UNWRITTEN; blocks * bytes];
-        Some(match (case.collective, case.is_in_place(self.rank)) {
-            (Collective::Bcast, _) if self.rank != case.root => unwritten(1),
-            (Collective::Allgather, true) => {
-                let after = self.ranks - self.rank - 1;
-                [unwritten(self.rank), self.own_data(), unwritten(after)].concat()
+    /// Where the blocks are that this rank gives, and those that it gets.
+    fn layouts(&self) -> (Layout, Layout) {
+        let (case, me) = (&self.case, self.rank);
+        let lay_out = |blocks, length: &dyn Fn(usize) -> usize, bits| match blocks {
+            Blocks::Each => {
+                let lengths: Vec<_> = (0..self.ranks).map(length).collect();
+                let (places, len) = shape::place(case, &lengths, bits);
+                Layout { places, len }
             }
-            (_, true) => self.own_data(),
-            (Collective::Reduce, false) if self.rank != case.root => return None,
-            (Collective::Allgather | Collective::Alltoall, false) => unwritten(self.ranks),
-            (_, false) => unwritten(1),
-        })
+            _ => {
+                let places = (blocks == Blocks::One).then(|| 0..length(me));
+                Layout { places: places.into_iter().collect(), len: length(me) }
+            }
+        };
+        let (gives, gets) = shape::blocks(case, me);
+        let given = lay_out(gives, &|to| shape::length(case, me, to), self.bits(3));
+        let got = lay_out(gets, &|from| shape::length(case, from, me), self.bits(4));
+        let own = |all: &Layout| Layout { places: all.places[me..=me].to_vec(), len: all.len };
+        match (case.is_in_place(me), gives, gets) {
+            (true, Blocks::Each, Blocks::Each) => (got.clone(), got),
+            (true, Blocks::One, Blocks::Each) => (own(&got), got),
+            (true, Blocks::Each, Blocks::One) => (given.clone(), own(&given)),
+            _ => (given, got),
+        }
     }
 
-    /// What the output must start with. Only an in-place reduce-scatter's is longer.
-    fn result(&self) -> Vec<u8> {
-        let (case, all) = (&self.case, 0..self.ranks);
-        let gather = |block| {
-            let blocks = all.clone().map(|rank| contribution(case, rank, self.block(block)));
-            blocks.collect::<Vec<_>>().concat()
-        };
-        match case.collective {
-            Collective::Bcast => contribution(case, case.root, self.block(0)),
-            Collective::Reduce if self.rank != case.root => self.own_data(),
-            Collective::Reduce | Collective::Allreduce => reduction(case, all, self.block(0)),
-            Collective::ReduceScatter => reduction(case, all, self.block(self.rank)),
-            Collective::Allgather => gather(0),
-            Collective::Alltoall => gather(self.rank),
+    fn blank(&self, layout: &Layout) -> Vec<u8> {
+        vec![UNWRITTEN; layout.len * self.case.element_size()]
+    }
+
+    fn write(&self, buffer: &mut [u8], place: &Range<usize>, block: &[u8]) {
+        if !place.is_empty() {
+            let size = self.case.element_size();
+            buffer[place.start * size..place.end * size].copy_from_slice(block);
+        }
+    }
+
+    /// A buffer with the blocks that this rank gives.
+    fn filled(&self, given: &Layout) -> Vec<u8> {
+        let mut buffer = self.blank(given);
+        for (nth, place) in given.places.iter().enumerate() {
+            self.write(&mut buffer, place, &self.block(nth, place.len()).of(self.rank));
+        }
+        buffer
+    }
+
+    fn output_before(&self, given: &Layout, got: &Layout) -> Vec<u8> {
+        if self.case.is_in_place(self.rank) { self.filled(given) } else { self.blank(got) }
+    }
+
+    fn block(&self, nth: usize, len: usize) -> Block<'_> {
+        Block { case: &self.case, ranks: self.ranks, nth, len }
+    }
+
+    /// The `nth` block that this rank gets.
+    fn result(&self, nth: usize, len: usize) -> Vec<u8> {
+        use Collective::*;
+        let (only, mine) = (self.block(0, len), self.block(self.rank, len));
+        match self.case.collective {
+            Bcast => only.of(self.case.root),
+            Reduce | Allreduce => only.reduced(0..self.ranks),
+            Scan => only.reduced(0..self.rank + 1),
+            Exscan => only.reduced(0..self.rank),
+            Gather | Gatherv | Allgather | Allgatherv => only.of(nth),
+            Scatter | Scatterv => mine.of(self.case.root),
+            Alltoall | Alltoallv => mine.of(nth),
+            ReduceScatter | ReduceScatterv => mine.reduced(0..self.ranks),
             other => panic!("the reference lacks the collective {other}"),
         }
     }
 
     fn compare(&self, buffer: &str, found: &[u8], expected: &[u8]) -> Result<(), String> {
-        if found.starts_with(expected) {
+        if found == expected {
             return Ok(());
         }
-        let size = self.case.datatype.size();
+        let size = self.case.element_size();
         let pairs = found.chunks(size).zip(expected.chunks(size));
         let (index, (found, expected)) =
-            pairs.enumerate().find(|(_, (a, b))| a != b).expect("the buffer is long enough");
+            pairs.enumerate().find(|(_, (a, b))| a != b).expect("the two are equally long");
         Err(self.fault(&format!("{buffer}[{index}] is {found:02x?}, not {expected:02x?}")))
     }
 
     fn fault(&self, what: &str) -> String {
         format!("rank {} of {}: {what}, in {:?}", self.rank, self.ranks, self.case)
+    }
+}
+
+impl Layout {
+    fn parts(&self) -> Parts {
+        let (counts, offsets): (Vec<_>, Vec<_>) =
+            self.places.iter().map(|place| (place.len(), place.start)).unzip();
+        Parts::new(&counts, &offsets).expect("no block's end overflows")
     }
 }

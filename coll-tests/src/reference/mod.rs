@@ -14,28 +14,37 @@
 //! ```
 
 mod buffers;
+mod elements;
 mod guarded;
+mod shape;
+mod user;
 mod values;
 
 pub use buffers::Buffers;
 use coll_core::{Collective, Datatype, Operator};
+pub use user::User;
 
 /// One collective call of a whole team, as plain data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Case {
     /// What is called.
     pub collective: Collective,
-    /// The elements in one block.
+    /// The elements in one block. Uneven blocks have from none to this many.
     pub count: usize,
     /// Their type.
     pub datatype: Datatype,
     /// Used by reductions only.
     pub operator: Operator,
+    /// Stands in for the type and the operator.
+    pub user: Option<User>,
+    /// The data give the same result in any order, as they must where an engine may regroup.
+    /// Otherwise only the canonical order gives the right bits.
+    pub is_exact: bool,
     /// Used by rooted collectives only.
     pub root: usize,
     /// Rank `r` works in place if bit `r % 64` is set.
     pub in_place: u64,
-    /// Decides the data and the buffers' alignments.
+    /// Decides the data, the buffers' alignments, and where uneven blocks lie.
     pub seed: u64,
 }
 
@@ -43,7 +52,18 @@ impl Case {
     /// A sum of no bytes, with rank 0 as its root, and no rank in place.
     pub const fn new(collective: Collective) -> Self {
         let (datatype, operator) = (Datatype::U8, Operator::Sum);
-        Self { collective, count: 0, datatype, operator, root: 0, in_place: 0, seed: 0 }
+        let (user, is_exact) = (None, false);
+        Self {
+            collective,
+            count: 0,
+            datatype,
+            operator,
+            user,
+            is_exact,
+            root: 0,
+            in_place: 0,
+            seed: 0,
+        }
     }
 
     /// Sets how many elements a block has, and their type.
@@ -55,7 +75,43 @@ impl Case {
     /// Sets the operator.
     #[must_use]
     pub const fn operator(self, operator: Operator) -> Self {
-        Self { operator, ..self }
+        Self { operator, user: None, ..self }
+    }
+
+    /// Sets an operator of a user's own, and its records.
+    #[must_use]
+    pub const fn user(self, user: User) -> Self {
+        Self { user: Some(user), ..self }
+    }
+
+    /// Asks for data whose result is the same in any order, if `regroups`.
+    #[must_use]
+    pub const fn exact(self, regroups: bool) -> Self {
+        Self { is_exact: self.is_exact || regroups, ..self }
+    }
+
+    /// This case with each pair of a type and an operator that go together, and each user's operator.
+    pub fn with_every_operator(self) -> Vec<Self> {
+        let of_type = |&datatype: &Datatype| {
+            let valid = Operator::ALL.iter().filter(move |operator| operator.accepts(datatype));
+            valid.map(move |&operator| Self { datatype, ..self.operator(operator) })
+        };
+        let users = [User::Commutative, User::InRankOrder].map(|user| self.user(user));
+        Datatype::ALL.iter().flat_map(of_type).chain(users).collect()
+    }
+
+    /// The bytes in one element.
+    pub fn element_size(&self) -> usize {
+        match self.user {
+            Some(user) => user.size(),
+            None if self.has_locations() => 2 * self.datatype.size().max(size_of::<i32>()),
+            None => self.datatype.size(),
+        }
+    }
+
+    fn has_locations(&self) -> bool {
+        self.collective.reduces()
+            && matches!(self.operator, Operator::MinLocation | Operator::MaxLocation)
     }
 
     /// Sets the root.

@@ -84,7 +84,7 @@ impl<N: Network> Sim<N> {
             &mut Buffers,
         ) -> Result<Option<RequestKey>>,
     ) -> CallId {
-        let key = self.make_team(rank, team);
+        let (key, case) = (self.make_team(rank, team), case.exact(self.regroups));
         let roster = &mut self.teams[team.0];
         let position = roster.position(rank);
         let nth = roster.entered[position];

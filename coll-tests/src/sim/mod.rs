@@ -48,6 +48,8 @@ pub struct Sim<N: Network = Wire> {
     /// Whether to inspect an engine after each call. That takes time in proportion to its work
     /// in hand, so a test with a great many requests turns it off.
     pub inspects: bool,
+    /// Whether reductions may leave the canonical order, and so get data that are exact in any.
+    pub regroups: bool,
     /// Calls that had to wait for a message, and still completed on the stack.
     pub eager_waits: u64,
 }
@@ -95,6 +97,7 @@ impl<N: Network> Sim<N> {
             control: Vec::new(),
             rng: SmallRng::seed_from_u64(!seed),
             inspects: true,
+            regroups: tuning.regroups && !tuning.reproducible,
             eager_waits: 0,
         }
     }

@@ -1,6 +1,6 @@
 //! A bad argument is an error that names it. It writes nothing, and takes no place in the order.
 
-use coll_core::{Call, Collective, Datatype, ErrorKind, TeamKey, Tuning};
+use coll_core::{Call, Collective, Datatype, ErrorKind, Parts, TeamKey, Tuning};
 use coll_tests::sim::{Conditions, Sim, Team};
 
 use crate::floats;
@@ -9,7 +9,9 @@ use crate::floats;
 fn refusal(collective: Collective, spoil: impl Fn(Call) -> Call) -> String {
     let mut sim = Sim::new(3, Tuning::default(), Conditions::CALM, 0);
     let (input, mut output) = ([1u8; 12], [2u8; 12]);
+    let parts = Parts::packed(&[1; 3]).unwrap();
     let call = Call::new(collective).elements(1, Datatype::F32);
+    let call = call.input_parts(&parts).output_parts(&parts);
     let call = spoil(call.input(input.as_ptr()).output(output.as_mut_ptr()));
     // SAFETY: a call that is refused touches no buffer, and the test ends if it is not refused.
     let refused =
@@ -50,7 +52,10 @@ fn a_count_too_large_for_memory_is_refused() {
 
 #[test]
 fn a_missing_output_is_refused() {
-    for &collective in Collective::ALL.iter().filter(|collective| collective.moves_data()) {
+    // Rank 0 gets nothing from an exscan.
+    let needs_one =
+        |collective: &&Collective| collective.moves_data() && **collective != Collective::Exscan;
+    for &collective in Collective::ALL.iter().filter(needs_one) {
         let error = refusal(collective, |call| call.output(std::ptr::null_mut()));
         assert_eq!(error, format!("{collective}: `output` is null"));
     }

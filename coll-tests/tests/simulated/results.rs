@@ -1,7 +1,6 @@
 //! Every collective gives what the reference does.
 
-use coll_core::{Collective, Datatype, Operator, Tuning};
-use coll_tests::reference::Case;
+use coll_core::{Collective, Tuning};
 use coll_tests::sim::{Conditions, Sim, Team};
 
 use crate::{fine, floats, meagre};
@@ -30,11 +29,8 @@ fn every_collective_is_right_at_every_small_size_and_root() {
 #[test]
 fn every_type_and_operator_is_right_when_cut_into_fragments() {
     let mut sim = Sim::new(5, Tuning { fragment_bytes: 100, ..fine() }, Conditions::ROUGH, 0);
-    for &datatype in Datatype::ALL {
-        for &operator in Operator::ALL {
-            let case = Case::new(Collective::Allreduce).elements(67, datatype);
-            sim.run(Team::WORLD, case.operator(operator));
-        }
+    for case in floats(Collective::Allreduce, 67).with_every_operator() {
+        sim.run(Team::WORLD, case);
     }
     sim.finish();
 }
@@ -47,6 +43,7 @@ fn a_float_sum_has_the_canonical_bits_at_every_radix_and_size() {
             let mut sim = Sim::new(ranks, tuning, Conditions::CALM, 0);
             sim.inspects = false;
             sim.run(Team::WORLD, floats(Collective::Allreduce, 32));
+            sim.run(Team::WORLD, floats(Collective::Scan, 32));
             sim.run(Team::WORLD, floats(Collective::Reduce, 32).root(ranks * 2 / 3));
             sim.finish();
         }

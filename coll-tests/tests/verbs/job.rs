@@ -105,7 +105,7 @@ impl Job {
     pub(crate) fn attempt(&mut self, case: Case) -> Vec<Result<()>> {
         let ranks: Vec<_> = (0..self.engines.len()).collect();
         let mut buffers: Vec<_> =
-            ranks.iter().map(|&rank| case.buffers(rank, ranks.len())).collect();
+            ranks.iter().map(|&rank| case.exact(true).buffers(rank, ranks.len())).collect();
         let calls: Vec<_> =
             ranks.iter().map(|&rank| self.submit(rank, &buffers[rank].call())).collect();
         self.settle(&ranks);

@@ -39,7 +39,7 @@ fn each_blocking_method_gives_its_result() {
         assert_eq!(after(own.clone(), |b| team.allreduce(b, Product)), [231, 528, 897]);
         assert_eq!(after(placed, |b| team.allgather(b)), ALL);
         assert_eq!(after(own.clone(), |b| team.alltoall(b)), DEALT[rank]);
-        assert_eq!(after(own.clone(), |b| team.reduce_scatter(b, Sum))[0], SUMS[rank]);
+        assert_eq!(after(own.clone(), |b| team.reduce_scatter(b, Sum))[rank], SUMS[rank]);
 
         let reduced = after(vec![0; 3], |b| team.reduce_into(&own, b, Min, 2));
         assert_eq!(reduced, if rank == 2 { [1, 2, 3] } else { [0; 3] });
@@ -57,13 +57,15 @@ fn each_operation_gives_its_result_and_its_buffers_back() {
         let (rank, own, placed) = (team.rank(), own(&team), placed(&team));
         let shared: Arc<[i32]> = own.clone().into();
         let at_root = vec![0; if rank == 0 { 3 } else { 0 }];
+        let mut scattered = own.clone();
+        scattered[rank] = SUMS[rank];
         let in_place = [
             (Operation::bcast(own.clone(), 1), &[11, 12, 13][..]),
             (Operation::reduce(own.clone(), Sum, 2), if rank == 2 { &SUMS } else { &own }),
             (Operation::allreduce(own.clone(), Sum), &SUMS),
             (Operation::allgather(placed), &ALL),
             (Operation::alltoall(own.clone()), &DEALT[rank]),
-            (Operation::reduce_scatter(own.clone(), Sum), &SUMS[rank..=rank]),
+            (Operation::reduce_scatter(own.clone(), Sum), &scattered),
         ];
         let apart = [
             (
@@ -81,7 +83,7 @@ fn each_operation_gives_its_result_and_its_buffers_back() {
             assert_eq!(request?.wait()?, (shared.clone(), result.to_vec()));
         }
         for (request, result) in in_place {
-            assert_eq!(&request?.wait()?[..result.len()], result);
+            assert_eq!(request?.wait()?, result);
         }
         team.close()
     });
