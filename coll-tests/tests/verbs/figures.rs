@@ -48,11 +48,11 @@ fn a_megabyte_through_the_ring_has_four_work_requests_for_a_doorbell() {
 
 #[test]
 fn the_cpu_copies_no_byte_of_a_large_bcast_even_with_eight_megabytes_to_lock() {
-    for (ranks, children) in [(2, 1), (3, 2), (5, 3)] {
+    for ranks in [2, 3, 5] {
         let mut job = Job::new(ranks, |rank| Host { lockable: Some(8 << 20), ..Host::roce(rank) });
         job.run(bytes(Bcast, 4 << 20));
         assert!((0..ranks).all(|rank| job.counters(rank).bytes_copied == 0));
-        assert_eq!(job.counters(0).registrations, 8 * children, "one for each fragment sent");
+        assert_eq!(job.counters(0).registrations, 8, "one for each fragment of the chain");
     }
 }
 
