@@ -1,8 +1,10 @@
 //! `coll info`: what works on this host, and how it is set up.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 
-use coll::Config;
+use coll::raw::Collective;
+use coll::{Algorithm, Config};
 
 use crate::failure::{Failure, Result};
 
@@ -23,10 +25,22 @@ fn describe(config: &Config, out: &mut impl Write) -> io::Result<()> {
 
     writeln!(out, "\nVector level\n  {}", config.vector_level())?;
 
+    writeln!(out, "\nAlgorithms")?;
+    let width = Algorithm::ALL.iter().map(|algorithm| algorithm.name().len()).max().unwrap_or(0);
+    for algorithm in Algorithm::ALL {
+        let served = Collective::ALL.iter().filter(|&&collective| algorithm.serves(collective));
+        writeln!(out, "  {algorithm:width$}  {}", list(served))?;
+    }
+
     writeln!(out, "\nSettings")?;
     for setting in config.settings() {
         let origin = if setting.is_default { " (default)" } else { "" };
         writeln!(out, "  {}={}{origin}\n      {}", setting.name, setting.value, setting.help)?;
     }
     Ok(())
+}
+
+/// With commas between.
+pub(crate) fn list(items: impl Iterator<Item: Display>) -> String {
+    items.map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }

@@ -17,6 +17,15 @@ fn it_shows_the_version_backends_vector_level_and_every_setting() {
 }
 
 #[test]
+fn it_lists_each_algorithm_with_the_collectives_that_it_serves() {
+    let text = succeed(coll("info")).stdout;
+    let section = text.split("\n\n").find(|section| section.starts_with("Algorithms\n")).unwrap();
+    assert_eq!(section.lines().count(), 1 + coll::Algorithm::ALL.len());
+    let mut lines = section.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    assert!(lines.any(|words| words == ["bruck", "allgather,", "alltoall"]), "{section}");
+}
+
+#[test]
 fn a_setting_that_was_changed_is_not_marked_as_the_default() {
     let text = succeed(shell("COLL_BACKEND=sm \"$COLL\" info")).stdout;
     assert!(text.contains("  COLL_BACKEND=sm\n") && text.contains(" (default)\n"), "{text}");

@@ -2,40 +2,123 @@
 
 mod common;
 
+use coll::Algorithm;
 use coll::raw::{Collective, Datatype, Operator};
 use common::{COLL, Terminal, assert_fails, coll, script, shell, succeed};
 use serde_json::{Value, json};
 
-const CSV_HEADER: &str =
-    "collective,backend,ranks,type,op,bytes,calls,median_us,p99_us,bus_gb_per_s";
+const CSV_HEADER: &str = "collective,backend,ranks,type,op,bytes,calls,median_us,p99_us,\
+    bus_gb_per_s,algorithm,mode,thread,caller_us,overlap_percent";
+
+fn results_and_warning(options: &str) -> (Vec<Value>, String) {
+    let ended = succeed(coll(&format!("perf {options} --format json")));
+    let document: Value = serde_json::from_str(&ended.stdout).unwrap();
+    (document["results"].as_array().unwrap().clone(), ended.stderr)
+}
 
 fn results(options: &str) -> Vec<Value> {
-    let ended = succeed(coll(&format!("perf {options} --format json")));
-    assert_eq!(ended.stderr, "");
-    serde_json::from_str::<Value>(&ended.stdout).unwrap()["results"].as_array().unwrap().clone()
+    let (results, warning) = results_and_warning(options);
+    assert_eq!(warning, "");
+    results
 }
 
 fn column(results: &[Value], name: &str) -> Value {
     results.iter().map(|result| result[name].clone()).collect()
 }
 
+/// The collectives that were run, in order.
+fn collectives(mut results: Vec<Value>) -> Vec<Collective> {
+    results.dedup_by_key(|result| result["collective"].clone());
+    results.iter().map(|result| result["collective"].as_str().unwrap().parse().unwrap()).collect()
+}
+
 #[test]
 fn with_no_collective_named_all_are_run_and_pass() {
-    for ranks in [1, 3] {
-        let mut results = results(&format!("-n {ranks} --sizes 0,100K"));
-        results.dedup_by_key(|result| result["collective"].clone());
-        let all: Value = Collective::ALL.iter().map(ToString::to_string).collect();
-        assert_eq!(column(&results, "collective"), all);
+    for ranks in [1, 2, 5] {
+        let results = results(&format!("-n {ranks} --sizes 0,4,100K --calls 2"));
+        assert!(results.iter().all(|result| result["calls"] == 2));
+        assert_eq!(collectives(results), Collective::ALL);
     }
 }
 
 #[test]
-fn every_type_and_operator_agrees_with_the_reference() {
-    for datatype in Datatype::ALL {
+fn every_type_and_operator_agrees_with_the_reference_or_is_refused() {
+    for &datatype in Datatype::ALL {
+        results(&format!("allgatherv -n 2 --sizes 100 --calls 1 --type {datatype}"));
         for operator in Operator::ALL {
-            results(&format!("allreduce -n 3 --sizes 1000 --type {datatype} --op {operator}"));
+            let options = format!(
+                "allreduce exscan reduce-scatterv -n 3 --sizes 500 --calls 1 \
+                 --type {datatype} --op {operator}"
+            );
+            if operator.accepts(datatype) {
+                let bytes = 500_usize.next_multiple_of(operator.element_size(datatype));
+                assert_eq!(results(&options)[0]["bytes"], bytes);
+            } else {
+                let refusal = format!("--op {operator} does not apply to --type {datatype}");
+                assert_fails(coll(&format!("perf {options}")), 2, &[&refusal]);
+            }
         }
     }
+}
+
+#[test]
+fn a_forced_algorithm_runs_what_it_serves_and_is_named_in_each_row() {
+    for algorithm in Algorithm::ALL {
+        let options = format!("-n 3 --sizes 8,40K --calls 1 --algorithm {algorithm}");
+        let (results, warning) = results_and_warning(&options);
+        let mut unforced = results.iter().filter(|result| result["algorithm"] != algorithm.name());
+        assert_eq!(warning.is_empty(), unforced.clone().count() == 0, "{warning}");
+        // Only these two regroup reductions, which shared memory does not allow.
+        let regroups = matches!(algorithm, Algorithm::Ring | Algorithm::Chain);
+        assert!(unforced.all(|result| regroups && result["op"] == "sum"), "{results:?}");
+        let served = Collective::ALL.iter().copied().filter(|&it| algorithm.serves(it));
+        assert_eq!(collectives(results), served.collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_forced_algorithm_that_cannot_be_used_is_not_claimed() {
+    let mut command = coll("perf allreduce -n 3 --sizes 8 --calls 1 --algorithm ring");
+    command.env("COLL_REPRODUCIBLE", "1");
+    let ended = succeed(command);
+    assert!(!ended.stdout.contains("ring") && ended.stdout.contains("algorithm\n"), "{ended:?}");
+    assert!(ended.stderr.contains("ring could not run 1 of the cases"), "{ended:?}");
+}
+
+#[test]
+fn every_mode_runs_every_collective() {
+    for mode in ["nonblocking", "overlap"] {
+        let results = results(&format!("-n 3 --sizes 8,200K --calls 2 --mode {mode}"));
+        for result in &results {
+            assert_eq!(result["mode"], mode);
+            assert_eq!(result["overlap_percent"].is_number(), mode == "overlap");
+        }
+        assert_eq!(collectives(results), Collective::ALL);
+    }
+}
+
+#[test]
+fn overlap_is_the_share_left_free_and_the_table_says_so() {
+    let result = &results("allreduce -n 2 --sizes 1M --mode overlap")[0];
+    let number = |name| result[name].as_f64().unwrap();
+    let free = (100.0 - 100.0 * number("caller_us") / number("median_us")).max(0.0);
+    assert!((number("overlap_percent") - free).abs() < 0.11, "{result}");
+    let table = succeed(coll("perf bcast -n 2 --sizes 8 --calls 1 --mode Overlap")).stdout;
+    assert!(table.contains("left free while the caller sleeps") && table.contains('%'), "{table}");
+}
+
+#[test]
+fn each_thread_has_a_result_of_its_own() {
+    let results = results("allreduce alltoallv -n 2 --threads 3 --sizes 100K --calls 2");
+    assert_eq!(column(&results, "thread"), json!([0, 1, 2, 0, 1, 2]));
+    let table = succeed(coll("perf bcast --threads 2 --sizes 8 --calls 1")).stdout;
+    assert!(table.starts_with("1 rank of 2 threads,") && table.contains(" thread "), "{table}");
+}
+
+#[test]
+fn ranks_that_differ_in_their_threads_are_refused() {
+    let differ = r#"exec "$COLL" perf barrier --threads $((COLL_RANK + 1))"#;
+    assert_fails(script("-n 2", differ), 2, &["rank 0 has --threads 1, but another has 2"]);
 }
 
 #[test]
@@ -59,7 +142,10 @@ fn csv_has_one_header_and_leaves_empty_what_does_not_apply() {
         panic!("{ended:?}");
     };
     assert_eq!(header, CSV_HEADER);
-    assert!(barrier.starts_with("barrier,sm,2,,,0,") && barrier.ends_with(','), "{barrier}");
+    assert!(
+        barrier.starts_with("barrier,sm,2,,,0,") && barrier.ends_with(",blocking,0,,"),
+        "{barrier}"
+    );
     assert!(bcast.starts_with("bcast,sm,2,f32,,4096,"), "{bcast}");
     assert!(reduce.starts_with("reduce,sm,2,f32,max,4096,"), "{reduce}");
 }
@@ -77,17 +163,29 @@ fn without_n_it_joins_the_job_that_it_is_in() {
 #[test]
 fn a_wrong_result_is_located_and_fails_the_run() {
     // A broadcast only moves bytes, so the engine delivers integers to ranks that expect floats.
-    let disagree = r#"[ $COLL_RANK = 0 ] && type=i32 || type=f32
-        exec "$COLL" perf bcast --sizes 4K --type $type"#;
-    let phrases = ["wrong result", "bcast of 4 KiB", "rank 1 has", "at index 0 "];
-    assert_fails(script("-n 3", disagree), 1, &phrases);
+    let disagree = |threads| {
+        let line = format!(
+            r#"[ $COLL_RANK = 0 ] && type=i32 || type=f32
+            exec "$COLL" perf bcast --sizes 4K --calls 1 --type $type --threads {threads}"#
+        );
+        script("-n 3", &line)
+    };
+    let phrases = ["coll: wrong result", "bcast of 4 KiB", "rank 1 has", "at index 0 "];
+    assert_fails(disagree(1), 1, &phrases);
+    assert_fails(disagree(2), 1, &["thread 0: wrong result", "thread 1: wrong result"]);
 }
 
 #[test]
 fn bad_arguments_and_settings_are_reported_once_with_the_valid_values() {
-    assert_fails(coll("perf -n 4 gossip"), 2, &["alltoall"]);
+    assert_fails(coll("perf -n 4 gossip"), 2, &["alltoallv"]);
     assert_fails(coll("perf -n 4 --type f7"), 2, &["f64"]);
     assert_fails(coll("perf -n 4 --op mean"), 2, &["product"]);
+    assert_fails(coll("perf -n 4 --type bool"), 2, &["for bool are and, or, xor\n"]);
+    assert_fails(coll("perf -n 4 --algorithm guess"), 2, &["bruck"]);
+    assert_fails(coll("perf -n 4 bcast scan --algorithm tree"), 2, &["scan", "doubling, chain"]);
+    assert_fails(coll("perf -n 4 --mode lazy"), 2, &["nonblocking"]);
+    assert_fails(coll("perf -n 4 --threads 0"), 2, &["from 1 to 1024"]);
+    assert_fails(coll("perf -n 4 --calls 0"), 2, &["from 1 to"]);
     assert_fails(coll("perf -n 4 --format xml"), 2, &["csv"]);
     assert_fails(coll("perf -n 4 --sizes 1M..8"), 2, &["write 8..1M"]);
     assert_fails(coll("perf -n 4 --backend pigeon"), 2, &["pigeon", "sm"]);
@@ -100,6 +198,7 @@ fn a_run_too_big_for_memory_is_refused_with_the_numbers() {
     let phrases = ["needs 128.0 TiB", "of memory is available"];
     assert_fails(coll("perf alltoall -n 4 --sizes 4096G"), 2, &phrases);
     assert_fails(script("-n 4", "exec \"$COLL\" perf alltoall --sizes 4096G"), 2, &phrases);
+    assert_fails(coll("perf alltoall -n 4 --threads 2 --sizes 2048G"), 2, &phrases);
 }
 
 #[test]

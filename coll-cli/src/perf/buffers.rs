@@ -1,185 +1,211 @@
-//! One rank's data for a case: filling it, running the collective on it, and checking the result.
+//! One rank's data for a case: filling it, describing it in a call, and checking the result.
 
-use bytemuck::{bytes_of, bytes_of_mut};
-use coll::Team;
-use coll::raw::{Call, Operator};
+use coll::Parts;
+use coll::raw::{Call, Collective, Operator};
 
-use super::case::{self, Case, Flow, ROOT};
-use super::element::{Element, Pattern};
+use super::case::{Case, ROOT};
+use super::layout::{Block, Layout};
+use super::reference::{Pattern, Reference};
 use super::sizes;
-use crate::failure::{FAILED, Failure, Result};
+use crate::failure::{FAILED, Failure, REFUSED, Result};
 
-pub(super) struct Buffers<T> {
+/// The reference is worked out this many bytes at a time, which stay in the cache. A multiple of
+/// every element's size.
+const CHUNK: usize = 8 << 10;
+/// Every byte of what a collective must leave alone.
+const UNTOUCHED: u8 = 0xa5;
+
+pub(super) struct Buffers {
     case: Case,
-    flow: Flow,
     rank: usize,
-    pattern: Pattern,
-    combine: fn(T, T) -> T,
-    input: Vec<T>,
-    output: Vec<T>,
+    truth: Truth,
+    input: Buffer,
+    output: Buffer,
 }
 
-impl<T: Element> Buffers<T> {
-    pub(super) fn new(case: &Case, flow: Flow, rank: usize, ranks: usize) -> Result<Self> {
-        assert_eq!(size_of::<T>(), case.datatype.size());
-        let operator = if case.reduces() { case.operator } else { Operator::Sum };
+/// What the blocks must hold in one round.
+struct Truth {
+    pattern: Pattern,
+    reference: Reference,
+    element: usize,
+}
+
+struct Buffer {
+    layout: Layout,
+    parts: Parts,
+    bytes: Vec<u8>,
+}
+
+impl Buffers {
+    pub(super) fn new(case: &Case, rank: usize, ranks: usize) -> Result<Self> {
+        let (datatype, operator) = (case.datatype, case.operator.unwrap_or(Operator::Sum));
+        let unknown = || Failure::new(REFUSED, format!("perf cannot check results of {datatype}"));
         Ok(Self {
             case: *case,
-            flow,
             rank,
-            pattern: Pattern { round: 0, ranks, operator },
-            combine: T::reference(operator).ok_or_else(|| case::unknown(operator))?,
-            input: allocate(case, flow.input_blocks(ranks), rank)?,
-            output: allocate(case, flow.output_blocks(rank, ranks), rank)?,
+            truth: Truth {
+                pattern: Pattern { round: 0, ranks, operator },
+                reference: Reference::new(datatype, operator).ok_or_else(unknown)?,
+                element: case.element_size(),
+            },
+            input: Buffer::new(case, Layout::input(case, rank, ranks), rank)?,
+            output: Buffer::new(case, Layout::output(case, rank, ranks), rank)?,
         })
     }
 
-    /// Writes the input of a new round, and makes every bit of the output wrong.
+    /// Writes the input of a new round, and makes every bit of the result wrong.
     pub(super) fn fill(&mut self, round: u64) {
-        self.pattern.round = round;
-        for (index, element) in self.input.iter_mut().enumerate() {
-            *element = T::input(&self.pattern, self.rank, index);
-        }
-        let is_source = self.flow == Flow::Bcast && self.rank == ROOT;
-        let flip = if is_source { 0 } else { u8::MAX };
-        let mut output = std::mem::take(&mut self.output);
-        for (block, elements) in output.chunks_mut(self.case.count.max(1)).enumerate() {
-            for (element, expected) in elements.iter_mut().zip(self.expected(block)) {
-                *element = expected;
-                bytes_of_mut(element).iter_mut().for_each(|byte| *byte ^= flip);
-            }
-        }
-        self.output = output;
+        self.truth.pattern.round = round;
+        let is_source = self.case.collective == Collective::Bcast && self.rank == ROOT;
+        self.input.fill(&self.truth, false);
+        self.output.fill(&self.truth, !is_source);
     }
 
-    /// The call, ready to be made any number of times.
-    pub(super) fn call(&mut self) -> impl FnMut(&mut Team) -> coll::Result<()> {
-        let case = self.case;
-        let mut call = Call::new(case.collective).elements(case.count, case.datatype);
-        if case.reduces() {
-            call = call.operator(case.operator);
+    /// The call on these buffers, which is valid for as long as they live.
+    pub(super) fn call(&mut self) -> Call {
+        let Self { case, input, output, .. } = self;
+        let own = if case.collective.collects() { &input.layout } else { &output.layout };
+        let count = own.blocks.first().map_or(case.count, |block| block.place.len());
+        let mut call = Call::new(case.collective).root(ROOT).elements(count, case.datatype);
+        if let Some(operator) = case.operator {
+            call = call.operator(operator);
         }
-        if self.flow.has_root() {
-            call = call.root(ROOT);
+        if !input.layout.blocks.is_empty() {
+            call = call.input(input.bytes.as_ptr());
         }
-        if self.flow.input_blocks(self.pattern.ranks) > 0 {
-            call = call.input(self.input.as_ptr().cast());
+        if !output.layout.blocks.is_empty() {
+            call = call.output(output.bytes.as_mut_ptr());
         }
-        if self.flow.output_blocks(self.rank, self.pattern.ranks) > 0 {
-            call = call.output(self.output.as_mut_ptr().cast());
+        if case.collective.is_uneven() {
+            call = call.input_parts(&input.parts).output_parts(&output.parts);
         }
-        let position = (self.rank, self.pattern.ranks);
-        move |team| {
-            assert_eq!((team.rank(), team.size()), position);
-            // SAFETY: the buffers have the lengths that this collective needs at this position, and
-            // their elements the size of the datatype. The closure keeps them borrowed.
-            unsafe { team.run_raw(&call) }
-        }
+        call
     }
 
     /// Compares the whole output with the reference, and the input with what was written.
     pub(super) fn check(&self) -> Result<()> {
-        let length = self.case.count.max(1);
-        for (block, elements) in self.output.chunks(length).enumerate() {
-            self.compare("output", block * length, elements, self.expected(block))?;
+        let Self { case, rank, truth, .. } = self;
+        for (name, buffer) in [("output", &self.output), ("input", &self.input)] {
+            if let Some((index, [found, expected])) = buffer.first_fault(truth) {
+                let message = format!(
+                    "wrong result: {case} ({}): rank {rank} has {found} at index {index} of its \
+                     {name}, and should have {expected}",
+                    case.elements(),
+                );
+                return Err(Failure::new(FAILED, message));
+            }
         }
-        let written = (0..).map(|index| T::input(&self.pattern, self.rank, index));
-        self.compare("input", 0, &self.input, written)
-    }
-
-    /// The naive reference for one block of the output.
-    fn expected(&self, block: usize) -> impl Iterator<Item = T> {
-        let origin = self.flow.origin(self.rank, self.pattern.ranks, block);
-        let start = origin.block * self.case.count;
-        (start..start + self.case.count).map(move |index| {
-            let input = |rank| T::input(&self.pattern, rank, index);
-            let others = origin.ranks.start + 1..origin.ranks.end;
-            others.map(input).fold(input(origin.ranks.start), self.combine)
-        })
-    }
-
-    fn compare(
-        &self,
-        buffer: &str,
-        offset: usize,
-        found: &[T],
-        expected: impl Iterator<Item = T>,
-    ) -> Result<()> {
-        let mut pairs = found.iter().zip(expected).enumerate();
-        let Some((index, (found, expected))) =
-            pairs.find(|(_, (a, b))| bytes_of(*a) != bytes_of(b))
-        else {
-            return Ok(());
-        };
-        let Self { case, rank, .. } = self;
-        let operator = if case.reduces() { format!(", {}", case.operator) } else { String::new() };
-        let message = format!(
-            "wrong result: {case} ({}{operator}): rank {rank} has {found:?} at index {} of its \
-             {buffer}, and should have {expected:?}",
-            case.datatype,
-            offset + index,
-        );
-        Err(Failure::new(FAILED, message))
+        Ok(())
     }
 }
 
-fn allocate<T: Element>(case: &Case, blocks: usize, rank: usize) -> Result<Vec<T>> {
-    let length = case.count.saturating_mul(blocks);
-    let mut buffer = Vec::new();
-    if buffer.try_reserve_exact(length).is_err() {
-        let bytes = sizes::roughly(case.bytes() * blocks as u128);
-        let message = format!("rank {rank} cannot allocate {bytes} for {case}; see `ulimit -v`");
-        return Err(Failure::new(FAILED, message));
+impl Truth {
+    /// Writes what chunk `nth` of a block must hold.
+    fn write(&self, block: &Block, nth: usize, chunk: &mut [u8]) {
+        if block.ranks.is_empty() {
+            return chunk.fill(UNTOUCHED);
+        }
+        let first = block.first + nth * CHUNK / self.element;
+        (self.reference.write)(&self.pattern, block.ranks.clone(), first, chunk);
     }
-    buffer.resize(length, T::zeroed());
-    Ok(buffer)
+
+    fn bytes_of(&self, block: &Block) -> std::ops::Range<usize> {
+        block.place.start * self.element..block.place.end * self.element
+    }
+}
+
+impl Buffer {
+    fn new(case: &Case, layout: Layout, rank: usize) -> Result<Self> {
+        let length = layout.length().saturating_mul(case.element_size());
+        let mut bytes = Vec::new();
+        if bytes.try_reserve_exact(length).is_err() {
+            let size = sizes::roughly(length as u128);
+            let message = format!("rank {rank} cannot allocate {size} for {case}; see `ulimit -v`");
+            return Err(Failure::new(FAILED, message));
+        }
+        bytes.resize(length, 0);
+        Ok(Self { parts: layout.parts()?, layout, bytes })
+    }
+
+    fn fill(&mut self, truth: &Truth, is_inverted: bool) {
+        for block in self.layout.blocks_and_gaps() {
+            for (nth, chunk) in self.bytes[truth.bytes_of(block)].chunks_mut(CHUNK).enumerate() {
+                truth.write(block, nth, chunk);
+                if is_inverted && !block.ranks.is_empty() {
+                    chunk.iter_mut().for_each(|byte| *byte = !*byte);
+                }
+            }
+        }
+    }
+
+    /// The index of a wrong element, with what it is and what it should be.
+    fn first_fault(&self, truth: &Truth) -> Option<(usize, [String; 2])> {
+        let mut room = [0; CHUNK];
+        for block in self.layout.blocks_and_gaps() {
+            for (nth, found) in self.bytes[truth.bytes_of(block)].chunks(CHUNK).enumerate() {
+                let expected = &mut room[..found.len()];
+                truth.write(block, nth, expected);
+                if found != expected {
+                    let pairs = found.chunks(truth.element).zip(expected.chunks(truth.element));
+                    let indices = block.place.start + nth * CHUNK / truth.element..;
+                    let (index, (a, b)) = indices.zip(pairs).find(|(_, (a, b))| a != b)?;
+                    return Some((index, [a, b].map(truth.reference.show)));
+                }
+            }
+        }
+        None
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use coll::raw::{Collective, Datatype};
+    use coll::raw::Datatype;
 
     use super::*;
 
     /// Rank 1 of 3, with the right result of `round` put in place by hand.
-    fn after_alltoall(round: u64) -> Buffers<u32> {
-        let case = Case::series(Collective::Alltoall, Datatype::U32, Operator::Sum, &[4]).unwrap();
+    fn after(collective: Collective, round: u64) -> Buffers {
+        let case = Case { count: 4, ..Case::new(collective, Datatype::U32, Operator::Sum) };
         let filled = |rank| {
-            let mut buffers = Buffers::<u32>::new(&case[0], Flow::Alltoall, rank, 3).unwrap();
+            let mut buffers = Buffers::new(&case, rank, 3).unwrap();
             buffers.fill(round);
             buffers
         };
-        let output = (0..3).flat_map(|rank| filled(rank).input[4..8].to_vec()).collect();
-        Buffers { output, ..filled(1) }
+        let mut buffers = filled(1);
+        for (sender, block) in buffers.output.layout.blocks.iter().enumerate() {
+            let Buffers { input, truth, .. } = filled(sender);
+            let sent = &input.bytes[truth.bytes_of(&input.layout.blocks[1])];
+            buffers.output.bytes[truth.bytes_of(block)].copy_from_slice(sent);
+        }
+        buffers
     }
 
-    fn complaint(damage: impl FnOnce(&mut Buffers<u32>)) -> String {
-        let mut buffers = after_alltoall(1);
+    fn complaint(collective: Collective, damage: impl FnOnce(&mut Buffers)) -> String {
+        let mut buffers = after(collective, 1);
         buffers.check().unwrap();
         damage(&mut buffers);
         buffers.check().unwrap_err().message
     }
 
     #[test]
-    fn one_wrong_bit_anywhere_is_found_and_located() {
-        for index in 0..12 {
-            let message = complaint(|buffers| buffers.output[index] ^= 1);
-            assert!(message.starts_with("wrong result: alltoall of 16 B (u32): rank 1 has"));
-            assert!(message.contains(&format!("at index {index} of its output")), "{message}");
+    fn one_wrong_bit_anywhere_is_found_and_located_even_in_a_gap() {
+        for (collective, length) in [(Collective::Alltoall, 12), (Collective::Alltoallv, 14)] {
+            for index in 0..length {
+                let message = complaint(collective, |buffers| buffers.output.bytes[4 * index] ^= 1);
+                let start = format!("wrong result: {collective} of 16 B (u32): rank 1 has");
+                assert!(message.starts_with(&start), "{message}");
+                assert!(message.contains(&format!("at index {index} of its output")), "{message}");
+            }
         }
     }
 
     #[test]
-    fn blocks_that_are_swapped_stale_or_never_written_are_found() {
-        assert!(complaint(|buffers| buffers.output[4..].rotate_left(4)).contains("index 4 "));
-        assert!(
-            complaint(|buffers| buffers.output = after_alltoall(0).output).contains("index 0 ")
-        );
-        assert!(complaint(|buffers| buffers.fill(1)).contains("index 0 "));
-    }
-
-    #[test]
-    fn an_input_that_was_written_to_is_found() {
-        assert!(complaint(|buffers| buffers.input[9] ^= 1).contains("index 9 of its input"));
+    fn blocks_that_are_swapped_stale_or_never_written_and_a_changed_input_are_found() {
+        let of = |damage: fn(&mut Buffers)| complaint(Collective::Alltoall, damage);
+        assert!(of(|buffers| buffers.output.bytes[16..].rotate_left(16)).contains("index 4 "));
+        let stale = of(|buffers| buffers.output = after(Collective::Alltoall, 0).output);
+        assert!(stale.contains("index 0 "));
+        assert!(of(|buffers| buffers.fill(1)).contains("index 0 "));
+        assert!(of(|buffers| buffers.input.bytes[36] ^= 1).contains("index 9 of its input"));
     }
 }

@@ -1,12 +1,10 @@
-//! One row of the results, and all that `coll perf` knows about each collective.
+//! One row of the results: a collective, with its type, operator and size.
 
 use std::fmt;
-use std::ops::Range;
 
 use coll::raw::{Collective, Datatype, Operator};
 
 use super::sizes;
-use crate::failure::{Failure, REFUSED, Result};
 
 /// The root of the collectives that have one.
 pub(super) const ROOT: usize = 0;
@@ -14,185 +12,133 @@ pub(super) const ROOT: usize = 0;
 #[derive(Clone, Copy)]
 pub(super) struct Case {
     pub(super) collective: Collective,
-    pub(super) kind: Kind,
     pub(super) datatype: Datatype,
-    pub(super) operator: Operator,
-    /// Elements in a block.
+    /// `None` unless the collective reduces.
+    pub(super) operator: Option<Operator>,
+    /// Elements in a block, or in an uneven collective's mean block.
     pub(super) count: usize,
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Kind {
-    /// Moves no data: no rank among `waiters` leaves before all of `awaited` have entered.
-    Ordering {
-        waiters: Ranks,
-        awaited: Ranks,
-    },
-    Data(Flow),
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Ranks {
-    Root,
-    All,
-}
-
-impl Ranks {
-    pub(super) fn of(self, size: usize) -> Range<usize> {
-        match self {
-            Self::Root => ROOT..ROOT + 1,
-            Self::All => 0..size,
-        }
-    }
-}
-
-/// How blocks get from the ranks' inputs to their outputs.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Flow {
-    Bcast,
-    Reduce,
-    Allreduce,
-    Allgather,
-    Alltoall,
-    ReduceScatter,
-}
-
-/// A block of a result is the reduction of this block of these ranks' inputs.
-pub(super) struct Origin {
-    pub(super) ranks: Range<usize>,
-    pub(super) block: usize,
-}
-
-impl Flow {
-    /// Bcast has none: its root starts with the data in its output.
-    pub(super) fn input_blocks(self, size: usize) -> usize {
-        match self {
-            Self::Bcast => 0,
-            Self::Reduce | Self::Allreduce | Self::Allgather => 1,
-            Self::Alltoall | Self::ReduceScatter => size,
-        }
-    }
-
-    pub(super) fn output_blocks(self, rank: usize, size: usize) -> usize {
-        match self {
-            Self::Reduce => usize::from(rank == ROOT),
-            Self::Bcast | Self::Allreduce | Self::ReduceScatter => 1,
-            Self::Allgather | Self::Alltoall => size,
-        }
-    }
-
-    /// Where `block` of `rank`'s output comes from.
-    pub(super) fn origin(self, rank: usize, size: usize, block: usize) -> Origin {
-        match self {
-            Self::Bcast => Origin { ranks: Ranks::Root.of(size), block: 0 },
-            Self::Reduce | Self::Allreduce => Origin { ranks: 0..size, block: 0 },
-            Self::Allgather => Origin { ranks: block..block + 1, block: 0 },
-            Self::Alltoall => Origin { ranks: block..block + 1, block: rank },
-            Self::ReduceScatter => Origin { ranks: 0..size, block: rank },
-        }
-    }
-
-    pub(super) fn has_root(self) -> bool {
-        matches!(self, Self::Bcast | Self::Reduce)
-    }
-
-    fn reduces(self) -> bool {
-        matches!(self, Self::Reduce | Self::Allreduce | Self::ReduceScatter)
-    }
-
-    /// The blocks that count towards bus bandwidth, as in nccl-tests.
-    fn bus_blocks(self, size: usize) -> f64 {
-        let size = size as f64;
-        match self {
-            Self::Bcast | Self::Reduce => 1.0,
-            Self::Allreduce => 2.0 * (size - 1.0) / size,
-            Self::Allgather | Self::Alltoall | Self::ReduceScatter => size - 1.0,
-        }
-    }
-}
-
 impl Case {
-    /// One case for each count, or a single one if the collective moves no data.
-    pub(super) fn series(
-        collective: Collective,
-        datatype: Datatype,
-        operator: Operator,
-        counts: &[usize],
-    ) -> Result<Vec<Self>> {
-        let kind = match collective {
-            Collective::Barrier => Kind::Ordering { waiters: Ranks::All, awaited: Ranks::All },
-            Collective::FanIn => Kind::Ordering { waiters: Ranks::Root, awaited: Ranks::All },
-            Collective::FanOut => Kind::Ordering { waiters: Ranks::All, awaited: Ranks::Root },
-            Collective::Bcast => Kind::Data(Flow::Bcast),
-            Collective::Reduce => Kind::Data(Flow::Reduce),
-            Collective::Allreduce => Kind::Data(Flow::Allreduce),
-            Collective::Allgather => Kind::Data(Flow::Allgather),
-            Collective::Alltoall => Kind::Data(Flow::Alltoall),
-            Collective::ReduceScatter => Kind::Data(Flow::ReduceScatter),
-            _ => return Err(unknown(collective)),
-        };
-        let counts = if let Kind::Data(_) = kind { counts } else { &[0] };
-        Ok(counts
-            .iter()
-            .map(|&count| Self { collective, kind, datatype, operator, count })
-            .collect())
+    pub(super) fn new(collective: Collective, datatype: Datatype, operator: Operator) -> Self {
+        Self { collective, datatype, operator: collective.reduces().then_some(operator), count: 0 }
     }
 
-    pub(super) fn flow(&self) -> Option<Flow> {
-        match self.kind {
-            Kind::Data(flow) => Some(flow),
-            Kind::Ordering { .. } => None,
-        }
-    }
-
-    pub(super) fn reduces(&self) -> bool {
-        self.flow().is_some_and(Flow::reduces)
+    pub(super) fn element_size(&self) -> usize {
+        self.operator.map_or(self.datatype.size(), |operator| operator.element_size(self.datatype))
     }
 
     /// The size of a block. Wide, because a case that is yet to be refused may be of any size.
     pub(super) fn bytes(&self) -> u128 {
-        self.count as u128 * self.datatype.size() as u128
+        self.count as u128 * self.element_size() as u128
     }
 
-    /// The size of all the ranks' buffers together.
-    pub(super) fn memory(&self, size: usize) -> u128 {
-        let Some(flow) = self.flow() else { return 0 };
-        let blocks = |rank| (flow.input_blocks(size) + flow.output_blocks(rank, size)) as u128;
-        self.bytes() * (0..size).map(blocks).sum::<u128>()
+    /// The type, and the operator if there is one.
+    pub(super) fn elements(&self) -> String {
+        match self.operator {
+            Some(operator) => format!("{}, {operator}", self.datatype),
+            None => self.datatype.to_string(),
+        }
     }
 
-    /// Nothing crosses a bus in a team of one.
-    pub(super) fn bus_bytes(&self, size: usize) -> Option<f64> {
-        self.flow().filter(|_| size > 1).map(|flow| flow.bus_blocks(size) * self.bytes() as f64)
+    /// The elements that `sender` contributes to `receiver`'s result, if it does.
+    ///
+    /// Uneven blocks come in pairs, one as much longer than `count` as the other is shorter: by
+    /// half in one pair, and in the next by all of it.
+    pub(super) fn length(&self, sender: usize, receiver: usize, ranks: usize) -> usize {
+        let Self { collective, count, .. } = *self;
+        let (pair, is_longer) = match (collective.deals(), collective.collects()) {
+            _ if !collective.is_uneven() => return count,
+            (true, true) => match sender.abs_diff(receiver) {
+                0 => return count,
+                distance => (distance - 1, (sender < receiver) == (distance % 2 == 1)),
+            },
+            (deals, _) => match if deals { receiver } else { sender } {
+                owner if owner ^ 1 == ranks => return count,
+                owner => (owner / 2, owner % 2 == 1),
+            },
+        };
+        let difference = if pair % 2 == 0 { count.div_ceil(2) } else { count };
+        if is_longer { count + difference } else { count - difference }
+    }
+
+    /// Bcast has none: its root starts with the data in its output.
+    pub(super) fn input_blocks(&self, rank: usize, ranks: usize) -> usize {
+        match self.collective {
+            Collective::Bcast => 0,
+            Collective::Scatter | Collective::Scatterv if rank != ROOT => 0,
+            other if other.deals() => ranks,
+            other => other.moves_data().into(),
+        }
+    }
+
+    pub(super) fn output_blocks(&self, rank: usize, ranks: usize) -> usize {
+        match self.collective {
+            Collective::Reduce | Collective::Gather | Collective::Gatherv if rank != ROOT => 0,
+            other if other.collects() => ranks,
+            other => other.moves_data().into(),
+        }
+    }
+
+    /// The size of all the ranks' buffers together, but for the gaps between uneven blocks.
+    pub(super) fn memory(&self, ranks: usize) -> u128 {
+        let blocks = |rank| self.input_blocks(rank, ranks) + self.output_blocks(rank, ranks);
+        self.bytes() * (0..ranks).map(|rank| blocks(rank) as u128).sum::<u128>()
+    }
+
+    /// What counts towards bus bandwidth, as in nccl-tests. Nothing crosses a bus in a team of one.
+    pub(super) fn bus_bytes(&self, ranks: usize) -> Option<f64> {
+        let (size, count) = (ranks as f64, self.count as f64);
+        let elements = match self.collective {
+            other if ranks == 1 || !other.moves_data() => return None,
+            Collective::Allreduce => count * 2.0 * (size - 1.0) / size,
+            Collective::Gatherv | Collective::Scatterv => {
+                count * size - self.length(ROOT, ROOT, ranks) as f64
+            }
+            other if other.deals() || other.collects() => count * (size - 1.0),
+            _ => count,
+        };
+        Some(elements * self.element_size() as f64)
     }
 }
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.kind {
-            Kind::Data(_) => write!(f, "{} of {}", self.collective, sizes::exactly(self.bytes())),
-            Kind::Ordering { .. } => write!(f, "{}", self.collective),
+        match self.collective.moves_data() {
+            true => write!(f, "{} of {}", self.collective, sizes::exactly(self.bytes())),
+            false => write!(f, "{}", self.collective),
         }
     }
-}
-
-/// For a collective, type or operator of the library that has no reference here.
-pub(super) fn unknown(what: impl fmt::Display) -> Failure {
-    Failure::new(REFUSED, format!("perf cannot check the results of {what}"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn of_100_bytes(collective: Collective) -> Case {
+        Case { count: 100, ..Case::new(collective, Datatype::U8, Operator::Sum) }
+    }
+
     #[test]
     fn bus_bytes_follow_the_factors_of_nccl_tests() {
-        let bus_bytes = |collective| {
-            Case::series(collective, Datatype::U8, Operator::Sum, &[100]).unwrap()[0].bus_bytes(4)
-        };
+        let bus_bytes = |collective| of_100_bytes(collective).bus_bytes(4);
         assert_eq!(bus_bytes(Collective::Barrier), None);
         assert_eq!(bus_bytes(Collective::Bcast), Some(100.0));
         assert_eq!(bus_bytes(Collective::Allreduce), Some(100.0 * 2.0 * 0.75));
         assert_eq!(bus_bytes(Collective::Allgather), Some(400.0 * 0.75));
+        assert_eq!(bus_bytes(Collective::Gatherv), Some(150.0 + 0.0 + 200.0));
+    }
+
+    #[test]
+    fn uneven_blocks_differ_and_have_the_size_as_their_mean() {
+        let gatherv = of_100_bytes(Collective::Gatherv);
+        assert_eq!([0, 1, 2, 3, 4].map(|rank| gatherv.length(rank, 0, 5)), [50, 150, 0, 200, 100]);
+        for &collective in Collective::ALL.iter().filter(|collective| collective.is_uneven()) {
+            for ranks in 2..10 {
+                let length = |n| of_100_bytes(collective).length(n / ranks, n % ranks, ranks);
+                assert_eq!((0..ranks * ranks).map(length).sum::<usize>(), 100 * ranks * ranks);
+                assert!((0..ranks * ranks).any(|n| length(n) != 100));
+            }
+        }
     }
 }

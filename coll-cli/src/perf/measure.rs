@@ -1,69 +1,68 @@
-//! Takes the team through one case: timed calls, and the checks around them.
+//! Takes a team through one case: timed calls, and the checks around them.
 
-use coll::Team;
-use coll::raw::{Call, Collective, Datatype};
+use std::time::Duration;
+
+use coll::{Algorithm, Team};
 
 use super::buffers::Buffers;
-use super::case::{self, Case, Flow, Kind, ROOT};
-use super::element::Element;
-use super::ordering;
+use super::case::Case;
+use super::mode::{Caller, Mode};
 use super::timing::{self, Latency};
+use super::{Options, ordering};
 use crate::failure::{Failure, Result};
 
-/// `number` tells this case's data from every other's.
-pub(super) fn measure(team: &mut Team, case: &Case, number: u64) -> Result<Latency> {
-    match case.kind {
-        Kind::Data(flow) => {
-            let measure = match case.datatype {
-                Datatype::I8 => measure_data::<i8>,
-                Datatype::I16 => measure_data::<i16>,
-                Datatype::I32 => measure_data::<i32>,
-                Datatype::I64 => measure_data::<i64>,
-                Datatype::I128 => measure_data::<i128>,
-                Datatype::U8 => measure_data::<u8>,
-                Datatype::U16 => measure_data::<u16>,
-                Datatype::U32 => measure_data::<u32>,
-                Datatype::U64 => measure_data::<u64>,
-                Datatype::U128 => measure_data::<u128>,
-                Datatype::F32 => measure_data::<f32>,
-                Datatype::F64 => measure_data::<f64>,
-                other => return Err(case::unknown(other)),
-            };
-            measure(team, case, flow, number)
-        }
-        Kind::Ordering { waiters, awaited } => {
-            let call = match case.collective {
-                Collective::Barrier => Call::new(Collective::Barrier),
-                rooted => Call::new(rooted).root(ROOT),
-            };
-            // SAFETY: the call has no buffers.
-            let call = |team: &mut Team| unsafe { team.run_raw(&call) };
-            let latency = timing::time(team, call)?;
-            let checked = ordering::check(team, case, waiters, awaited, call)?;
-            agree(team, checked)?;
-            Ok(latency)
-        }
+pub(super) struct Measurement {
+    pub(super) algorithm: Algorithm,
+    pub(super) latency: Latency,
+    /// For overlap, the median nanoseconds that start and wait took from a caller that slept.
+    pub(super) taken: Option<u64>,
+}
+
+impl Measurement {
+    /// The percentage of the collective's time that was left free.
+    pub(super) fn overlap(&self) -> Option<f64> {
+        let alone = self.latency.median.max(1);
+        self.taken.map(|taken| (1000 * alone.saturating_sub(taken) / alone) as f64 / 10.0)
     }
 }
 
-fn measure_data<T: Element>(
+/// `number` tells this case's data from every other's.
+pub(super) fn measure(
     team: &mut Team,
     case: &Case,
-    flow: Flow,
     number: u64,
-) -> Result<Latency> {
-    let buffers = Buffers::<T>::new(case, flow, team.rank(), team.size());
+    options: &Options,
+) -> Result<Measurement> {
+    let buffers = Buffers::new(case, team.rank(), team.size());
     let mut buffers = agree(team, buffers)?;
+    let call = buffers.call();
+    let algorithm = team.algorithm(&call)?;
+    // SAFETY: the buffers were made for this rank of this team, they outlive the caller, and they
+    // are touched only between calls.
+    let mut caller = unsafe { Caller::new(call, options.mode) };
 
-    buffers.fill(2 * number);
-    let latency = timing::time(team, buffers.call())?;
+    buffers.fill(3 * number);
+    let latency = timing::time(team, &mut caller, options.calls)?;
     agree(team, buffers.check())?;
 
-    // The timed calls all had the same data, so one that returned an earlier one's would pass.
-    buffers.fill(2 * number + 1);
-    buffers.call()(team)?;
-    agree(team, buffers.check())?;
-    Ok(latency)
+    let mut taken = None;
+    if options.mode == Mode::Overlap {
+        caller.overlap(Duration::from_nanos(latency.median));
+        buffers.fill(3 * number + 1);
+        taken = Some(timing::time(team, &mut caller, options.calls)?.median);
+        agree(team, buffers.check())?;
+    }
+
+    let checked = if case.collective.moves_data() {
+        // The timed calls all had the same data, so one that returned an earlier one's would pass.
+        buffers.fill(3 * number + 2);
+        caller.run(team)?;
+        buffers.check()
+    } else {
+        ordering::check(team, case, &mut caller)?
+    };
+    agree(team, checked)?;
+    Ok(Measurement { algorithm, latency, taken })
 }
 
 /// Makes every rank fail if any has, and leaves the message with the lowest of those alone.

@@ -4,21 +4,26 @@
 
 mod buffers;
 mod case;
-mod element;
+mod layout;
 mod measure;
 mod memory;
+mod mode;
 mod ordering;
+mod reference;
 mod report;
+mod selection;
 mod sizes;
+mod threads;
 mod timing;
 
 use std::env;
 use std::ffi::OsString;
 
 use coll::raw::{Collective, Datatype, Operator};
-use coll::{Config, Team};
+use coll::{Algorithm, Config, Team};
 
 use self::case::Case;
+use self::mode::Mode;
 use self::report::{Format, Report};
 use self::sizes::Sizes;
 use crate::failure::{FAILED, Failure, REFUSED, Result, status_of_signal};
@@ -41,9 +46,21 @@ pub(crate) struct Options {
     /// The element type
     #[arg(long = "type", value_name = "TYPE", default_value = "f32")]
     datatype: Datatype,
-    /// The operator of the reductions
-    #[arg(long = "op", value_name = "OP", default_value = "sum")]
-    operator: Operator,
+    /// The operator of the reductions [default: sum]
+    #[arg(long = "op", value_name = "OP")]
+    operator: Option<Operator>,
+    /// Force an algorithm, and run only what it serves; `coll info` lists them
+    #[arg(long)]
+    algorithm: Option<Algorithm>,
+    /// How to make the calls
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Mode::Blocking)]
+    mode: Mode,
+    /// Threads in each rank, each with its own context and buffers
+    #[arg(long, value_name = "T", default_value_t = 1, value_parser = up_to::<1024>)]
+    threads: usize,
+    /// Time this many calls of each size [default: as many as fit in 30 ms]
+    #[arg(long, value_name = "C", value_parser = up_to::<10_000_000>)]
+    calls: Option<usize>,
     /// How to print the results
     #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Table)]
     format: Format,
@@ -55,20 +72,28 @@ pub(crate) struct Options {
     launched: bool,
 }
 
+fn up_to<const MOST: usize>(text: &str) -> Result<usize, String> {
+    let number = text.trim().parse().ok().filter(|number| (1..=MOST).contains(number));
+    number.ok_or_else(|| format!("expected a whole number from 1 to {MOST}"))
+}
+
 pub(crate) fn main(options: &Options) -> Result<()> {
     let mut config = Config::from_env()?;
     if let Some(backend) = &options.backend {
         choose_backend(&mut config, backend)?;
     }
-    let cases = cases(options)?;
+    if let Some(algorithm) = options.algorithm {
+        config.set("COLL_ALGORITHM", algorithm.name())?;
+    }
+    let cases = selection::cases(options)?;
     match options.ranks {
         Some(ranks) if !options.launched => {
             // An absurd number of ranks is refused first, since the estimate visits each.
             coll::launch::Job::new(ranks)?;
-            memory::check(&cases, ranks)?;
+            memory::check(&cases, ranks, options.threads)?;
             launch_copies(ranks, options)
         }
-        _ => take_part(config.init()?, &cases, options),
+        _ => take_part(threads::join(&config, options.threads)?, &cases, options),
     }
 }
 
@@ -81,17 +106,6 @@ fn choose_backend(config: &mut Config, name: &str) -> Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-fn cases(options: &Options) -> Result<Vec<Case>> {
-    let &Options { datatype, operator, .. } = options;
-    let counts = options.sizes.counts(datatype.size());
-    let named = options.collectives.as_slice();
-    let mut cases = Vec::new();
-    for &collective in if named.is_empty() { Collective::ALL } else { named } {
-        cases.extend(Case::series(collective, datatype, operator, &counts)?);
-    }
-    Ok(cases)
 }
 
 fn launch_copies(ranks: usize, options: &Options) -> Result<()> {
@@ -109,26 +123,30 @@ fn launch_copies(ranks: usize, options: &Options) -> Result<()> {
     })
 }
 
-fn take_part(mut team: Team, cases: &[Case], options: &Options) -> Result<()> {
+/// There is a team for each thread.
+fn take_part(mut teams: Vec<Team>, cases: &[Case], options: &Options) -> Result<()> {
     // Closing waits for all, so no launcher ends the job before a failure has been explained.
-    let outcome = run_cases(&mut team, cases, options).map_err(Failure::report);
-    let closed = team.close();
+    let outcome = run_cases(&mut teams, cases, options).map_err(Failure::report);
+    // All close at once, since another rank may be stuck in any one of them.
+    let closed = threads::each(teams, |_, team| Ok(team.close()?));
     outcome?;
-    Ok(closed?)
+    closed.map(drop)
 }
 
-fn run_cases(team: &mut Team, cases: &[Case], options: &Options) -> Result<()> {
-    let leads = team.rank() == 0;
+fn run_cases(teams: &mut [Team], cases: &[Case], options: &Options) -> Result<()> {
+    let (leads, ranks) = (teams[0].rank() == 0, teams[0].size());
     // One rank decides, since the free memory changes from one look to the next.
-    let fits = if leads { memory::check(cases, team.size()) } else { Ok(()) };
-    measure::agree(team, fits)?;
+    let fits = if leads { memory::check(cases, ranks, options.threads) } else { Ok(()) };
+    measure::agree(&mut teams[0], fits)?;
 
-    let mut report = leads.then(|| Report::new(team, options, cases.len()));
-    for (number, case) in (0..).zip(cases) {
+    let mut report = leads.then(|| Report::new(&teams[0], options, cases.len()));
+    for (number, case) in cases.iter().enumerate() {
         report.iter().for_each(|report| report.begin(case));
-        let latency = measure::measure(team, case, number)?;
-        let added = report.as_mut().map_or(Ok(()), |report| report.add(case, &latency));
-        measure::agree(team, added)?;
+        let measured = threads::each(&mut *teams, |thread, team| {
+            measure::measure(team, case, (number * options.threads + thread) as u64, options)
+        })?;
+        let added = report.as_mut().map_or(Ok(()), |report| report.add(case, &measured));
+        measure::agree(&mut teams[0], added)?;
     }
     report.map_or(Ok(()), Report::finish)
 }

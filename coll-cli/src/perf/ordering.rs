@@ -8,8 +8,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use coll::Team;
+use coll::raw::Collective;
 
-use super::case::{Case, Ranks};
+use super::case::{Case, ROOT};
+use super::mode::Caller;
 use crate::failure::{FAILED, Failure, Result};
 
 const LATENESS: Duration = Duration::from_millis(10);
@@ -20,16 +22,11 @@ const LEAST_WAIT: Duration = Duration::from_millis(8);
 const LATECOMERS: usize = 8;
 
 /// The outer result is the engine's, and the inner is this rank's finding.
-pub(super) fn check(
-    team: &mut Team,
-    case: &Case,
-    waiters: Ranks,
-    awaited: Ranks,
-    mut call: impl FnMut(&mut Team) -> coll::Result<()>,
-) -> coll::Result<Result<()>> {
+pub(super) fn check(team: &mut Team, case: &Case, caller: &mut Caller) -> coll::Result<Result<()>> {
     let rank = team.rank();
-    let waits = waiters.of(team.size()).contains(&rank);
-    let awaited = awaited.of(team.size());
+    let waits = case.collective != Collective::FanIn || rank == ROOT;
+    let awaited =
+        if case.collective == Collective::FanOut { ROOT..ROOT + 1 } else { 0..team.size() };
     let stride = awaited.len().div_ceil(LATECOMERS);
     let mut finding = Ok(());
     for latecomer in awaited.rev().step_by(stride) {
@@ -40,7 +37,7 @@ pub(super) fn check(
         if rank == latecomer {
             thread::sleep(LATENESS);
         }
-        call(team)?;
+        caller.run(team)?;
         if waits && stopwatch.elapsed() < LEAST_WAIT {
             let message =
                 format!("wrong result: rank {rank} left {case} before rank {latecomer} entered it");

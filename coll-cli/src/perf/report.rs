@@ -7,7 +7,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
 use super::case::Case;
-use super::timing::Latency;
+use super::measure::Measurement;
+use super::mode::Mode;
 use super::{Options, sizes};
 use crate::failure::{Failure, Result};
 
@@ -18,27 +19,37 @@ pub(super) enum Format {
     Json,
 }
 
-pub(super) struct Report {
-    format: Format,
+/// One thread's result for one case.
+struct Row<'a> {
+    case: &'a Case,
+    thread: usize,
+    measured: &'a Measurement,
+}
+
+pub(super) struct Report<'a> {
+    options: &'a Options,
     backend: &'static str,
     ranks: usize,
     progress: ProgressBar,
     previous: Option<Case>,
+    /// The cases that a forced algorithm could not run.
+    unforced: usize,
     /// JSON is printed at the end, so that a failed run prints no half of a document.
     records: Vec<Value>,
 }
 
-impl Report {
-    pub(super) fn new(team: &Team, options: &Options, cases: usize) -> Self {
+impl<'a> Report<'a> {
+    pub(super) fn new(team: &Team, options: &'a Options, cases: usize) -> Self {
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}")
             .expect("the template is valid");
         Self {
-            format: options.format,
+            options,
             backend: team.backend(),
             ranks: team.size(),
             progress: (ProgressBar::new(cases as u64).with_style(style))
                 .with_finish(ProgressFinish::AndClear),
             previous: None,
+            unforced: 0,
             records: Vec::new(),
         }
     }
@@ -48,20 +59,33 @@ impl Report {
         self.progress.set_message(case.to_string());
     }
 
-    pub(super) fn add(&mut self, case: &Case, latency: &Latency) -> Result<()> {
-        match self.format {
-            Format::Table => self.print(&self.table_lines(case, latency))?,
-            Format::Csv => self.print(&self.csv_lines(case, latency))?,
-            Format::Json => self.records.push(self.record(case, latency)),
+    /// There is a measurement for each thread.
+    pub(super) fn add(&mut self, case: &Case, measured: &[Measurement]) -> Result<()> {
+        for (thread, measured) in measured.iter().enumerate() {
+            let row = Row { case, thread, measured };
+            match self.options.format {
+                Format::Table => self.print(&self.table_lines(&row))?,
+                Format::Csv => self.print(&self.csv_lines(&row))?,
+                Format::Json => self.records.push(self.record(&row)),
+            }
+            self.previous = Some(*case);
         }
-        self.previous = Some(*case);
+        let is_unforced = self.options.algorithm.is_some_and(|it| it != measured[0].algorithm);
+        self.unforced += usize::from(is_unforced);
         self.progress.inc(1);
         Ok(())
     }
 
     pub(super) fn finish(self) -> Result<()> {
         self.progress.finish_and_clear();
-        match self.format {
+        if let (Some(forced), unforced @ 1..) = (self.options.algorithm, self.unforced) {
+            let message = format!(
+                "warning: {forced} could not run {unforced} of the cases, whose rows name what \
+                 did: it would regroup a reduction that must keep its order, or outgrow a fragment"
+            );
+            Failure::new(0, message).report();
+        }
+        match self.options.format {
             Format::Table => self.print("\nEvery result was checked, and is right.\n"),
             Format::Csv => Ok(()),
             Format::Json => {
@@ -78,28 +102,36 @@ impl Report {
     }
 
     /// Gigabytes a second, which is bytes a nanosecond.
-    fn bus_bandwidth(&self, case: &Case, latency: &Latency) -> Option<f64> {
-        case.bus_bytes(self.ranks).map(|bytes| bytes / latency.median.max(1) as f64)
+    fn bus_bandwidth(&self, row: &Row<'_>) -> Option<f64> {
+        let nanoseconds = row.measured.latency.median.max(1) as f64;
+        row.case.bus_bytes(self.ranks).map(|bytes| bytes / nanoseconds)
     }
 
     /// The fields of CSV and JSON. Scripts depend on their names and order: add only at the end.
-    fn record(&self, case: &Case, latency: &Latency) -> Value {
+    fn record(&self, row: &Row<'_>) -> Value {
+        let Row { case, thread, measured } = row;
+        let latency = &measured.latency;
         json!({
             "collective": case.collective.to_string(),
             "backend": self.backend,
             "ranks": self.ranks,
-            "type": case.flow().map(|_| case.datatype.to_string()),
-            "op": case.reduces().then(|| case.operator.to_string()),
+            "type": case.collective.moves_data().then(|| case.datatype.to_string()),
+            "op": case.operator.map(|operator| operator.name()),
             "bytes": case.bytes() as u64,
             "calls": latency.calls,
             "median_us": microseconds(latency.median),
             "p99_us": microseconds(latency.p99),
-            "bus_gb_per_s": self.bus_bandwidth(case, latency).map(|x| (x * 1e6).round() / 1e6),
+            "bus_gb_per_s": self.bus_bandwidth(row).map(|x| (x * 1e6).round() / 1e6),
+            "algorithm": measured.algorithm.name(),
+            "mode": self.options.mode.to_string(),
+            "thread": thread,
+            "caller_us": measured.taken.map(microseconds),
+            "overlap_percent": measured.overlap(),
         })
     }
 
-    fn csv_lines(&self, case: &Case, latency: &Latency) -> String {
-        let record = self.record(case, latency);
+    fn csv_lines(&self, row: &Row<'_>) -> String {
+        let record = self.record(row);
         let (mut names, mut cells) = (Vec::new(), Vec::new());
         for (name, value) in record.as_object().into_iter().flatten() {
             names.push(name.as_str());
@@ -113,39 +145,65 @@ impl Report {
         header + &cells.join(",") + "\n"
     }
 
-    fn table_lines(&self, case: &Case, latency: &Latency) -> String {
-        let mut text = String::new();
-        if self.previous.is_none() {
-            let ranks = if self.ranks == 1 { "rank" } else { "ranks" };
-            text += &format!("{} {ranks}, backend {}\n", self.ranks, self.backend);
+    fn table_lines(&self, row: &Row<'_>) -> String {
+        let mut text = if self.previous.is_none() { self.preamble() } else { String::new() };
+        let columns = self.columns(row);
+        if self.previous.is_none_or(|previous| title(&previous) != title(row.case)) {
+            text += &format!("\n{}\n", title(row.case));
+            text.extend(columns.iter().map(|(name, width, _)| format!("{name:>width$}")));
+            text += "\n";
         }
-        // The collectives that move no data have a row each, under one heading.
-        if self.previous.is_none_or(|previous| previous.flow() != case.flow()) {
-            text += &heading(case);
+        text.extend(columns.iter().map(|(_, width, cell)| format!(" {cell:>0$}", width - 1)));
+        text + "\n"
+    }
+
+    fn preamble(&self) -> String {
+        let &Options { mode, threads, .. } = self.options;
+        let mut text = format!("{} rank{}", self.ranks, if self.ranks == 1 { "" } else { "s" });
+        if threads > 1 {
+            text += &format!(" of {threads} threads");
         }
-        let name = match case.flow() {
-            Some(_) => sizes::exactly(case.bytes()),
-            None => case.collective.to_string(),
-        };
+        text += &format!(", backend {}", self.backend);
+        match mode {
+            Mode::Blocking => text + "\n",
+            Mode::Overlap => {
+                text + "\nOverlap is the share of a collective's time left free while the caller \
+                        sleeps.\nThe median is of the collective alone; \"caller\" is what start \
+                        and wait take around the sleep.\n"
+            }
+            _ => format!("{text}, {mode} calls\n"),
+        }
+    }
+
+    /// The name, width and cell of each column that this run has.
+    fn columns(&self, row: &Row<'_>) -> Vec<(&'static str, usize, String)> {
+        let Row { case, thread, measured } = row;
         let time = |nanoseconds| format!("{:.2}", microseconds(nanoseconds));
-        let bandwidth = self.bus_bandwidth(case, latency).map_or("-".into(), |x| format!("{x:.3}"));
-        let calls = latency.calls.to_string();
-        text + &row([&name, &time(latency.median), &time(latency.p99), &bandwidth, &calls])
+        let bandwidth = self.bus_bandwidth(row).map_or("-".into(), |x| format!("{x:.3}"));
+        let columns = [
+            Some(match case.collective.moves_data() {
+                true => ("size", 12, sizes::exactly(case.bytes())),
+                false => ("", 12, case.collective.to_string()),
+            }),
+            (self.options.threads > 1).then(|| ("thread", 8, thread.to_string())),
+            Some(("median µs", 13, time(measured.latency.median))),
+            Some(("p99 µs", 13, time(measured.latency.p99))),
+            Some(("bus GB/s", 11, bandwidth)),
+            measured.taken.map(|taken| ("caller µs", 13, time(taken))),
+            measured.overlap().map(|percent| ("overlap", 9, format!("{percent:.1}%"))),
+            Some(("calls", 9, measured.latency.calls.to_string())),
+            Some(("algorithm", 15, measured.algorithm.to_string())),
+        ];
+        columns.into_iter().flatten().collect()
     }
 }
 
-fn heading(case: &Case) -> String {
-    let Case { collective, datatype, operator, .. } = case;
-    let (title, first) = match case.flow() {
-        Some(_) if case.reduces() => (format!("{collective} ({datatype}, {operator})"), "size"),
-        Some(_) => (format!("{collective} ({datatype})"), "size"),
-        None => ("synchronisation".into(), ""),
-    };
-    format!("\n{title}\n") + &row([first, "median µs", "p99 µs", "bus GB/s", "calls"])
-}
-
-fn row([first, median, p99, bandwidth, calls]: [&str; 5]) -> String {
-    format!("{first:>12} {median:>12} {p99:>12} {bandwidth:>10} {calls:>8}\n")
+/// The collectives that move no data have a row each, under one title.
+fn title(case: &Case) -> String {
+    match case.collective.moves_data() {
+        true => format!("{} ({})", case.collective, case.elements()),
+        false => "synchronisation".into(),
+    }
 }
 
 fn microseconds(nanoseconds: u64) -> f64 {
