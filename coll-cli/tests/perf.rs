@@ -178,7 +178,7 @@ fn a_wrong_result_is_located_and_fails_the_run() {
 #[test]
 fn bad_arguments_and_settings_are_reported_once_with_the_valid_values() {
     assert_fails(coll("perf -n 4 gossip"), 2, &["alltoallv"]);
-    assert_fails(coll("perf -n 4 --type f7"), 2, &["f64"]);
+    assert_fails(coll("perf -n 4 --type f7"), 2, &["bf16"]);
     assert_fails(coll("perf -n 4 --op mean"), 2, &["product"]);
     assert_fails(coll("perf -n 4 --type bool"), 2, &["for bool are and, or, xor\n"]);
     assert_fails(coll("perf -n 4 --algorithm guess"), 2, &["bruck"]);
