@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::backend::{Link, Tag};
 use crate::flow::Flow;
 use crate::ledger::Ledger;
-use crate::placement::Placement;
+use crate::placement::{Placement, Site};
 use crate::request::{Prepared, RequestKey};
 use crate::table::Table;
 use crate::{Collective, Error, ErrorKind, Result, Tuning};
@@ -110,6 +110,7 @@ impl Members {
 pub(crate) struct Team {
     pub(crate) ledger: Ledger,
     pub(crate) members: Members,
+    pub(crate) site: Site,
     /// Suits the links between its members.
     pub(crate) tuning: Tuning,
     pub(crate) flows: Table<Flow>,
@@ -134,9 +135,21 @@ pub(crate) struct Team {
 }
 
 impl Team {
-    pub(crate) fn new(id: TeamId, rank: Rank, members: Members, placement: &Placement) -> Self {
-        let tuning = placement.tuning(&members);
+    pub(crate) fn world(rank: Rank, size: usize, placement: &Placement) -> Self {
+        let (id, members) = (TeamId::WORLD, Members::All(size));
+        let site = placement.site(id, &members);
+        Self::new(id, rank, (members, site), placement)
+    }
+
+    fn new(
+        id: TeamId,
+        rank: Rank,
+        (members, site): (Members, Site),
+        placement: &Placement,
+    ) -> Self {
+        let tuning = *placement.tunings.of(site.reach);
         Self {
+            site,
             tuning,
             ledger: Ledger::new(id, rank),
             flows: Table::new(members.len()),
@@ -189,17 +202,20 @@ impl Team {
         let Some(rank) = ranks.iter().position(|&rank| rank == me) else {
             return Err(invalid(format!("lacks the calling rank, {me}")));
         };
-        let members = if ranks.iter().copied().eq(0..size) {
-            self.members.clone()
-        } else {
-            Members::Listed(ranks.iter().map(|&rank| self.members.link(Rank::new(rank))).collect())
-        };
         let family = ranks
             .iter()
             .fold(self.ledger.id.with(ranks.len() as u64), |id, &rank| id.with(rank as u64));
         let made = self.children.entry(family).or_default();
         *made += 1;
-        let child = Self::new(family.with(*made), Rank::new(rank), members, placement);
+        let id = family.with(*made);
+        let members = if ranks.iter().copied().eq(0..size) {
+            (self.members.clone(), self.site.clone())
+        } else {
+            let links = ranks.iter().map(|&rank| self.members.link(Rank::new(rank)));
+            let members = Members::Listed(links.collect());
+            (members.clone(), placement.site(id, &members))
+        };
+        let child = Self::new(id, Rank::new(rank), members, placement);
         Ok(Self { is_reproducible: self.is_reproducible, ..child })
     }
 }

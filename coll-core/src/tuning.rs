@@ -4,11 +4,12 @@
 use crate::cost::{Costs, Problem};
 use crate::layout::{Blocks, Layout};
 use crate::memory::Stores;
+use crate::placement::Reach;
 use crate::plan::Method;
 use crate::{Algorithm, Collective};
 
 /// The sizes and limits that an engine works with. All ranks of a context must use the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tuning {
     /// The most payload in one message, unless a single element is larger.
     pub fragment_bytes: usize,
@@ -68,7 +69,7 @@ impl Default for Tuning {
 }
 
 /// For each collective, the algorithm that was asked for, if any.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Forced([Option<Algorithm>; Collective::ALL.len()]);
 
 impl Forced {
@@ -113,17 +114,6 @@ impl Tuning {
         assert!(self.depth > 0 && self.granule > 0, "{self:?}");
     }
 
-    /// For a team with links of both kinds: the network's algorithms, in sizes that suit a host too.
-    pub(crate) fn joined(&self, between: &Self) -> Self {
-        Self {
-            fragment_bytes: self.fragment_bytes.min(between.fragment_bytes),
-            pipeline_from: self.pipeline_from.min(between.pipeline_from),
-            pipeline_bytes: self.pipeline_bytes.min(between.pipeline_bytes),
-            granule: self.granule,
-            ..*between
-        }
-    }
-
     pub(crate) fn window(&self, ranks: usize) -> usize {
         self.window_bytes.min(STASH_BYTES / ranks).max(1)
     }
@@ -140,31 +130,73 @@ impl Tuning {
         if result >= self.stream_from && scratch == 0 { Stores::Streaming } else { Stores::Cached }
     }
 
+    /// The payload of each message, when a rank sends `breadth` streams of `bytes` each, and wants
+    /// `overlapping` fragments under way.
+    fn message(&self, bytes: usize, breadth: usize, overlapping: usize) -> usize {
+        // Ranks that take turns on a core overlap nothing, and only pay for more fragments.
+        let (overlapping, wanted) =
+            if self.crowded { (1, usize::MAX) } else { (overlapping, bytes / 4) };
+        let room = self.pipeline_bytes / (overlapping * breadth);
+        let width = wanted.max(self.pipeline_from).min(room);
+        ((width / self.granule).max(1) * self.granule).min(self.fragment_bytes)
+    }
+}
+
+/// The tuning of each kind of team.
+pub(crate) struct Tunings {
+    pub(crate) inside: Tuning,
+    pub(crate) between: Tuning,
+    /// The network's, in sizes that suit a host too.
+    mixed: Tuning,
+}
+
+impl Tunings {
+    pub(crate) fn new(inside: Tuning, between: Tuning) -> Self {
+        let between =
+            Tuning { forced: inside.forced, reproducible: inside.reproducible, ..between };
+        let mixed = Tuning {
+            fragment_bytes: inside.fragment_bytes.min(between.fragment_bytes),
+            pipeline_bytes: inside.pipeline_bytes.min(between.pipeline_bytes),
+            granule: inside.granule,
+            ..between
+        };
+        Self { inside, between, mixed }
+    }
+
+    pub(crate) fn of(&self, reach: Reach) -> &Tuning {
+        match reach {
+            Reach::Inside => &self.inside,
+            Reach::Between => &self.between,
+            Reach::Mixed(_) => &self.mixed,
+        }
+    }
+
     pub(crate) fn cut(&self, problem: Problem, method: Method) -> Choice {
-        let Problem { collective, ranks, bytes, element, .. } = problem;
+        let Problem { collective, ranks, bytes, element, reach, .. } = problem;
         if !collective.moves_data() {
             return Choice { method, layout: Layout::SIGNAL, load: 0 };
         }
         let bytes =
             if collective.is_uneven() { UNEVEN_BYTES.next_multiple_of(element) } else { bytes };
-        let blocks = method.blocks(collective, ranks);
-        let (run, breadth) =
-            (method.longest_run(collective, ranks), method.breadth(collective, ranks));
+        let (tuning, blocks) = (self.of(reach), method.blocks(collective, ranks));
+        let (run, breadth) = (method.longest_run(collective, ranks), self.breadth(problem, method));
         let block = match blocks {
             Blocks::Parts(parts) => bytes / parts,
             Blocks::Ranks => bytes,
         };
-        let layout = Layout::new(bytes, element, blocks, self.message(block * run, breadth) / run);
-        let load = breadth * (layout.width() * run).next_multiple_of(self.granule);
+        // Each of three stages wants a fragment, with one more on its way to the network.
+        let overlapping = if method.stages.is_some() { 4 } else { 2 };
+        let message = tuning.message(block * run, breadth, overlapping);
+        let layout = Layout::new(bytes, element, blocks, message / run);
+        let load = breadth * (layout.width() * run).next_multiple_of(tuning.granule);
         Choice { method, layout, load }
     }
 
-    /// The payload of each message, when a rank sends `breadth` streams of `bytes` each.
-    fn message(&self, bytes: usize, breadth: usize) -> usize {
-        // Ranks that take turns on a core overlap nothing, and only pay for more fragments.
-        let (overlapping, wanted) = if self.crowded { (1, usize::MAX) } else { (2, bytes / 4) };
-        let room = self.pipeline_bytes / (overlapping * breadth);
-        let width = wanted.max(self.pipeline_from).min(room);
-        ((width / self.granule).max(1) * self.granule).min(self.fragment_bytes)
+    /// In a mixed team, messages that leave the host only count against the network's pipeline.
+    fn breadth(&self, problem: Problem, method: Method) -> usize {
+        let breadth = method.breadth(problem.collective, problem.ranks);
+        let Reach::Mixed(spread) = problem.reach else { return breadth };
+        let roomier = self.between.pipeline_bytes / self.mixed.pipeline_bytes.max(1);
+        breadth.min(spread.most).max(breadth.div_ceil(roomier.max(1)))
     }
 }

@@ -20,7 +20,7 @@ use crate::links::Links;
 use crate::placement::Placement;
 use crate::plan::PlanCache;
 use crate::request::{Fragment, Handle, Request, RequestKey};
-use crate::team::{MAX_RANKS, Members, Rank, Team, TeamId, TeamKey};
+use crate::team::{MAX_RANKS, Rank, Team, TeamId, TeamKey};
 use crate::{Notice, Result, Tuning, VectorLevel};
 
 /// How often things have happened that are off the fast path.
@@ -97,7 +97,7 @@ impl<B: Backend> Engine<B> {
         assert!(rank < size && size <= MAX_RANKS, "there is no rank {rank} of {size}");
         tuning.check();
         let (mut teams, placement) = (Slab::new(), Placement::together(tuning));
-        teams.insert(Team::new(TeamId::WORLD, Rank::new(rank), Members::All(size), &placement));
+        teams.insert(Team::world(Rank::new(rank), size, &placement));
         Self {
             rank,
             links: Links::new(backend, size),
@@ -126,7 +126,8 @@ impl<B: Backend> Engine<B> {
     /// and `scratch_bytes`. All ranks must have the same hosts, and the same two tunings.
     ///
     /// A team inside one host uses the first tuning, and a team with one rank on each of its hosts
-    /// the second. Any other sends no message longer than both allow.
+    /// the second. Any other goes host by host where it can, and sends no message longer than both
+    /// tunings allow.
     ///
     /// # Panics
     /// If there is not one host for each rank, if `between` is a tuning that [`new`](Self::new)
@@ -138,7 +139,7 @@ impl<B: Backend> Engine<B> {
         assert!(world.is_unused() && self.activity == 0, "ranks are placed before anything else");
         between.check();
         self.placement = Placement::new(hosts, self.tuning, between);
-        *world = Team::new(TeamId::WORLD, world.ledger.rank, Members::All(size), &self.placement);
+        *world = Team::world(world.ledger.rank, size, &self.placement);
         world.is_reproducible = is_reproducible;
     }
 

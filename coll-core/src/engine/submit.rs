@@ -88,8 +88,10 @@ impl<B: Backend> Engine<B> {
         };
         // Only what the fingerprint covers may shape the fragments.
         let element = if collective.reduces() { call.element_size() } else { 1 };
-        let problem = Problem { collective, ranks: team.members.len(), bytes, element, order };
-        team.tuning.cut(problem, self.choices.best(&team.tuning, problem))
+        let (ranks, reach, tunings) =
+            (team.members.len(), team.site.reach, &self.placement.tunings);
+        let problem = Problem { collective, ranks, bytes, element, order, reach };
+        tunings.cut(problem, self.choices.best(tunings, problem))
     }
 
     /// Starts the barrier that closes a team. It fails on every rank unless all have made the
@@ -145,7 +147,7 @@ impl<B: Backend> Engine<B> {
         let Choice { method, layout, load } = self.choose(key, call, bytes);
         let (team, collective) = (&mut self.teams[key.0], call.collective);
         let built_in = (collective.reduces() && call.user.is_none()).then_some(call.operator);
-        let plan = self.plans.find(Position {
+        let position = Position {
             collective,
             method,
             rank: team.ledger.rank.index(),
@@ -153,7 +155,8 @@ impl<B: Backend> Engine<B> {
             root: if collective.is_rooted() { call.root } else { 0 },
             in_place: call.is_in_place() || collective == Collective::Bcast,
             averages: built_in == Some(Operator::Average),
-        });
+        };
+        let plan = self.plans.find(position, team.site.hosts.as_deref());
         let (datatype, operator) =
             built_in.map_or((Datatype::U8, Operator::Sum), |operator| (call.datatype, operator));
         let scratch = self.plans.get(plan).scratch_slots * layout.width();

@@ -7,6 +7,9 @@ use crate::names::named_enum;
 /// The largest team for an algorithm whose steps grow with the team. A header counts them in 16 bits.
 const MOST_IN_A_LINE: usize = 16 << 10;
 
+/// The most messages in which a lane crosses a host. Each is a step, and may take scratch memory.
+const MOST_PIECES: usize = 256;
+
 named_enum! {
     /// A way to run collectives.
     Algorithm as "algorithm" {
@@ -73,7 +76,7 @@ impl Algorithm {
         }
     }
 
-    pub(crate) const fn most_ranks(self) -> usize {
+    const fn most_ranks(self) -> usize {
         match self {
             Self::Ring | Self::Chain | Self::Pairwise => MOST_IN_A_LINE,
             _ => usize::MAX,
@@ -94,9 +97,49 @@ impl Algorithm {
 pub(crate) struct Method {
     pub(crate) algorithm: Algorithm,
     pub(crate) radix: usize,
+    /// With these, the algorithm runs among the leaders of the hosts.
+    pub(crate) stages: Option<Stages>,
+}
+
+/// How a method goes through the hosts of a mixed team.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Stages {
+    pub(crate) hosts: usize,
+    /// The leaders on each host, each for its own part of a fragment. Only a reduction has more
+    /// than one, and no host has fewer ranks.
+    pub(crate) lanes: usize,
+    /// That of the trees inside a host, where there is one lane.
+    pub(crate) radix: usize,
 }
 
 impl Method {
+    pub(crate) const fn new(algorithm: Algorithm, radix: usize) -> Self {
+        Self { algorithm, radix, stages: None }
+    }
+
+    /// What the leaders run among themselves.
+    pub(crate) const fn plain(self) -> Self {
+        Self::new(self.algorithm, self.radix)
+    }
+
+    /// Whether there are plans for this collective and this many ranks.
+    pub(crate) fn has_plans(self, collective: Collective, ranks: usize) -> bool {
+        use Collective::*;
+        let Some(Stages { hosts, .. }) = self.stages else {
+            return self.algorithm.serves(collective) && ranks <= self.algorithm.most_ranks();
+        };
+        match (collective, self.algorithm) {
+            (Allgather, Algorithm::Bruck) => true,
+            (Allgather | Allgatherv, Algorithm::Flat) => ranks <= MOST_IN_A_LINE,
+            (Barrier | FanIn | FanOut | Bcast | Reduce | Allreduce, _) => {
+                self.plain().has_plans(collective, hosts)
+                    && self.plain().parts(hosts)
+                        <= MOST_PIECES * self.longest_run(collective, ranks)
+            }
+            _ => false,
+        }
+    }
+
     /// The same plans under the planner that makes them: some flat ones are only the widest tree.
     pub(crate) fn resolved(self, collective: Collective, ranks: usize) -> Self {
         use Collective::*;
@@ -106,22 +149,30 @@ impl Method {
             (Algorithm::Flat, FanIn | FanOut | Bcast | Reduce) => Algorithm::Tree,
             _ => return self,
         };
-        Self { algorithm, radix: ranks.next_power_of_two().max(2) }
+        Self::new(algorithm, ranks.next_power_of_two().max(2))
     }
 
     /// What its plans' block numbers mean.
     pub(crate) fn blocks(self, collective: Collective, ranks: usize) -> Blocks {
-        match self.algorithm {
-            _ if collective.has_rank_blocks() => Blocks::Ranks,
-            Algorithm::Split | Algorithm::Ring => Blocks::Parts(ranks),
-            Algorithm::Halving => Blocks::Parts(1 << ranks.ilog2()),
-            _ => Blocks::Parts(1),
+        if collective.has_rank_blocks() { Blocks::Ranks } else { Blocks::Parts(self.parts(ranks)) }
+    }
+
+    /// Into how many blocks it divides a fragment of a vector.
+    pub(crate) fn parts(self, ranks: usize) -> usize {
+        match (self.stages, self.algorithm) {
+            (Some(stages), _) => stages.lanes * self.plain().parts(stages.hosts),
+            (None, Algorithm::Split | Algorithm::Ring) => ranks,
+            (None, Algorithm::Halving) => 1 << ranks.ilog2(),
+            _ => 1,
         }
     }
 
     /// The most blocks in one message.
     pub(crate) fn longest_run(self, collective: Collective, ranks: usize) -> usize {
+        let (is_staged, all) = (self.stages.is_some(), ranks);
+        let ranks = self.stages.map_or(ranks, |stages| stages.hosts);
         let run = match self.algorithm {
+            Algorithm::Bruck if is_staged => all,
             Algorithm::Tree if collective.has_rank_blocks() => ranks.div_ceil(self.radix),
             Algorithm::Halving if !ranks.is_power_of_two() => 1 << ranks.ilog2(),
             Algorithm::Halving | Algorithm::Bruck => ranks / 2,
@@ -133,6 +184,9 @@ impl Method {
     /// About how many different messages of a fragment a rank has under way at once.
     pub(crate) fn breadth(self, collective: Collective, ranks: usize) -> usize {
         use Collective::*;
+        if let Some(stages) = self.stages {
+            return stages.lanes;
+        }
         let breadth = match (self.algorithm, collective) {
             (Algorithm::Flat, Alltoall | Alltoallv | Scatter | Scatterv) => ranks - 1,
             (Algorithm::Flat, ReduceScatter | ReduceScatterv) => ranks - 1,

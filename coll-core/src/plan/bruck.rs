@@ -7,20 +7,23 @@ use super::{Builder, Position, Span};
 use crate::Collective;
 
 pub(super) fn plan(me: Position, plan: &mut Builder) {
-    let distances = iter::successors(Some(1), |d| Some(d * 2)).take_while(|&d| d < me.size);
     match me.collective {
-        Collective::Allgather => allgather(me, distances, plan),
-        _ => alltoall(me, distances, plan),
+        Collective::Allgather => allgather(me, plan),
+        _ => alltoall(me, plan),
     }
 }
 
-fn slot(nth: usize) -> Span {
+pub(super) fn distances(ranks: usize) -> impl Iterator<Item = usize> {
+    iter::successors(Some(1), |distance| Some(distance * 2)).take_while(move |&far| far < ranks)
+}
+
+pub(super) fn slot(nth: usize) -> Span {
     Span::output(0).in_scratch(nth)
 }
 
-fn allgather(me: Position, distances: impl Iterator<Item = usize>, plan: &mut Builder) {
+fn allgather(me: Position, plan: &mut Builder) {
     plan.step().copy(me.own(), slot(0));
-    for distance in distances {
+    for distance in distances(me.size) {
         let count = distance.min(me.size - distance);
         plan.step().send(slot(0).run(count), [me.behind(distance)]);
         plan.receive(slot(distance).run(count), me.ahead(distance));
@@ -30,11 +33,11 @@ fn allgather(me: Position, distances: impl Iterator<Item = usize>, plan: &mut Bu
 }
 
 /// A block makes one hop for each bit of the distance that it has to go.
-fn alltoall(me: Position, distances: impl Iterator<Item = usize>, plan: &mut Builder) {
+fn alltoall(me: Position, plan: &mut Builder) {
     let (outgoing, incoming) = (me.size, me.size + me.size / 2);
     plan.step();
     (0..me.size).for_each(|nth| _ = plan.copy(me.input(me.ahead(nth)), slot(nth)));
-    for distance in distances {
+    for distance in distances(me.size) {
         let movers = || (0..me.size).filter(|nth| nth & distance != 0).enumerate();
         let count = movers().count();
         plan.step();

@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Area, Operand, Plan, Span, Task};
+use super::{Area, Lens, Operand, Plan, Span, Task};
 use crate::backend::Header;
 use crate::team::Rank;
 
@@ -22,15 +22,51 @@ pub(super) struct Builder {
 impl Builder {
     /// Begins the next step. Every rank begins as many, whether or not it has a part in them.
     pub(super) fn step(&mut self) -> &mut Self {
-        self.end_step();
-        self.step += 1;
-        assert!(self.step < Header::FIRST_CLASS, "a plan has more steps than a header can name");
-        self
+        self.skip(1)
     }
 
     /// Passes over steps that this rank has no part in.
     pub(super) fn skip(&mut self, steps: usize) -> &mut Self {
-        (0..steps).fold(self, |plan, _| plan.step())
+        self.end_step();
+        let step = usize::from(self.step) + steps;
+        assert!(step < Header::FIRST_CLASS.into(), "a plan has more steps than a header can name");
+        self.step = step as u16;
+        self
+    }
+
+    /// Falls in with ranks that have taken another number of steps.
+    pub(super) fn skip_to(&mut self, step: u16) -> &mut Self {
+        self.skip(step.checked_sub(self.step).expect("the stage before has room").into())
+    }
+
+    /// Goes on with the steps of a plan for a smaller team, whose rank `r` is `ranks(r)` here.
+    pub(super) fn embed(&mut self, inner: Self, lens: Lens, ranks: impl Fn(usize) -> usize) {
+        let (steps, inner) = (inner.step, inner.finish());
+        let (before, known) = (self.step, self.plan.operands.len() as u32);
+        self.skip(steps.into());
+        let (rank, span) = (|rank: Rank| Rank::new(ranks(rank.index())), |span| lens.show(span));
+        self.plan.operands.extend(inner.operands.into_iter().map(|operand| match operand {
+            Operand::Local(local) => Operand::Local(span(local)),
+            Operand::Peer(peer) => Operand::Peer(rank(peer)),
+        }));
+        self.plan.tasks.extend(inner.tasks.into_iter().map(|task| match task {
+            Task::Send { to, step, from, repeat } => {
+                Task::Send { to: rank(to), step: before + step, from: span(from), repeat }
+            }
+            Task::Receive { from, step, into } => {
+                Task::Receive { from: rank(from), step: before + step, into: span(into) }
+            }
+            Task::Await { from, step, like } => {
+                Task::Await { from: rank(from), step: before + step, like: span(like) }
+            }
+            Task::Reduce { operands, step, into } => {
+                let operands = known + operands.start..known + operands.end;
+                Task::Reduce { operands, step: before + step, into: span(into) }
+            }
+            Task::Copy { from, into } => Task::Copy { from: span(from), into: span(into) },
+            Task::Divide { sum, by } => Task::Divide { sum: span(sum), by },
+            Task::Settle => Task::Settle,
+        }));
     }
 
     pub(super) fn send(&mut self, from: Span, to: impl IntoIterator<Item = usize>) -> &mut Self {
@@ -107,11 +143,15 @@ impl Builder {
     }
 
     fn overwrites_what_it_sends(&self) -> bool {
+        if self.sends.is_empty() || self.rest.is_empty() {
+            return false;
+        }
         let blocks = |task: &Task| {
             let span = task.span();
             span.extent().map(move |block| (span.area, block))
         };
-        let sent: FxHashSet<_> = self.sends.iter().flat_map(blocks).collect();
+        let is_first = |task: &&Task| !matches!(task, Task::Send { repeat: true, .. });
+        let sent: FxHashSet<_> = self.sends.iter().filter(is_first).flat_map(blocks).collect();
         self.rest.iter().flat_map(blocks).any(|written| sent.contains(&written))
     }
 }

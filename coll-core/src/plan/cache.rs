@@ -4,6 +4,8 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::{Plan, Position};
+use crate::TeamId;
+use crate::placement::Hosts;
 
 /// Past this many plans, those that no request uses are dropped.
 const CAPACITY: usize = 512;
@@ -22,14 +24,15 @@ struct Entry {
 #[derive(Default)]
 pub(crate) struct PlanCache {
     entries: Slab<Entry>,
-    by_position: FxHashMap<Position, usize>,
+    by_position: FxHashMap<(Position, Option<TeamId>), usize>,
     /// Counts the clear-outs.
     epoch: u64,
 }
 
 impl PlanCache {
-    pub(crate) fn find(&mut self, position: Position) -> PlanKey {
-        if let Some(&index) = self.by_position.get(&position) {
+    pub(crate) fn find(&mut self, position: Position, hosts: Option<&Hosts>) -> PlanKey {
+        let key = (position, position.method.stages.and(hosts).map(|hosts| hosts.name));
+        if let Some(&index) = self.by_position.get(&key) {
             return PlanKey { index, epoch: self.epoch };
         }
         if self.entries.len() >= CAPACITY {
@@ -37,8 +40,8 @@ impl PlanCache {
             self.by_position.retain(|_, index| self.entries.contains(*index));
             self.epoch += 1;
         }
-        let index = self.entries.insert(Entry { plan: Plan::new(position), users: 0 });
-        self.by_position.insert(position, index);
+        let index = self.entries.insert(Entry { plan: Plan::new(position, hosts), users: 0 });
+        self.by_position.insert(key, index);
         PlanKey { index, epoch: self.epoch }
     }
 
@@ -71,8 +74,7 @@ mod tests {
 
     #[test]
     fn the_cache_stays_bounded_and_keeps_the_plans_in_use() {
-        let (collective, method) =
-            (Collective::Bcast, Method { algorithm: Algorithm::Tree, radix: 2 });
+        let (collective, method) = (Collective::Bcast, Method::new(Algorithm::Tree, 2));
         let at = |root| Position {
             collective,
             method,
@@ -83,13 +85,13 @@ mod tests {
             averages: false,
         };
         let mut cache = PlanCache::default();
-        let (held, loose) = (cache.find(at(0)), cache.find(at(1)));
+        let (held, loose) = (cache.find(at(0), None), cache.find(at(1), None));
         cache.hold(held);
         for root in 2..4096 {
-            cache.find(at(root));
+            cache.find(at(root), None);
             assert!(cache.entries.len() <= CAPACITY);
         }
-        assert_eq!(cache.get(held).tasks, Plan::new(at(0)).tasks);
+        assert_eq!(cache.get(held).tasks, Plan::new(at(0), None).tasks);
         assert!(!cache.is_current(loose));
     }
 }

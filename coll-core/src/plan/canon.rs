@@ -39,9 +39,15 @@ pub(super) fn path(me: Position) -> Vec<Node> {
 }
 
 pub(super) fn children(node: Range<usize>, radix: usize) -> Vec<Range<usize>> {
-    if radix == 1 || node.len() == 1 {
-        return vec![node];
+    fn divide(node: Range<usize>, radix: usize, children: &mut Vec<Range<usize>>) {
+        if radix == 1 || node.end - node.start == 1 {
+            return children.push(node);
+        }
+        let middle = node.start + left_len(node.end - node.start);
+        divide(node.start..middle, radix / 2, children);
+        divide(middle..node.end, radix / 2, children);
     }
-    let middle = node.start + left_len(node.len());
-    [children(node.start..middle, radix / 2), children(middle..node.end, radix / 2)].concat()
+    let mut children = Vec::with_capacity(radix.min(node.len()));
+    divide(node, radix, &mut children);
+    children
 }

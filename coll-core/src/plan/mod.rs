@@ -10,27 +10,33 @@ mod builder;
 mod cache;
 mod canon;
 mod chain;
+#[cfg(test)]
+mod check;
 mod dissemination;
 mod doubling;
 mod flat;
 mod halving;
+mod lens;
 mod pairwise;
 mod ring;
 mod split;
+mod staged;
 mod task;
 mod tree;
 
 pub use algorithm::Algorithm;
-pub(crate) use algorithm::{Method, Order};
+pub(crate) use algorithm::{Method, Order, Stages};
 pub(crate) use cache::{PlanCache, PlanKey};
 pub(crate) use canon::levels;
 pub(crate) use task::{Area, Operand, Span, Task};
 
 use crate::Collective;
 use crate::layout::Blocks;
+use crate::placement::Hosts;
 use builder::Builder;
+use lens::Lens;
 
-/// Everything that a plan depends on.
+/// Everything that a plan depends on, but for the hosts of one with stages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Position {
     pub(crate) collective: Collective,
@@ -99,19 +105,15 @@ impl Position {
             _ => (span, self.size),
         }
     }
-}
 
-#[derive(Debug, Default)]
-pub(crate) struct Plan {
-    pub(crate) tasks: Vec<Task>,
-    pub(crate) operands: Vec<Operand>,
-    /// The scratch memory that a fragment needs, in blocks.
-    pub(crate) scratch_slots: usize,
-}
-
-impl Plan {
-    pub(crate) fn new(me: Position) -> Self {
-        let me = Position { method: me.method.resolved(me.collective, me.size), ..me };
+    /// Runs the planner.
+    fn steps(self, hosts: Option<&Hosts>) -> Builder {
+        let mut plan = Builder::default();
+        if let Some(stages) = self.method.stages {
+            staged::plan(self, stages, hosts.expect("only a mixed team has stages"), &mut plan);
+            return plan;
+        }
+        let me = Self { method: self.method.resolved(self.collective, self.size), ..self };
         let planner = match me.method.algorithm {
             Algorithm::Flat => flat::plan,
             Algorithm::Tree => tree::plan,
@@ -124,8 +126,22 @@ impl Plan {
             Algorithm::Bruck => bruck::plan,
             Algorithm::Pairwise => pairwise::plan,
         };
-        let mut plan = Builder::default();
         planner(me, &mut plan);
+        plan
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    pub(crate) tasks: Vec<Task>,
+    pub(crate) operands: Vec<Operand>,
+    /// The scratch memory that a fragment needs, in blocks.
+    pub(crate) scratch_slots: usize,
+}
+
+impl Plan {
+    pub(crate) fn new(me: Position, hosts: Option<&Hosts>) -> Self {
+        let mut plan = me.steps(hosts);
         if let (true, (result, operands @ 2..)) = (me.averages, me.result()) {
             plan.step().divide(result, operands);
         }

@@ -1,0 +1,129 @@
+//! The cost model, which picks an algorithm from the team's size, the bytes and the backend.
+//!
+//! It uses only the basic operations of `f64`, which give the same bits on every processor.
+
+mod estimate;
+
+use std::iter;
+
+use rustc_hash::FxHashMap;
+
+use crate::placement::{Reach, Spread};
+use crate::plan::{Method, Order, Stages};
+use crate::tuning::{Tunings, UNEVEN_BYTES};
+use crate::{Algorithm, Collective};
+
+/// What a backend's messages cost. Only the proportions matter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Costs {
+    /// Nanoseconds from sending a small message to its arrival.
+    pub latency: u32,
+    /// Nanoseconds that a rank spends on each message.
+    pub overhead: u32,
+    /// Nanoseconds for each KiB that a rank sends or receives.
+    pub kibibyte: u32,
+    /// A block is written once however many ranks read it, and they don't get in each other's way.
+    pub is_shared: bool,
+}
+
+impl Costs {
+    /// Cache lines that move between the cores of a host.
+    pub const SHARED_MEMORY: Self =
+        Self { latency: 200, overhead: 50, kibibyte: 100, is_shared: true };
+    /// An RDMA network of about 100 Gbit/s.
+    pub const NETWORK: Self = Self { latency: 1500, overhead: 200, kibibyte: 85, is_shared: false };
+}
+
+/// Past this many remembered choices, all are forgotten.
+const REMEMBERED: usize = 4096;
+
+/// All that the choice of an algorithm depends on, beside the tuning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Problem {
+    pub(crate) collective: Collective,
+    pub(crate) ranks: usize,
+    /// In one block.
+    pub(crate) bytes: usize,
+    /// A block may be cut only between elements of this size.
+    pub(crate) element: usize,
+    pub(crate) order: Order,
+    pub(crate) reach: Reach,
+}
+
+#[derive(Default)]
+pub(crate) struct Choices(FxHashMap<Problem, Method>);
+
+impl Choices {
+    /// Sizes within a factor of two share a choice, so that there are few to make.
+    pub(crate) fn best(&mut self, tunings: &Tunings, problem: Problem) -> Method {
+        let bytes = if problem.collective.is_uneven() { UNEVEN_BYTES } else { problem.bytes };
+        let problem =
+            Problem { bytes: (1_usize << bytes.max(1).ilog2()).max(problem.element), ..problem };
+        if self.0.len() == REMEMBERED {
+            self.0.clear();
+        }
+        *self.0.entry(problem).or_insert_with(|| cheapest(tunings, problem))
+    }
+}
+
+fn cheapest(tunings: &Tunings, problem: Problem) -> Method {
+    let tuning = tunings.of(problem.reach);
+    let forced = tuning.forced.get(problem.collective);
+    let is_too_wide = |method: Method| {
+        let has_alternative = !problem.collective.has_rank_blocks();
+        let ranks = method.stages.map_or(problem.ranks, |stages| stages.hosts);
+        method.algorithm == Algorithm::Flat && has_alternative && ranks > tuning.direct_ranks
+    };
+    let rank = |method: Method| {
+        let standing =
+            (Some(method.algorithm) != forced, method.stages.is_none(), is_too_wide(method));
+        (standing, estimate::time(tunings, problem, method), method)
+    };
+    let ranked = possible(tunings, problem).into_iter().map(rank);
+    let best = ranked.min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+    best.expect("every collective has an algorithm without conditions").2
+}
+
+/// The methods that give the right result, with messages no longer than a fragment.
+pub(crate) fn possible(tunings: &Tunings, problem: Problem) -> Vec<Method> {
+    let Problem { collective, ranks, element, order, reach, .. } = problem;
+    let tuning = tunings.of(reach);
+    let mut ways = vec![None];
+    if let Reach::Mixed(spread) = reach
+        && spread.order <= order
+    {
+        ways.extend(stagings(tunings, collective, spread).map(Some));
+    }
+    let mut methods = Vec::new();
+    for stages in ways {
+        for &algorithm in Algorithm::ALL {
+            let widest = if algorithm.has_radix(collective) { tuning.radix } else { 2 };
+            let radices = radices(widest, stages.map_or(ranks, |stages| stages.hosts));
+            methods.extend(radices.map(|radix| Method { algorithm, radix, stages }));
+        }
+    }
+    methods.retain(|method| {
+        method.has_plans(collective, ranks)
+            && method.algorithm.order(collective) <= order
+            && method.longest_run(collective, ranks) * element <= tuning.fragment_bytes.max(element)
+    });
+    methods
+}
+
+fn stagings(
+    tunings: &Tunings,
+    collective: Collective,
+    spread: Spread,
+) -> impl Iterator<Item = Stages> {
+    let Spread { hosts, fewest, most, .. } = spread;
+    let trees = radices(tunings.inside.radix, most).map(|radix| (1, radix));
+    let lanes = radices(usize::MAX, fewest).map(move |lanes| (lanes.min(fewest), 2));
+    let lanes = lanes.filter(move |&(lanes, _)| lanes > 1 && collective.reduces());
+    trees.chain(lanes).map(move |(lanes, radix)| Stages { hosts, lanes, radix })
+}
+
+/// The powers of two from 2 to `widest`, or to the first that covers `ranks`.
+fn radices(widest: usize, ranks: usize) -> impl Iterator<Item = usize> {
+    let widest = widest.min(ranks.next_power_of_two()).max(2);
+    iter::successors(Some(2), |radix| Some(radix * 2)).take_while(move |&radix| radix <= widest)
+}
