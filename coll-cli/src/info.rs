@@ -20,7 +20,8 @@ fn describe(config: &Config, out: &mut impl Write) -> io::Result<()> {
     let width = backends.iter().map(|backend| backend.name.len()).max().unwrap_or(0);
     for backend in backends {
         let state = if backend.available { "works" } else { "unavailable" };
-        writeln!(out, "  {:width$}  {state}: {}", backend.name, backend.detail)?;
+        let detail = backend.detail.replace('\n', "\n      ");
+        writeln!(out, "  {:width$}  {state}: {detail}", backend.name)?;
     }
 
     writeln!(out, "\nVector level\n  {}", config.vector_level())?;

@@ -12,7 +12,7 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::{env, thread};
 
-use coll_core::Result;
+use coll_core::{Error, ErrorKind, Result};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
@@ -27,10 +27,10 @@ pub type Address = [u8; 104];
 /// The rank that makes a host's segment and hands it out.
 pub struct Host {
     segment: Segment,
-    door: Door,
+    porter: Porter,
 }
 
-struct Door {
+struct Porter {
     memory: OwnedFd,
     listener: UnixListener,
     name: Vec<u8>,
@@ -56,43 +56,50 @@ impl Host {
     /// If the memory or the socket cannot be had.
     pub fn new(geometry: Geometry, flavour: Flavour) -> Result<Self> {
         let (segment, memory) = Segment::create(geometry, flavour)?;
-        let door = Door::open(memory, flavour)
+        let porter = Porter::open(memory, flavour)
             .map_err(|cause| failed("open a socket to hand shared memory over", cause))?;
-        Ok(Self { segment, door })
+        Ok(Self { segment, porter })
     }
 
     /// What the other ranks give to [`Segment::attach`].
     pub fn address(&self) -> Address {
         let mut address = [0; _];
-        address[..self.door.name.len()].copy_from_slice(&self.door.name);
+        address[..self.porter.name.len()].copy_from_slice(&self.porter.name);
         address
     }
 
-    /// Hands the segment to all who ask while `meanwhile` runs with this rank's mapping, then stops
-    /// listening. If it cannot serve, it stops at once, so that their `attach` fails.
-    pub fn serve<T>(self, meanwhile: impl FnOnce(Segment) -> T) -> T {
-        let Self { segment, door } = self;
-        thread::scope(|scope| {
-            let _stop = UnixStream::pair().map(move |(stop, stopped)| {
-                let server = thread::Builder::new().name("coll-handover".into());
-                let _ = server.spawn_scoped(scope, move || door.serve(&stopped));
-                Stop(stop)
-            });
-            meanwhile(segment)
-        })
+    /// Gives this rank's mapping, and hands the segment to all who ask until the door is dropped.
+    /// If it cannot serve any more, it stops listening at once, so that their `attach` fails.
+    ///
+    /// # Errors
+    /// If the thread that serves cannot be had.
+    pub fn serve(self) -> Result<(Segment, Door)> {
+        let Self { segment, porter } = self;
+        let start = || {
+            let (stop, stopped) = UnixStream::pair()?;
+            let thread = thread::Builder::new().name("coll-handover".into());
+            let thread = thread.spawn(move || drop(porter.serve(&stopped)))?;
+            io::Result::Ok(Door { stop, thread: Some(thread) })
+        };
+        Ok((segment, start().map_err(|cause| failed("hand shared memory over", cause))?))
     }
 }
 
-/// Ends the server when dropped. Closing would not, if a forked child had a copy.
-struct Stop(UnixStream);
+/// Keeps a [`Host`] serving.
+pub struct Door {
+    stop: UnixStream,
+    thread: Option<thread::JoinHandle<()>>,
+}
 
-impl Drop for Stop {
+impl Drop for Door {
     fn drop(&mut self) {
-        let _ = self.0.shutdown(std::net::Shutdown::Both);
+        // Closing would not end the thread, if a forked child had a copy.
+        let _ = self.stop.shutdown(std::net::Shutdown::Both);
+        let _ = self.thread.take().map(thread::JoinHandle::join);
     }
 }
 
-impl Door {
+impl Porter {
     fn open(memory: OwnedFd, flavour: Flavour) -> io::Result<Self> {
         let mut name = format!("coll-{:016x}", random()?).into_bytes();
         let mut folder = None;
@@ -158,12 +165,18 @@ impl Segment {
     /// Gets the segment from the [`Host`] at `address`.
     ///
     /// # Errors
-    /// If that is on another host or belongs to another user, or the memory cannot be mapped.
+    /// [`ErrorKind::Transport`] if that is out of reach, as on another host or of another user.
+    /// [`ErrorKind::Startup`] if this rank lacks the means to take or map the memory.
     pub fn attach(address: &Address, geometry: Geometry, flavour: Flavour) -> Result<Self> {
         let name = address.split(|&byte| byte == 0).next().unwrap_or_default();
         let memory = socket_address(name, flavour).and_then(|host| receive(&connect(&host)?));
-        let what = "get shared memory from rank 0 (all ranks must run on one host, as one user)";
-        Self::map(memory.map_err(|cause| failed(what, cause))?, geometry, flavour)
+        let refusal = |cause: io::Error| {
+            use io::ErrorKind::{ConnectionRefused, NotFound, PermissionDenied};
+            let is_apart = matches!(cause.kind(), ConnectionRefused | NotFound | PermissionDenied);
+            let error = failed("get shared memory from the host's first rank", cause);
+            if is_apart { Error::new(ErrorKind::Transport, error.to_string()) } else { error }
+        };
+        Self::map(memory.map_err(refusal)?, geometry, flavour)
     }
 
     /// A segment for a rank that has no peers.
@@ -248,10 +261,12 @@ mod tests {
     fn a_visitor_who_is_not_the_hosts_user_gets_no_memory() {
         let geometry = Geometry::new(2);
         let mut host = Host::new(geometry, Flavour::Native).unwrap();
-        host.door.owner = Uid::from_raw(host.door.owner.as_raw() ^ 1);
+        host.porter.owner = Uid::from_raw(host.porter.owner.as_raw() ^ 1);
         let address = host.address();
-        let visit = host.serve(|_| Segment::attach(&address, geometry, Flavour::Native));
-        let error = visit.err().expect("the visitor was served").to_string();
-        assert!(error.contains("as one user") && error.contains("permission denied"), "{error}");
+        let _serving = host.serve().unwrap();
+        let visit = Segment::attach(&address, geometry, Flavour::Native);
+        let error = visit.err().expect("the visitor was served");
+        assert_eq!(error.kind(), ErrorKind::Transport);
+        assert!(error.to_string().contains("permission denied"), "{error}");
     }
 }

@@ -19,7 +19,7 @@ mod sleeper;
 
 pub use backend::SharedMemory;
 pub use geometry::Geometry;
-pub use handover::{Address, Host};
+pub use handover::{Address, Door, Host};
 pub use segment::{Flavour, Segment};
 pub use sleeper::Sleeper;
 

@@ -50,12 +50,11 @@ impl Drop for Turn {
 /// The segments of a host and of its visitors, who all come at once.
 fn hand_out(host: Host, ranks: usize, flavour: Flavour) -> Vec<Segment> {
     let address = host.address();
-    host.serve(|first| {
-        thread::scope(|scope| {
-            let attach = || Segment::attach(&address, Geometry::new(ranks), flavour).unwrap();
-            let visitors: Vec<_> = (1..ranks).map(|_| scope.spawn(attach)).collect();
-            visitors.into_iter().map(|visitor| visitor.join().unwrap()).chain([first]).collect()
-        })
+    let (first, _door) = host.serve().unwrap();
+    thread::scope(|scope| {
+        let attach = || Segment::attach(&address, Geometry::new(ranks), flavour).unwrap();
+        let visitors: Vec<_> = (1..ranks).map(|_| scope.spawn(attach)).collect();
+        visitors.into_iter().map(|visitor| visitor.join().unwrap()).chain([first]).collect()
     })
 }
 
@@ -109,9 +108,11 @@ fn the_portable_socket_is_in_a_private_folder_that_goes_with_its_host() {
 fn a_panic_while_serving_stops_the_server_and_leaves_nothing() {
     let turn = Turn::take();
     let host = Host::new(Geometry::new(2), Flavour::Portable).unwrap();
-    assert!(
-        thread::spawn(|| drop(host.serve(|_| -> Segment { panic!("on purpose") }))).join().is_err()
-    );
+    let serve = || {
+        let _serving = host.serve().unwrap();
+        panic!("on purpose")
+    };
+    assert!(thread::spawn(serve).join().is_err());
     assert_eq!(turn.files(), 0);
 }
 
@@ -139,8 +140,9 @@ fn a_rank_that_comes_after_the_handover_gets_an_error() {
     for flavour in FLAVOURS {
         let host = Host::new(Geometry::new(2), flavour).unwrap();
         let address = host.address();
-        let _segment = host.serve(|segment| segment);
-        assert_fails(Segment::attach(&address, Geometry::new(2), flavour), "one host");
+        let _segment = host.serve().unwrap().0;
+        let visit = Segment::attach(&address, Geometry::new(2), flavour);
+        assert_eq!(visit.err().map(|error| error.kind()), Some(ErrorKind::Transport));
     }
 }
 
@@ -150,8 +152,8 @@ fn memory_that_is_too_small_is_not_mapped() {
     for flavour in FLAVOURS {
         let host = Host::new(Geometry::new(2), flavour).unwrap();
         let address = host.address();
-        let visit = host.serve(|_| Segment::attach(&address, Geometry::new(3), flavour));
-        assert_fails(visit, "should have");
+        let _serving = host.serve().unwrap();
+        assert_fails(Segment::attach(&address, Geometry::new(3), flavour), "should have");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::Ipv6Addr;
-use std::time::Duration;
+use std::os::fd::BorrowedFd;
 
 /// A device, as a survey finds it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -274,13 +274,13 @@ pub unsafe trait Device: Send + Sync + 'static {
     fn poll(&self, queue: &mut Self::Completions, into: &mut [Completion]) -> io::Result<usize>;
 
     /// `ibv_req_notify_cq`, on every completion queue.
-    fn arm(&self);
+    fn arm(&self) -> io::Result<()>;
 
-    /// Waits for an armed queue, an alarm or an interrupt, and acknowledges the channel's events.
-    fn wait(&self, limit: Duration);
+    /// The completion channel's, and that of asynchronous events.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
 
-    /// Ends the present or the next `wait`.
-    fn interrupt(&self);
+    /// `ibv_get_cq_event` and `ibv_ack_cq_events`, until the channel is empty.
+    fn acknowledge(&self);
 
     /// Gives the device about half a millisecond to get on with its work.
     fn pause(&self);

@@ -38,6 +38,21 @@ pub struct Counters {
     pub registrations: u64,
 }
 
+impl Counters {
+    /// Each with the name of its field.
+    pub fn by_name(&self) -> [(&'static str, u64); 7] {
+        [
+            ("work_requests", self.work_requests),
+            ("signalled_completions", self.signalled_completions),
+            ("doorbells", self.doorbells),
+            ("credit_messages", self.credit_messages),
+            ("bytes_copied", self.bytes_copied),
+            ("queue_pairs", self.queue_pairs),
+            ("registrations", self.registrations),
+        ]
+    }
+}
+
 pub(crate) enum Slot<D: Device> {
     Unused,
     Used(Box<Peer<D>>),
@@ -144,7 +159,8 @@ impl<D: Device> Verbs<D> {
         mem::take(&mut self.letters)
     }
 
-    /// Takes in a letter, does all that it asks, and wakes the sleeper. A failure ends the link.
+    /// Takes in a letter, and does all that it asks. A failure ends the link. The owner must then
+    /// wake the rank, if that sleeps.
     pub fn hear(&mut self, link: Link, letter: &[u8]) {
         if link.index() >= self.slots.len() || link.index() == self.rank {
             return;
@@ -169,7 +185,6 @@ impl<D: Device> Verbs<D> {
             }
             None => self.fail(link, &errors::transport("the handshake makes no sense")),
         }
-        self.common.shared.device.interrupt();
     }
 
     /// Has every send that is in flight reported, though most ask for no completion.

@@ -48,7 +48,11 @@ impl Default for Options {
 }
 
 impl Options {
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Looks at the ranges, which needs no device.
+    ///
+    /// # Errors
+    /// If an option is out of its range.
+    pub fn check(&self) -> Result<()> {
         let Self { service_level, queue_depth, ring_bytes, .. } = *self;
         let most = CELL * MOST_CELLS as usize;
         let fault = if let Some(mtu) = self.mtu.filter(|&mtu| !is_mtu(mtu)) {

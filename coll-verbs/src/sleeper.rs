@@ -1,9 +1,9 @@
 //! Sleeping on the completion channel.
 
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -14,6 +14,8 @@ pub(crate) struct Shared<D> {
     pub(crate) device: D,
     /// The backend has events for the engine, which no completion will announce.
     pub(crate) has_events: AtomicBool,
+    /// The latest arming failed, so that no completion would end a sleep.
+    is_deaf: AtomicBool,
     has_alarms: AtomicBool,
     alarms: Mutex<Vec<Alarm>>,
 }
@@ -23,6 +25,7 @@ impl<D: Device> Shared<D> {
         Self {
             device,
             has_events: false.into(),
+            is_deaf: false.into(),
             has_alarms: false.into(),
             alarms: Mutex::default(),
         }
@@ -44,33 +47,30 @@ impl<D: Device> Shared<D> {
 }
 
 /// Lets one thread of a rank sleep until the device has something for it, while others use the
-/// backend. Arm it, make sure that the engine has nothing to do, and then sleep.
+/// backend. Arm it, and make sure that the engine has nothing to do. Then, unless it has news, wait
+/// for one of its descriptors, and acknowledge.
 pub struct Sleeper<D>(pub(crate) Arc<Shared<D>>);
 
-impl<D> Clone for Sleeper<D> {
-    fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
-    }
-}
-
 impl<D: Device> Sleeper<D> {
-    /// From now on, any completion ends the next sleep.
+    /// From now on, any completion makes a descriptor readable.
     pub fn arm(&self) {
-        self.0.device.arm();
+        self.0.is_deaf.store(self.0.device.arm().is_err(), Relaxed);
     }
 
-    /// Sleeps until woken since `arm`, or for `limit`, or for less. It acknowledges the device's
-    /// asynchronous events, and keeps them for the backend.
-    pub fn sleep(&self, limit: Duration) {
+    /// Whether there may be work that no descriptor shows.
+    pub fn has_news(&self) -> bool {
         // The context's lock, which the caller has just released, orders this.
-        if !self.0.has_events.load(Relaxed) {
-            self.0.device.wait(limit);
-            self.0.collect_alarms();
-        }
+        self.0.has_events.load(Relaxed) || self.0.is_deaf.load(Relaxed)
     }
 
-    /// Ends the present or the next sleep, from another thread.
-    pub fn interrupt(&self) {
-        self.0.device.interrupt();
+    /// What to wait on.
+    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.0.device.descriptors()
+    }
+
+    /// Takes what made the descriptors readable. Asynchronous events are kept for the backend.
+    pub fn acknowledge(&self) {
+        self.0.device.acknowledge();
+        self.0.collect_alarms();
     }
 }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use crate::Registered;
+
 /// Elements that a collective reads: a slice, a reference to an array or a `Vec`, or an owned
-/// `Vec`, `Box<[T]>` or `Arc<[T]>`. They stay where they are when the buffer is moved.
+/// `Vec`, `Box<[T]>`, `Arc<[T]>` or [`Registered`]. They stay where they are when the buffer is moved.
 pub trait Buffer: Send + sealed::Elements<<Self as Buffer>::Element> {
     /// The type of one element.
     type Element: Pod;
@@ -31,7 +33,7 @@ macro_rules! readable {
             type Element = T;
         }
 
-        impl<T, $($generics)*> sealed::Elements<T> for $type {
+        impl<T: Pod, $($generics)*> sealed::Elements<T> for $type {
             #[inline]
             fn elements(&self) -> &[T] {
                 &self[..]
@@ -46,7 +48,7 @@ macro_rules! writable {
 
         impl<T: Pod + Send + Sync, $($generics)*> BufferMut for $type {}
 
-        impl<T, $($generics)*> sealed::ElementsMut<T> for $type {
+        impl<T: Pod, $($generics)*> sealed::ElementsMut<T> for $type {
             #[inline]
             fn elements_mut(&mut self) -> &mut [T] {
                 &mut self[..]
@@ -57,6 +59,8 @@ macro_rules! writable {
 
 readable!([] &[T], [] &Vec<T>, [const N: usize] &[T; N], [] Arc<[T]>);
 writable!([] &mut [T], [] &mut Vec<T>, [const N: usize] &mut [T; N], [] Vec<T>, [] Box<[T]>);
+readable!([] &Registered<T>);
+writable!([] &mut Registered<T>, [] Registered<T>);
 
 /// Owns buffers while the engine has pointers into them. Moving a bare `&mut` or `Box` would
 /// assert that it is the only way to its memory; moving this asserts nothing.

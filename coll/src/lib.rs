@@ -57,8 +57,9 @@ pub use reduction::{
 };
 pub use request::{Failure, Request};
 pub use scope::{Scope, scope};
+pub use start::{JoinStep, Joining};
 pub use team::Team;
-pub use transport::BackendInfo;
+pub use transport::{BackendInfo, Registered};
 
 /// Joins the job that this process was launched in, with the settings of the environment.
 /// Without a launcher, the process is a team of one.

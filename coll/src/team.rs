@@ -41,11 +41,6 @@ impl Team {
         self.size
     }
 
-    /// The name of the backend that carries the team's messages.
-    pub fn backend(&self) -> &'static str {
-        "sm"
-    }
-
     /// Starts an operation that owns its buffers. For one that borrows them, see
     /// [`scope`](crate::scope).
     ///
@@ -126,13 +121,6 @@ impl Team {
             (0..self.size).filter(|&rank| all[rank][0] == colour as i64).collect();
         ranks.sort_by_key(|&rank| all[rank][1]);
         self.subteam(&ranks)
-    }
-
-    /// Makes a team of the ranks that are on this rank's host, in their order here. Every rank
-    /// makes this call. It sends nothing and waits for nobody.
-    pub fn split_by_host(&mut self) -> Self {
-        // Start-up refuses a job that spans hosts.
-        self.duplicate()
     }
 
     /// Says whether later reductions must give the same bits whatever the backend, the count and

@@ -14,8 +14,8 @@ fn backends(used: usize, ranks: usize, flavour: Flavour) -> Vec<SharedMemory> {
     let host = Host::new(geometry, flavour).unwrap();
     let address = host.address();
     let attach = |_| Segment::attach(&address, geometry, flavour).unwrap();
-    let (first, others) = host.serve(|first| (first, (1..used).map(attach).collect::<Vec<_>>()));
-    let segments = [first].into_iter().chain(others).enumerate();
+    let (first, _door) = host.serve().unwrap();
+    let segments = [first].into_iter().chain((1..used).map(attach)).enumerate();
     // SAFETY: each rank of this new segment is used once.
     segments.map(|(rank, segment)| unsafe { SharedMemory::new(segment, rank) }.unwrap()).collect()
 }

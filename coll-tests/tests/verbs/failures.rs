@@ -1,7 +1,5 @@
 //! Links that break: both ends get an error that names the cause, and nothing is left behind.
 
-use std::time::Duration;
-
 use coll_core::Collective::{Allreduce, Barrier, Bcast};
 use coll_core::{Error, ErrorKind, Link};
 use coll_tests::reference::Case;
@@ -67,7 +65,7 @@ fn a_fatal_event_that_a_sleeper_took_ends_the_links_and_a_harmless_one_does_not(
     for (code, is_fatal) in [(18, false), (4242, false), (8, true)] {
         job.fabric.raise(0, code);
         job.settle(&[0, 1]);
-        job.engines[0].backend().sleeper().sleep(Duration::ZERO);
+        job.engines[0].backend().sleeper().acknowledge();
         job.settle(&[0, 1]);
         for outcome in job.attempt(Case::new(Barrier)) {
             assert_eq!(

@@ -1,8 +1,10 @@
 //! The model's side of each call, and the rules that it holds the caller to.
 
 use std::collections::VecDeque;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixDatagram;
 use std::ptr::with_exposed_provenance;
-use std::time::Duration;
+use std::sync::Arc;
 use std::{io, slice, thread};
 
 use rand::Rng;
@@ -18,6 +20,8 @@ use crate::device::{
 pub struct Model {
     pub(super) fabric: Fabric,
     pub(super) host: usize,
+    /// The two ends of the completion channel, on a fabric that runs by itself.
+    pub(super) channel: Option<(UnixDatagram, Arc<UnixDatagram>)>,
 }
 
 /// A region, a completion queue or a queue pair.
@@ -213,12 +217,16 @@ unsafe impl Device for Model {
         state.check_room(pair.1);
         state.activity += 1;
         state.cut += u64::from(is_cut);
+        state.serve_sleepers();
         let stopped = Stopped { posted: tells.then_some(posted), cause: error(libc::ENOMEM) };
         if is_cut { Err(stopped) } else { Ok(()) }
     }
 
     fn poll(&self, queue: &mut Object, into: &mut [Completion]) -> io::Result<usize> {
         let state = &mut *self.fabric.0.lock();
+        if state.runs_by_itself {
+            (0..state.rng.random_range(1..8)).for_each(|_| _ = state.step());
+        }
         let entries = &mut state.queues.get_mut(&queue.1).expect("the queue exists").entries;
         let count = into.len().min(entries.len());
         for (slot, (completion, number, frees)) in into.iter_mut().zip(entries.drain(..count)) {
@@ -229,14 +237,24 @@ unsafe impl Device for Model {
         Ok(count)
     }
 
-    /// The model has no time in which to sleep: a wait is a pause.
-    fn arm(&self) {}
-
-    fn wait(&self, _: Duration) {
-        self.pause();
+    fn arm(&self) -> io::Result<()> {
+        let state = &mut *self.fabric.0.lock();
+        if let Some((_, bell)) = &self.channel {
+            state.hosts[self.host].armed = Some(Arc::clone(bell));
+        }
+        state.serve_sleepers();
+        Ok(())
     }
 
-    fn interrupt(&self) {}
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.channel.iter().map(|(channel, _)| channel.as_fd()).collect()
+    }
+
+    fn acknowledge(&self) {
+        if let Some((channel, _)) = &self.channel {
+            while channel.recv(&mut [0]).is_ok() {}
+        }
+    }
 
     fn pause(&self) {
         (0..16).take_while(|_| self.fabric.step()).for_each(drop);

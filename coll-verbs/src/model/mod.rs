@@ -8,6 +8,7 @@ mod execute;
 mod state;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 
 pub use calls::Model;
@@ -119,9 +120,27 @@ impl Fabric {
         Self(Arc::new(Mutex::new(State::new(hosts, seed))))
     }
 
+    /// A fabric for ranks on threads, which nobody steps. It moves a little at each poll, and all
+    /// the way while a device is armed. Its devices have descriptors to sleep on.
+    pub fn running(hosts: Vec<Host>, seed: u64) -> Self {
+        let fabric = Self::new(hosts, seed);
+        fabric.0.lock().runs_by_itself = true;
+        fabric
+    }
+
     /// A rank's device.
     pub fn device(&self, rank: usize) -> Model {
-        Model { fabric: self.clone(), host: rank }
+        let open = || {
+            let (channel, bell) = UnixDatagram::pair()?;
+            channel.set_nonblocking(true).and(bell.set_nonblocking(true))?;
+            std::io::Result::Ok((channel, Arc::new(bell)))
+        };
+        let channel = self.0.lock().runs_by_itself.then(open).transpose();
+        Model {
+            fabric: self.clone(),
+            host: rank,
+            channel: channel.expect("two sockets can be had"),
+        }
     }
 
     /// A rank's backend.

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::os::unix::net::UnixDatagram;
+use std::sync::Arc;
 
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -13,6 +15,8 @@ pub(super) struct HostState {
     pub(super) settings: Host,
     pub(super) alarms: VecDeque<Alarm>,
     pub(super) executed: u64,
+    /// Where to announce the next completion.
+    pub(super) armed: Option<Arc<UnixDatagram>>,
 }
 
 pub(super) struct Region {
@@ -64,6 +68,7 @@ pub(super) struct State {
     pub(super) pairs: BTreeMap<u32, Pair>,
     /// The queue pairs that have requests to execute.
     pub(super) busy: Vec<u32>,
+    pub(super) runs_by_itself: bool,
     latest_name: u32,
     pub(super) rng: SmallRng,
     pub(super) activity: u64,
@@ -73,13 +78,15 @@ pub(super) struct State {
 
 impl State {
     pub(super) fn new(hosts: Vec<Host>, seed: u64) -> Self {
-        let host = |settings| HostState { settings, alarms: VecDeque::new(), executed: 0 };
+        let host =
+            |settings| HostState { settings, alarms: VecDeque::new(), executed: 0, armed: None };
         Self {
             hosts: hosts.into_iter().map(host).collect(),
             regions: BTreeMap::new(),
             queues: BTreeMap::new(),
             pairs: BTreeMap::new(),
             busy: Vec::new(),
+            runs_by_itself: false,
             latest_name: 0,
             rng: SmallRng::seed_from_u64(seed),
             activity: 0,
@@ -124,5 +131,14 @@ impl State {
         let queue = self.queues.get_mut(&queue).expect("a completion queue outlives its pairs");
         assert!(queue.entries.len() < queue.capacity, "a completion queue has overrun");
         queue.entries.push_back((completion, number, frees));
+        if let Some(bell) = self.hosts[queue.host].armed.take() {
+            // It fails only if events are waiting already, or the device is closed.
+            let _ = bell.send(&[0]);
+        }
+    }
+
+    /// A rank that sleeps does not poll, so all that it might wait for must happen now.
+    pub(super) fn serve_sleepers(&mut self) {
+        while self.hosts.iter().any(|host| host.armed.is_some()) && self.step() {}
     }
 }

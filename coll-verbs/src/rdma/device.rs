@@ -1,13 +1,12 @@
 //! [`Device`] on libibverbs.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io, ptr, thread};
 
 use rdma_sys::{self as sys, ibv_access_flags as Flags};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::process::{Resource, getrlimit};
 
 use super::context::{Context, List, Queue, Region};
@@ -22,7 +21,6 @@ const QUEUE_PAIR_EVENTS: [u32; 8] = [1, 2, 3, 4, 5, 6, 7, 16];
 /// An open RDMA device.
 pub struct Rdma {
     context: Arc<Context>,
-    interrupts: OwnedFd,
 }
 
 impl Rdma {
@@ -30,11 +28,7 @@ impl Rdma {
         let list = List::get();
         let (_, device) = list.iter().find(|it| it.0 == name).ok_or(io::ErrorKind::NotFound)?;
         // SAFETY: the list is alive.
-        let context = Arc::new(unsafe { Context::open(device) }?);
-        Ok(Self {
-            context,
-            interrupts: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
-        })
+        Ok(Self { context: Arc::new(unsafe { Context::open(device) }?) })
     }
 }
 
@@ -134,21 +128,17 @@ unsafe impl Device for Rdma {
         Ok(count)
     }
 
-    fn arm(&self) {
-        for &queue in self.context.queues.lock().iter() {
-            // SAFETY: a queue leaves the list before it is destroyed.
-            if unsafe { sys::ibv_req_notify_cq(queue, 0) } != 0 {
-                self.interrupt();
-            }
-        }
+    fn arm(&self) -> io::Result<()> {
+        // SAFETY: a queue leaves the list before it is destroyed.
+        let arm = |&queue: &_| checked(unsafe { sys::ibv_req_notify_cq(queue, 0) });
+        self.context.queues.lock().iter().try_for_each(arm)
     }
 
-    fn wait(&self, limit: Duration) {
-        let [channel, alarms] = self.context.descriptors();
-        let mut all = [channel, alarms, self.interrupts.as_fd()]
-            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        // Every failure, such as a signal, is only an early return.
-        let _ = poll(&mut all, Timespec::try_from(limit).ok().as_ref());
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.context.descriptors().into()
+    }
+
+    fn acknowledge(&self) {
         let (mut queue, mut unused) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the channel does not block, and a queue is not destroyed with an event out.
         unsafe {
@@ -156,14 +146,6 @@ unsafe impl Device for Rdma {
                 sys::ibv_ack_cq_events(queue, 1);
             }
         }
-        if !all[2].revents().is_empty() {
-            let _ = rustix::io::read(&self.interrupts, &mut [0; 8]);
-        }
-    }
-
-    fn interrupt(&self) {
-        // It fails only if the count is full, which wakes as well.
-        let _ = rustix::io::write(&self.interrupts, &1u64.to_ne_bytes());
     }
 
     fn pause(&self) {

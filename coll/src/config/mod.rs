@@ -3,6 +3,7 @@
 mod algorithms;
 mod table;
 mod text;
+mod verbs;
 
 use std::sync::Arc;
 use std::{env, fmt};
@@ -137,6 +138,11 @@ mod tests {
             ("COLL_ALGORITHM", "Tree, Reduce_Scatter = RING", "tree,reduce-scatter=ring"),
             ("COLL_REPRODUCIBLE", "on", "1"),
             ("COLL_SPIN", "1.5 MS", "1ms 500us"),
+            ("COLL_SPLIT_HOSTS", "0, 0 1", "0,0,1"),
+            ("COLL_VERBS_DEVICE", " mlx5_1", "mlx5_1"),
+            ("COLL_VERBS_MTU", "1k", "1024"),
+            ("COLL_VERBS_TRAFFIC_CLASS", "106", "106"),
+            ("COLL_VERBS_RING_SIZE", "64k", "64 KiB"),
         ];
         for (name, value, shown) in typed {
             for value in [value, shown] {
@@ -159,6 +165,8 @@ mod tests {
                 "COLL_ALGORITHM: ring does not run scan; those that do",
             ),
             ("COLL_SPIN", "5", "COLL_SPIN: \"5\" is not a time, such as"),
+            ("COLL_VERBS_MTU", "1500", "COLL_VERBS_MTU: an RDMA MTU is 256, 512,"),
+            ("COLL_VERBS_PORT", "0", "COLL_VERBS_PORT: \"0\" is not a number from 1 to 255"),
             ("COLL_SPUN", "0", "unknown setting \"COLL_SPUN\"; the valid values are COLL_"),
         ] {
             let error = Config::default().set(name, value).unwrap_err();

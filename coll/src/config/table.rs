@@ -7,13 +7,17 @@ use coll_sm::Geometry;
 
 use super::algorithms::Algorithms;
 use super::text::{or_auto, parse_size_within, parse_switch, parse_time, show_auto, show_size};
+use super::text::{parse_labels, show_labels};
+use super::verbs;
 use crate::{Error, ErrorKind, Result, VectorLevel};
 
-const BACKENDS: &[(&str, &str)] = &[("auto", "auto"), ("sm", "sm")];
+const BACKENDS: &[(&str, &str)] = &[("auto", "auto"), ("sm", "sm"), ("verbs", "verbs")];
 
 #[derive(Clone)]
 pub(crate) struct Values {
     pub(crate) backend: &'static str,
+    pub(crate) split_hosts: Vec<u16>,
+    pub(crate) verbs: coll_verbs::Options,
     pub(crate) portable: bool,
     pub(crate) vector: Option<VectorLevel>,
     pub(crate) fragment_size: Option<usize>,
@@ -26,6 +30,8 @@ impl Default for Values {
     fn default() -> Self {
         Self {
             backend: "auto",
+            split_hosts: Vec::new(),
+            verbs: coll_verbs::Options::default(),
             portable: false,
             vector: None,
             fragment_size: None,
@@ -53,10 +59,17 @@ fn store<T>(place: &mut T, value: Result<T>) -> Result<()> {
 pub(super) const SETTINGS: &[Spec] = &[
     Spec {
         name: "COLL_BACKEND",
-        help: "What carries the messages: auto or sm",
+        help: "What carries the messages: auto, or for all of them sm or verbs",
         is_shared: true,
         read: |values, text| store(&mut values.backend, choose("backend", text, BACKENDS)),
         show: |values| values.backend.into(),
+    },
+    Spec {
+        name: "COLL_SPLIT_HOSTS",
+        help: "For tests: off, or a list like 0,0,1 that repeats over the ranks and deals them to hosts",
+        is_shared: true,
+        read: |values, text| store(&mut values.split_hosts, parse_labels(text)),
+        show: |values| show_labels(&values.split_hosts),
     },
     Spec {
         name: "COLL_PORTABLE",
@@ -103,6 +116,15 @@ pub(super) const SETTINGS: &[Spec] = &[
         read: |values, text| store(&mut values.spin, parse_time(text)),
         show: |values| humantime::format_duration(values.spin).to_string(),
     },
+    verbs::DEVICE,
+    verbs::PORT,
+    verbs::GID_INDEX,
+    verbs::MTU,
+    verbs::SERVICE_LEVEL,
+    verbs::TRAFFIC_CLASS,
+    verbs::QUEUE_DEPTH,
+    verbs::RING_SIZE,
+    verbs::RENDEZVOUS_SIZE,
 ];
 
 fn parse_vector(text: &str) -> Result<Option<VectorLevel>> {

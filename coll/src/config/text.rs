@@ -1,6 +1,8 @@
 //! Sizes, times and switches, as people type them.
 
+use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::str::FromStr;
 use std::time::Duration;
 
 use crate::{Error, ErrorKind, Result};
@@ -74,6 +76,29 @@ pub(super) fn parse_switch(text: &str) -> Result<bool> {
     let on = ["1", "yes", "on", "true"].map(|word| (word, true));
     // `choose` passes over hyphens, and -1 is no way to say yes.
     coll_core::choose("value", &text.replace('-', "−"), &[off, on].concat())
+}
+
+pub(super) fn parse_number<T: FromStr + Display + PartialOrd>(
+    text: &str,
+    least: T,
+    most: T,
+) -> Result<T> {
+    text.parse()
+        .ok()
+        .filter(|number| (&least..=&most).contains(&number))
+        .ok_or_else(|| invalid(format!("{text:?} is not a number from {least} to {most}")))
+}
+
+/// Reads a list like `0,0,1`. `off` is the empty one.
+pub(super) fn parse_labels(text: &str) -> Result<Vec<u16>> {
+    let labels = text.split([',', ' ']).filter(|label| !label.is_empty());
+    let labels = labels.filter(|_| !text.eq_ignore_ascii_case("off"));
+    labels.map(|label| parse_number(label, 0, u16::MAX)).collect()
+}
+
+pub(super) fn show_labels(labels: &[u16]) -> String {
+    let labels: Vec<_> = labels.iter().map(u16::to_string).collect();
+    if labels.is_empty() { "off".into() } else { labels.join(",") }
 }
 
 /// Reads `auto` as `None`, and anything else with `parse`.

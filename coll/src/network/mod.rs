@@ -4,6 +4,9 @@
 //! one from a [`Provider`], which [`Config::network`](crate::Config::network) takes. The verbs and
 //! TCP backends are built the same way.
 
+pub(crate) mod builtin;
+pub(crate) mod verbs;
+
 use std::ops::DerefMut;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;

@@ -1,135 +1,201 @@
-//! From rank, size and an allgather to a context, in two rounds.
+//! From rank, size and an allgather to a context, as a state machine that is handed each result.
 //!
-//! The first exchanges cards. During the second, which only carries verdicts, rank 0 hands out the
-//! shared memory. A rank that fails still takes part, so that all fail together and none hangs.
+//! 1. *Cards* show that the ranks agree, and which of them may be on one host.
+//! 2. *Offers* say where each host's shared memory, and each rank's sockets and network, are.
+//! 3. *Outcomes* say who has got the memory and built a context.
+//!
+//! If a rank lacks the network, or cannot reach its host's memory after all, all go back to the
+//! offers with the next network or with one more host. A rank that fails still takes part, so that
+//! none hangs. Then one more round carries the reasons, which keeps the others small.
 
 use std::sync::Arc;
+use std::{fmt, mem};
 
-use bytemuck::{Pod, Zeroable};
-use coll_core::{TeamKey, Tuning};
-use coll_sm::{Geometry, Host, Segment, SharedMemory};
+use bytemuck::bytes_of;
+use coll_core::TeamKey;
 
-use super::card::{Card, Text, Verdict};
-use super::cores::Cores;
-use crate::context::{Context, Engine, Neighbours, Patience};
-use crate::control::Listener;
-use crate::transport::Transport;
+use super::card::{Card, Complaint};
+use super::offer::Offer;
+use super::plan::Plan;
+use super::setup::{self, Entered, Prepared};
+use crate::context::Context;
 use crate::{Config, Error, ErrorKind, Result, Team};
 
-type Allgather<'a> = dyn FnMut(&[u8], &mut [u8]) -> Result<()> + 'a;
+/// The first byte of every rank's entry in every round.
+const FINE: u8 = 0;
+const FAILED: u8 = 1;
+/// The rank cannot reach the memory of the host that it was taken to be on.
+const APART: u8 = 2;
+
+/// A rank on its way into a job, which waits for an allgather. See [`Config::start_join`].
+pub struct Joining {
+    config: Config,
+    rank: usize,
+    size: usize,
+    stage: Stage,
+    entry: Vec<u8>,
+    /// Why this rank cannot go on.
+    failure: Option<Error>,
+}
+
+/// How far a rank has come in joining a job.
+#[derive(Debug)]
+#[must_use]
+pub enum JoinStep {
+    /// It needs an allgather of its [`bytes`](Joining::bytes).
+    Allgather(Box<Joining>),
+    /// It has joined, and this is the team of all ranks.
+    Joined(Team),
+}
+
+/// The round under way. What this rank has failed to make is `None`.
+enum Stage {
+    Cards,
+    Offers(Plan, Option<Prepared>),
+    Outcomes(Plan, Option<Entered>),
+    Complaints,
+}
+
+impl Config {
+    /// Begins to [`join`](Self::join) a job without blocking, for a runtime whose allgather runs
+    /// on an event loop. No step waits for another rank's calls. All ranks need equally many
+    /// allgathers: three on one host, and none in a team of one.
+    ///
+    /// ```
+    /// use coll::{Config, JoinStep};
+    ///
+    /// // One thread plays both ranks, and the allgather between them.
+    /// let config = Config::default();
+    /// let mut steps = [config.start_join(0, 2)?, config.start_join(1, 2)?];
+    /// while let [JoinStep::Allgather(first), JoinStep::Allgather(second)] = steps {
+    ///     let all = [first.bytes(), second.bytes()].concat();
+    ///     steps = [first.resume(&all)?, second.resume(&all)?];
+    /// }
+    /// assert!(matches!(steps, [JoinStep::Joined(_), JoinStep::Joined(_)]));
+    /// # Ok::<(), coll::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidArgument`] if there is no such rank, or [`ErrorKind::Startup`] if a team
+    /// of one cannot set up.
+    pub fn start_join(&self, rank: usize, size: usize) -> Result<JoinStep> {
+        super::check_size(size)?;
+        if rank >= size {
+            let why = format!("`rank` is {rank}, but the job's ranks are 0 to {}", size - 1);
+            return Err(Error::new(ErrorKind::InvalidArgument, why));
+        }
+        if size == 1 {
+            return setup::alone(self).map(joined);
+        }
+        let (config, stage) = (self.clone(), Stage::Cards);
+        let mut joining = Joining { config, rank, size, stage, entry: Vec::new(), failure: None };
+        let card = joining.or_fail(Card::new(self, rank)).unwrap_or_else(Card::blank);
+        Ok(Box::new(joining).gather(Stage::Cards, FINE, bytes_of(&card)))
+    }
+}
 
 pub(super) fn join(
     config: &Config,
     rank: usize,
     size: usize,
-    allgather: &mut Allgather<'_>,
+    allgather: &mut dyn FnMut(&[u8], &mut [u8]) -> Result<()>,
 ) -> Result<Team> {
-    let context = if size == 1 {
-        open(config, Segment::alone(config.flavour())?, (0, 1), false, None)?
-    } else {
-        meet(config, rank, size, allgather)?
-    };
-    Ok(Team::new(Arc::new(context), TeamKey::WORLD))
-}
-
-fn meet(
-    config: &Config,
-    rank: usize,
-    size: usize,
-    allgather: &mut Allgather<'_>,
-) -> Result<Context> {
-    let (geometry, flavour) = (Geometry::new(size), config.flavour());
-    let mut card = Card {
-        version: Text::new(env!("CARGO_PKG_VERSION")),
-        rank: rank as u64,
-        settings: Text::new(&config.shared_settings().collect::<Vec<_>>().join("\n")),
-        host: Text::new(&rustix::system::uname().nodename().to_string_lossy()),
-        cores: Cores::of_this_thread(),
-        ..Card::zeroed()
-    };
-    let prepared = prepare(config, geometry, &mut card);
-    card.verdict = Verdict::of(&prepared);
-    let cards = exchange(allgather, &card, size)?;
-    Card::check_all(&cards)?;
-    let (listener, host) = prepared?;
-
-    let crowded = Cores::are_crowded(&cards.iter().map(|card| card.cores).collect::<Vec<_>>());
-    let enter = |segment: Result<Segment>| {
-        let address = |card: &Card| card.control.get().parse();
-        let addresses = cards.iter().map(address).collect::<Result<_, _>>();
-        let addresses = addresses.map_err(|cause| failed("read a rank's address", cause))?;
-        let neighbours = Neighbours { listener, rank, addresses, secret: cards[0].secret };
-        open(config, segment?, (rank, size), crowded, Some(neighbours))
-    };
-    let agree = |segment| {
-        let context = enter(segment);
-        Verdict::all_clear(&exchange(allgather, &Verdict::of(&context), size)?)?;
-        context
-    };
-    match host {
-        Some(host) => host.serve(|segment| agree(Ok(segment))),
-        None => {
-            let segment = Segment::attach(&cards[0].memory, geometry, flavour);
-            agree(segment.map_err(|error| explain(error, &card, &cards[0])))
+    let mut step = config.start_join(rank, size)?;
+    loop {
+        match step {
+            JoinStep::Joined(team) => return Ok(team),
+            JoinStep::Allgather(joining) => {
+                let mut all = vec![0; size * joining.bytes().len()];
+                allgather(joining.bytes(), &mut all)?;
+                step = joining.resume(&all)?;
+            }
         }
     }
 }
 
-/// Opens what the others will connect to, and writes it on the card.
-fn prepare(
-    config: &Config,
-    geometry: Geometry,
-    card: &mut Card,
-) -> Result<(Listener, Option<Host>)> {
-    let listener = Listener::bind().map_err(|cause| failed("open a control socket", cause))?;
-    card.control = Text::new(&listener.address().to_string());
-    if card.rank != 0 {
-        return Ok((listener, None));
+fn joined(context: Context) -> JoinStep {
+    JoinStep::Joined(Team::new(Arc::new(context), TeamKey::WORLD))
+}
+
+impl Joining {
+    /// What this rank gives to the allgather. All ranks give equally many bytes. They let a process
+    /// into the job, so they must not pass through strangers' hands.
+    pub fn bytes(&self) -> &[u8] {
+        &self.entry
     }
-    getrandom::fill(&mut card.secret).map_err(|cause| failed("make the job's secret", cause))?;
-    let host = Host::new(geometry, config.flavour())?;
-    card.memory = host.address();
-    Ok((listener, Some(host)))
-}
 
-fn open(
-    config: &Config,
-    segment: Segment,
-    (rank, size): (usize, usize),
-    crowded: bool,
-    neighbours: Option<Neighbours>,
-) -> Result<Context> {
-    let tuning = Geometry::new(size).tuning(crowded);
-    let fragment_bytes = config.values.fragment_size.unwrap_or(tuning.fragment_bytes);
-    let (forced, reproducible) = (config.values.algorithms.forced(), config.values.reproducible);
-    let tuning = Tuning { fragment_bytes, forced, reproducible, ..tuning };
-    // SAFETY: the segment is new, and the cards have shown that each rank number is taken once.
-    let backend = unsafe { SharedMemory::new(segment, rank) }?;
-    let engine =
-        Engine::new(Transport::new(backend, None), rank, size, tuning, config.vector_level());
-    Context::new(
-        engine,
-        neighbours,
-        Patience::new(config.values.spin, crowded, config.hook.clone()),
-    )
-}
-
-fn exchange<T: Pod>(allgather: &mut Allgather<'_>, mine: &T, size: usize) -> Result<Vec<T>> {
-    let mut all = vec![T::zeroed(); size];
-    allgather(bytemuck::bytes_of(mine), bytemuck::cast_slice_mut(&mut all))?;
-    Ok(all)
-}
-
-/// Names the likely cause of a failure to reach rank 0's memory.
-fn explain(error: Error, mine: &Card, first: &Card) -> Error {
-    let (here, there) = (mine.host.get(), first.host.get());
-    if here == there {
-        return error;
+    /// Takes the allgather's result: every rank's bytes, in the order of the ranks.
+    ///
+    /// # Errors
+    /// One that every rank gets, if any rank cannot set up or their settings disagree; or
+    /// [`ErrorKind::InvalidArgument`] if `all` is not that result.
+    pub fn resume(mut self: Box<Self>, all: &[u8]) -> Result<JoinStep> {
+        let (each, size) = (self.entry.len(), self.size);
+        if all.len() != each * size {
+            let why = format!("the allgather gave {} bytes, not {size} × {each}", all.len());
+            return Err(Error::new(ErrorKind::InvalidArgument, why));
+        }
+        let states = || all.chunks_exact(each).map(|entry| entry[0]);
+        let bodies = all.chunks_exact(each).map(|entry| &entry[1..]);
+        let has_failed = states().any(|state| state == FAILED);
+        match mem::replace(&mut self.stage, Stage::Complaints) {
+            Stage::Complaints => Err(Complaint::first(bodies)),
+            Stage::Cards if !has_failed => {
+                let cards: Vec<Card> = bodies.map(bytemuck::pod_read_unaligned).collect();
+                if !Card::agree(&cards)? {
+                    return Ok(self.complain());
+                }
+                let plan = Plan::new(&self.config, &cards);
+                self.offer(plan)
+            }
+            Stage::Offers(mut plan, Some(prepared)) if !has_failed => {
+                let offers = bodies.map(Offer::read).collect::<Result<Vec<_>>>()?;
+                if plan.fall_back(&offers)? {
+                    drop(prepared);
+                    return self.offer(plan);
+                }
+                let entered = self.or_fail(prepared.enter(&self.config, &plan, self.rank, &offers));
+                let is_apart = entered.as_ref().is_some_and(|entered| entered.context.is_none());
+                let state = if is_apart { APART } else { FINE };
+                Ok(self.gather(Stage::Outcomes(plan, entered), state, &[]))
+            }
+            Stage::Outcomes(mut plan, Some(Entered { context, .. })) if !has_failed => {
+                if let Some(context) = context.filter(|_| states().all(|state| state == FINE)) {
+                    return Ok(joined(context));
+                }
+                plan.set_apart(states().map(|state| state != FINE));
+                self.offer(plan)
+            }
+            _ => Ok(self.complain()),
+        }
     }
-    let why = format!("it is on {here} and rank 0 is on {there}, but a job must be on one host");
-    Error::new(ErrorKind::Startup, why)
+
+    fn offer(mut self: Box<Self>, plan: Plan) -> Result<JoinStep> {
+        plan.check()?;
+        let prepared = self.or_fail(Prepared::new(&self.config, &plan, self.rank));
+        let (prepared, mut bytes) = prepared.unzip();
+        let bytes = bytes.get_or_insert_with(|| vec![0; Offer::bytes(&plan)]);
+        Ok(self.gather(Stage::Offers(plan, prepared), FINE, bytes))
+    }
+
+    fn complain(self: Box<Self>) -> JoinStep {
+        let complaint = Complaint::new(&self.config, self.failure.as_ref());
+        self.gather(Stage::Complaints, FINE, bytes_of(&complaint))
+    }
+
+    fn or_fail<T>(&mut self, outcome: Result<T>) -> Option<T> {
+        outcome.map_err(|cause| self.failure = Some(cause)).ok()
+    }
+
+    fn gather(mut self: Box<Self>, stage: Stage, state: u8, body: &[u8]) -> JoinStep {
+        let state = if self.failure.is_some() { FAILED } else { state };
+        (self.stage, self.entry) = (stage, [&[state], body].concat());
+        JoinStep::Allgather(self)
+    }
 }
 
-fn failed(what: &str, cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Startup, format!("cannot {what}: {cause}"))
+impl fmt::Debug for Joining {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Joining").field("rank", &self.rank).field("size", &self.size).finish()
+    }
 }

@@ -1,89 +1,138 @@
-//! What ranks tell each other as they start. It has a fixed size, so any allgather can carry it.
+//! What ranks tell each other first, and what they tell each other if the job cannot start.
+
+use std::fs;
 
 use bytemuck::{Pod, Zeroable};
+use sha2::{Digest, Sha256};
 
 use super::cores::Cores;
+use super::setup::failed;
 use crate::control::Secret;
-use crate::{Error, ErrorKind, Result};
+use crate::{Config, Error, ErrorKind, Result};
 
-/// Text, cut short or padded with zeros.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(transparent)]
-pub(super) struct Text<const N: usize>([u8; N]);
-
-impl<const N: usize> Text<N> {
-    pub(super) fn new(text: &str) -> Self {
-        let mut bytes = [0; N];
-        let len = text.len().min(N);
-        bytes[..len].copy_from_slice(&text.as_bytes()[..len]);
-        Self(bytes)
-    }
-
-    pub(super) fn get(&self) -> String {
-        let text = self.0.split(|&byte| byte == 0).next().unwrap_or_default();
-        String::from_utf8_lossy(text).into_owned()
-    }
-}
-
-/// Why a rank cannot go on. Empty if it can.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(transparent)]
-pub(super) struct Verdict(Text<320>);
-
-impl Verdict {
-    pub(super) fn of<T>(outcome: &Result<T>) -> Self {
-        outcome.as_ref().err().map_or(Self::zeroed(), |error| Self(Text::new(&error.to_string())))
-    }
-
-    /// The first rank's failure, if there is one.
-    pub(super) fn all_clear<'a>(verdicts: impl IntoIterator<Item = &'a Self>) -> Result<()> {
-        let mut failures = verdicts.into_iter().map(|verdict| verdict.0.get()).enumerate();
-        failures.find(|(_, why)| !why.is_empty()).map_or(Ok(()), |(rank, why)| {
-            Err(Error::new(ErrorKind::Startup, format!("rank {rank} cannot start: {why}")))
-        })
-    }
-}
-
+/// Most of it is digests, since a launcher may carry every rank's card to every other.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Card {
-    pub(super) version: Text<32>,
-    pub(super) rank: u64,
-    pub(super) verdict: Verdict,
-    /// The shared settings, one to a line.
-    pub(super) settings: Text<768>,
-    pub(super) host: Text<64>,
-    pub(super) control: Text<64>,
+    version: u64,
+    rank: u64,
+    settings: u64,
+    /// Ranks under one kernel share its cores.
+    pub(super) machine: u64,
+    /// Ranks that differ in this cannot share memory. The others have to try.
+    pub(super) place: u64,
     pub(super) cores: Cores,
-    /// These two count on rank 0's card only.
+    /// Counts on rank 0's card only.
     pub(super) secret: Secret,
-    pub(super) memory: coll_sm::Address,
 }
 
 impl Card {
-    /// Finds the same fault, if any, on every rank.
-    pub(super) fn check_all(cards: &[Self]) -> Result<()> {
-        let (version, settings) = (cards[0].version.get(), cards[0].settings.get());
+    pub(super) fn new(config: &Config, rank: usize) -> Result<Self> {
+        let mut secret = Secret::default();
+        if rank == 0 {
+            getrandom::fill(&mut secret).map_err(|cause| failed("make the job's secret", cause))?;
+        }
+        let machine = fs::read_to_string("/proc/sys/kernel/random/boot_id")
+            .unwrap_or_else(|_| rustix::system::uname().nodename().to_string_lossy().into());
+        // Ranks of one host also wake and call each other over loopback.
+        let namespace = fs::read_link("/proc/thread-self/ns/net").unwrap_or_default();
+        let user = rustix::process::geteuid().as_raw();
+        Ok(Self {
+            version: digest(env!("CARGO_PKG_VERSION")),
+            rank: rank as u64,
+            settings: digest(&shared_settings(config)),
+            machine: digest(&machine),
+            place: digest(&format!("{machine} {} {user}", namespace.display())),
+            cores: Cores::of_this_thread(),
+            secret,
+        })
+    }
+
+    pub(super) fn blank() -> Self {
+        Self::zeroed()
+    }
+
+    /// Whether the settings agree. Finds the same fault, if any, on every rank.
+    pub(super) fn agree(cards: &[Self]) -> Result<bool> {
         for (rank, card) in cards.iter().enumerate() {
-            if card.version.get() != version {
+            if card.version != cards[0].version {
                 return Err(other_version(rank, 0));
             }
             if card.rank != rank as u64 {
                 let why = format!("the allgather put rank {} in rank {rank}'s place", card.rank);
                 return Err(Error::new(ErrorKind::Startup, why));
             }
-            let theirs = card.settings.get();
-            let mut pairs = theirs.lines().zip(settings.lines());
-            if let Some((theirs, first)) = pairs.find(|(theirs, first)| theirs != first) {
-                let why = format!("rank {rank} has {theirs}, but rank 0 has {first}");
-                return Err(Error::new(ErrorKind::Startup, why));
-            }
         }
-        Verdict::all_clear(cards.iter().map(|card| &card.verdict))
+        Ok(cards.iter().all(|card| card.settings == cards[0].settings))
     }
 }
 
 pub(super) fn other_version(rank: usize, other: usize) -> Error {
     let why = format!("rank {rank} and rank {other} were built with different versions of coll");
     Error::new(ErrorKind::Startup, why)
+}
+
+fn digest(text: &str) -> u64 {
+    bytemuck::pod_read_unaligned(&Sha256::digest(text)[..8])
+}
+
+/// One to a line.
+fn shared_settings(config: &Config) -> String {
+    let network = config.network.as_ref().map_or_else(
+        || "no network of its own".into(),
+        |(provider, reach)| format!("the network {} ({reach:?})", provider.name()),
+    );
+    [network].into_iter().chain(config.shared_settings()).collect::<Vec<_>>().join("\n")
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Complaint {
+    /// Why the rank cannot go on. Empty if it can.
+    failure: Text<512>,
+    settings: Text<1536>,
+}
+
+impl Complaint {
+    pub(super) fn new(config: &Config, failure: Option<&Error>) -> Self {
+        let failure = Text::new(&failure.map(Error::to_string).unwrap_or_default());
+        Self { failure, settings: Text::new(&shared_settings(config)) }
+    }
+
+    /// The first fault in all ranks' complaints.
+    pub(super) fn first<'a>(all: impl Iterator<Item = &'a [u8]>) -> Error {
+        let all: Vec<Self> = all.map(bytemuck::pod_read_unaligned).collect();
+        let settings = all[0].settings.get();
+        let fault = |(rank, complaint): (usize, &Self)| {
+            let (theirs, failure) = (complaint.settings.get(), complaint.failure.get());
+            match theirs.lines().zip(settings.lines()).find(|(theirs, first)| theirs != first) {
+                Some((theirs, first)) => {
+                    Some(format!("rank {rank} has {theirs}, but rank 0 has {first}"))
+                }
+                None if failure.is_empty() => None,
+                None => Some(format!("rank {rank} cannot start: {failure}")),
+            }
+        };
+        let why = all.iter().enumerate().find_map(fault);
+        Error::new(ErrorKind::Startup, why.unwrap_or_else(|| "the ranks' settings differ".into()))
+    }
+}
+
+/// Text, cut short or padded with zeros.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+struct Text<const N: usize>([u8; N]);
+
+impl<const N: usize> Text<N> {
+    fn new(text: &str) -> Self {
+        let mut bytes = [0; N];
+        let len = text.len().min(N);
+        bytes[..len].copy_from_slice(&text.as_bytes()[..len]);
+        Self(bytes)
+    }
+
+    fn get(&self) -> String {
+        let text = self.0.split(|&byte| byte == 0).next().unwrap_or_default();
+        String::from_utf8_lossy(text).into_owned()
+    }
 }

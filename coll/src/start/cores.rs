@@ -23,10 +23,14 @@ impl Cores {
         Self::new(allowed, quota().unwrap_or(u64::MAX))
     }
 
-    fn new(allowed: impl IntoIterator<Item = usize>, quota: u64) -> Self {
+    pub(super) fn new(allowed: impl IntoIterator<Item = usize>, quota: u64) -> Self {
         let mut mask = [0; WORDS];
         allowed.into_iter().for_each(|core| mask[core / 64 % WORDS] |= 1 << (core % 64));
         Self { mask, quota }
+    }
+
+    pub(super) fn without_quota(self) -> Self {
+        Self { quota: u64::MAX, ..self }
     }
 
     fn count(&self) -> usize {

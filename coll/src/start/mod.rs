@@ -3,9 +3,14 @@
 mod bootstrap;
 mod card;
 mod cores;
+mod offer;
+mod plan;
+mod setup;
 mod threads;
 
 use std::env;
+
+pub use bootstrap::{JoinStep, Joining};
 
 use crate::launch::Membership;
 use crate::{Config, Error, ErrorKind, Result, Team};
@@ -58,17 +63,12 @@ impl Config {
         size: usize,
         mut allgather: impl FnMut(&[u8], &mut [u8]) -> Result<()>,
     ) -> Result<Team> {
-        check_size(size)?;
-        if rank >= size {
-            let why = format!("`rank` is {rank}, but the job's ranks are 0 to {}", size - 1);
-            return Err(Error::new(ErrorKind::InvalidArgument, why));
-        }
         bootstrap::join(self, rank, size, &mut allgather)
     }
 }
 
 fn check_size(size: usize) -> Result<()> {
-    let most = coll_sm::Geometry::MAX_RANKS;
+    let most = coll_core::MAX_RANKS;
     if !(1..=most).contains(&size) {
         let why = format!("a job has from 1 to {most} ranks, not {size}");
         return Err(Error::new(ErrorKind::InvalidArgument, why));

@@ -24,10 +24,16 @@ impl Config {
         ranks: usize,
         rank_main: impl Fn(Team) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
-        super::check_size(ranks)?;
+        let most = coll_sm::Geometry::MAX_RANKS;
+        if !(1..=most).contains(&ranks) {
+            let why = format!("a process has from 1 to {most} ranks, not {ranks}");
+            return Err(Error::new(ErrorKind::InvalidArgument, why));
+        }
+        let mut config = self.clone();
+        config.values.verbs.backends_in_process = ranks;
         let (meeting, first_panic) = (Meeting::new(ranks), Mutex::new(None));
         let run = |rank| {
-            let team = self.join(rank, ranks, |mine, all| meeting.allgather(rank, mine, all))?;
+            let team = config.join(rank, ranks, |mine, all| meeting.allgather(rank, mine, all))?;
             let context = Arc::downgrade(&team.context);
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| rank_main(team)));
             let outcome = outcome.unwrap_or_else(|panic| {

@@ -2,7 +2,8 @@
 
 use coll_sm::{Flavour, Segment};
 
-use crate::Config;
+use crate::network::verbs::Rdma;
+use crate::{Config, Result};
 
 /// Whether a backend works on this host.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,23 +13,30 @@ pub struct BackendInfo {
     pub name: &'static str,
     /// Whether it can be used.
     pub available: bool,
-    /// What it runs on, or why it cannot be used.
+    /// What it runs on, or why it cannot be used. It may have several lines.
     pub detail: String,
+}
+
+impl BackendInfo {
+    fn of(name: &'static str, tried: Result<String>) -> Self {
+        Self { name, available: tried.is_ok(), detail: tried.unwrap_or_else(|why| why.to_string()) }
+    }
 }
 
 impl Config {
     /// Tries each backend on this host.
     pub fn backends(&self) -> Vec<BackendInfo> {
         let flavour = self.flavour();
-        let tried = Segment::alone(flavour);
-        vec![BackendInfo {
-            name: "sm",
-            available: tried.is_ok(),
-            detail: match tried {
-                Ok(_) => format!("shared memory, by {}", flavour.describe()),
-                Err(error) => error.to_string(),
-            },
-        }]
+        let memory =
+            Segment::alone(flavour).map(|_| format!("shared memory, by {}", flavour.describe()));
+
+        let rdma = Rdma(self.values.verbs.clone());
+        let mut verbs = BackendInfo::of("verbs", rdma.open_device(0, 2).map(|_| "RDMA".into()));
+        // A survey that finds no usable port ends with the same error.
+        if let Some(survey) = rdma.survey() {
+            verbs.detail += &format!("\n{}", survey.trim_end_matches(&verbs.detail).trim_end());
+        }
+        vec![BackendInfo::of("sm", memory), verbs]
     }
 
     pub(crate) fn flavour(&self) -> Flavour {

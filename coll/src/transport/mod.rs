@@ -1,13 +1,16 @@
 //! A context's one backend: shared memory, and beside it a network if the job needs one.
 
 mod info;
+mod registered;
 mod router;
 mod sleeper;
+mod team;
 
 use coll_core::backend::{Backend, Event, Link, Outgoing, Posted, Progress, Tag, Ticket};
 use coll_sm::SharedMemory;
 
 pub use info::BackendInfo;
+pub use registered::Registered;
 pub(crate) use router::Router;
 pub(crate) use sleeper::Sleeper;
 

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use coll_core::backend::{Backend, Event, Link, Outgoing, Posted};
 use coll_sm::SharedMemory;
 
-use crate::network::{Network, Watch};
+use crate::network::{Network, Reach, Watch};
 
 /// Shared memory numbers its links by the ranks' places in the segment, not in the job.
 pub(crate) struct Router {
+    pub(super) name: &'static str,
     pub(super) network: Box<dyn Network>,
     pub(super) watch: Arc<dyn Watch>,
-    /// The ranks of the segment, in rising order.
+    /// The ranks of this host, in rising order.
     neighbours: Vec<Link>,
+    reach: Reach,
     /// Which backends have accepted the latest payload: shared memory, and the network. Only
     /// those may be told that a message repeats it.
     has_payload: [bool; 2],
@@ -20,9 +22,16 @@ pub(crate) struct Router {
 }
 
 impl Router {
-    /// `neighbours` are the ranks of the segment, in rising order.
-    pub(crate) fn new(network: Box<dyn Network>, neighbours: &[usize]) -> Self {
+    /// `neighbours` are the ranks of this host, in rising order.
+    pub(crate) fn new(
+        name: &'static str,
+        network: Box<dyn Network>,
+        neighbours: &[usize],
+        reach: Reach,
+    ) -> Self {
         Self {
+            name,
+            reach,
             watch: network.watch(),
             network,
             neighbours: neighbours.iter().map(|&rank| Link(rank as u32)).collect(),
@@ -31,9 +40,14 @@ impl Router {
         }
     }
 
+    pub(super) fn is_on_this_host(&self, rank: u32) -> bool {
+        self.neighbours.binary_search(&Link(rank)).is_ok()
+    }
+
     /// Shared memory's number for a link, if it carries that one.
     fn near(&self, link: Link) -> Option<Link> {
-        self.neighbours.binary_search(&link).ok().map(|place| Link(place as u32))
+        let place = self.neighbours.binary_search(&link).ok();
+        place.filter(|_| self.reach == Reach::BetweenHosts).map(|place| Link(place as u32))
     }
 
     /// # Safety

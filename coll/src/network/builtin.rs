@@ -1,0 +1,28 @@
+//! The networks that come with coll, and the order in which they are tried.
+
+use std::sync::Arc;
+
+use super::verbs::Rdma;
+use super::{Provider, Reach};
+use crate::Config;
+
+/// A job uses the first that all its ranks can open.
+pub(crate) fn candidates(config: &Config) -> (Vec<Arc<dyn Provider>>, Reach) {
+    if let Some((provider, reach)) = &config.network {
+        return (vec![provider.clone()], *reach);
+    }
+    let mut all: Vec<Arc<dyn Provider>> = vec![Arc::new(Rdma(config.values.verbs.clone()))];
+    let wanted = config.values.backend;
+    all.retain(|provider| wanted == "auto" || wanted == provider.name());
+    let is_forced = wanted != "auto" && !all.is_empty();
+    (all, if is_forced { Reach::Everywhere } else { Reach::BetweenHosts })
+}
+
+/// A cluster with no RDMA anywhere is no cause for a warning.
+pub(crate) fn log_fall_back(to: &str, why: &str, is_usable_elsewhere: bool) {
+    if is_usable_elsewhere || !coll_verbs::devices_in_sysfs().is_empty() {
+        tracing::warn!("falling back to {to} between hosts, since {why}");
+    } else {
+        tracing::info!("falling back to {to} between hosts, since {why}");
+    }
+}

@@ -1,0 +1,171 @@
+//! Which ranks form a host, and what lies between the hosts. All ranks work it out alike.
+
+use std::sync::Arc;
+
+use coll_sm::Geometry;
+use rustc_hash::FxHashMap;
+
+use super::card::Card;
+use super::cores::Cores;
+use super::offer::Offer;
+use crate::control::Secret;
+use crate::network::{Provider, Reach, builtin};
+use crate::{Config, Error, ErrorKind, Result};
+
+pub(super) struct Plan {
+    pub(super) secret: Secret,
+    /// For each rank, whether it is among ranks that must take turns on a core.
+    pub(super) crowded: Vec<bool>,
+    /// For each rank, the first rank of its host.
+    pub(super) hosts: Vec<u32>,
+    /// Ranks with equal keys form a host.
+    keys: Vec<Key>,
+    /// The networks that have not been ruled out, best first.
+    networks: Vec<Arc<dyn Provider>>,
+    pub(super) reach: Reach,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    place: u64,
+    /// How many hosts' memory the rank has failed to reach.
+    misses: u32,
+    /// From `COLL_SPLIT_HOSTS`.
+    label: u16,
+}
+
+impl Plan {
+    pub(super) fn new(config: &Config, cards: &[Card]) -> Self {
+        let labels = &config.values.split_hosts;
+        let key = |(rank, card): (usize, &Card)| {
+            let label = labels.get(rank % labels.len().max(1)).copied().unwrap_or(0);
+            Key { place: card.place, misses: 0, label }
+        };
+        let keys: Vec<_> = cards.iter().enumerate().map(key).collect();
+        let (networks, reach) = builtin::candidates(config);
+        let (secret, crowded) = (cards[0].secret, crowded(cards));
+        Self { secret, crowded, hosts: firsts(&keys), keys, networks, reach }
+    }
+
+    /// The ranks of a rank's host, in rising order.
+    pub(super) fn host_of(&self, rank: usize) -> Vec<usize> {
+        (0..self.hosts.len()).filter(|&other| self.hosts[other] == self.hosts[rank]).collect()
+    }
+
+    /// Whether loopback may not reach some rank. Hosts that a setting has split do not count.
+    pub(super) fn spans_hosts(&self) -> bool {
+        self.keys.iter().any(|key| key.place != self.keys[0].place || key.misses > 0)
+    }
+
+    /// The network to try, if the job needs one.
+    pub(super) fn network(&self) -> Option<&dyn Provider> {
+        let is_needed = self.reach == Reach::Everywhere || self.first_stranger().is_some();
+        self.networks.first().filter(|_| is_needed).map(Arc::as_ref)
+    }
+
+    /// The first rank that is not on rank 0's host.
+    fn first_stranger(&self) -> Option<usize> {
+        self.hosts.iter().position(|&first| first != 0)
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let mut sizes = vec![0; self.hosts.len()];
+        self.hosts.iter().for_each(|&first| sizes[first as usize] += 1);
+        let most = Geometry::MAX_RANKS;
+        let why = if let Some(first) = sizes.iter().position(|&size| size > most) {
+            format!("a host has at most {most} ranks, but rank {first}'s has {}", sizes[first])
+        } else if let (Some(rank), None) = (self.first_stranger(), self.network()) {
+            format!(
+                "COLL_BACKEND is sm, but rank {rank} cannot share memory with rank 0: they differ \
+                 in their host, network namespace or user, or COLL_SPLIT_HOSTS parts them"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Startup, why))
+    }
+
+    /// Moves on to the next network if some rank lacks this one, and says whether it has.
+    pub(super) fn fall_back(&mut self, offers: &[Offer<'_>]) -> Result<bool> {
+        let mut lacks = offers.iter().enumerate().filter_map(|(rank, offer)| {
+            Some((rank, String::from_utf8_lossy(offer.network.err()?)))
+        });
+        let (Some((rank, why)), Some(network)) = (lacks.next(), self.network()) else {
+            return Ok(false);
+        };
+        let why = format!("rank {rank} cannot use {}: {why}", network.name());
+        let Some(next) = self.networks.get(1) else {
+            return Err(Error::new(ErrorKind::Startup, why));
+        };
+        builtin::log_fall_back(next.name(), &why, 1 + lacks.count() < offers.len());
+        self.networks.remove(0);
+        Ok(true)
+    }
+
+    /// Takes the ranks that have not reached their host's memory out of that host. Its first rank
+    /// always stays, so repeating this ends.
+    pub(super) fn set_apart(&mut self, has_missed: impl Iterator<Item = bool>) {
+        self.keys.iter_mut().zip(has_missed).for_each(|(key, has)| key.misses += u32::from(has));
+        self.hosts = firsts(&self.keys);
+    }
+}
+
+/// For each key, where it first occurs.
+fn firsts<K: Copy + Eq + std::hash::Hash>(keys: &[K]) -> Vec<u32> {
+    let mut seen = FxHashMap::default();
+    keys.iter().zip(0..).map(|(&key, nth)| *seen.entry(key).or_insert(nth)).collect()
+}
+
+/// Affinity masks count across a machine, and quotas within one of its containers.
+fn crowded(cards: &[Card]) -> Vec<bool> {
+    let judge = |key: fn(&Card) -> u64, cores: fn(&Card) -> Cores| {
+        let mut groups = FxHashMap::<_, Vec<_>>::default();
+        cards.iter().for_each(|card| groups.entry(key(card)).or_default().push(cores(card)));
+        let groups: FxHashMap<_, _> =
+            groups.into_iter().map(|(key, ranks)| (key, Cores::are_crowded(&ranks))).collect();
+        cards.iter().map(move |card| groups[&key(card)])
+    };
+    let machines = judge(|card| card.machine, |card| card.cores.without_quota());
+    let places = judge(|card| card.place, |card| card.cores);
+    machines.zip(places).map(|(machine, place)| machine || place).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// From each rank's machine and place. Each may run on two cores, within `quota`.
+    fn plan(ranks: &[(u64, u64)], quota: u64) -> Plan {
+        let card = |&(machine, place): &(u64, u64)| {
+            let mut card = Card::blank();
+            (card.machine, card.place, card.cores) = (machine, place, Cores::new(0..2, quota));
+            card
+        };
+        Plan::new(&Config::default(), &ranks.iter().map(card).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn ranks_that_miss_their_hosts_memory_try_among_themselves() {
+        let mut plan = plan(&[(1, 1); 5], 2);
+        assert!(!plan.spans_hosts() && plan.network().is_none());
+        plan.set_apart([false, true, false, true, true].into_iter());
+        assert_eq!(plan.hosts, [0, 1, 0, 1, 1]);
+        plan.set_apart([false, false, false, true, false].into_iter());
+        assert_eq!(plan.hosts, [0, 1, 0, 3, 1]);
+        assert!(plan.spans_hosts() && plan.network().is_some());
+    }
+
+    #[test]
+    fn containers_share_their_machines_cores_but_not_their_quotas() {
+        assert_eq!(plan(&[(1, 1), (1, 2), (2, 3), (2, 3)], 1).crowded, [false, false, true, true]);
+        assert_eq!(plan(&[(1, 1), (2, 2), (1, 3), (1, 4)], 9).crowded, [true, false, true, true]);
+    }
+
+    #[test]
+    fn the_limit_on_ranks_is_for_each_host() {
+        let ranks = |hosts| (0..5000).map(|rank| (rank, rank % hosts)).collect::<Vec<_>>();
+        assert_eq!(plan(&ranks(2), 2).check(), Ok(()));
+        let error = plan(&ranks(1), 2).check().unwrap_err().to_string();
+        assert_eq!(error, "a host has at most 4096 ranks, but rank 0's has 5000");
+    }
+}

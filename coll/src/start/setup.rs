@@ -1,0 +1,146 @@
+//! What one rank opens for the others, and how it makes a context of what they have opened.
+
+use coll_core::Tuning;
+use coll_sm::{Door, Geometry, Host, Segment, SharedMemory};
+
+use super::offer::Offer;
+use super::plan::Plan;
+use crate::context::{Context, Engine, Neighbours, Patience};
+use crate::control::Listener;
+use crate::network::{Network, Reach, Site};
+use crate::transport::{Router, Transport};
+use crate::{Config, Error, ErrorKind, Result};
+
+pub(super) struct Prepared {
+    listener: Listener,
+    /// On the first rank of a host that has others.
+    memory: Option<(Segment, Door)>,
+    network: Option<Box<dyn Network>>,
+}
+
+pub(super) struct Entered {
+    /// `None` if the host's memory is out of this rank's reach.
+    pub(super) context: Option<Context>,
+    /// Stays open until the host's other ranks have been there.
+    _door: Option<Door>,
+}
+
+impl Prepared {
+    /// Also gives the rank's offer.
+    pub(super) fn new(config: &Config, plan: &Plan, rank: usize) -> Result<(Self, Vec<u8>)> {
+        let listener = Listener::bind().map_err(|cause| failed("open a control socket", cause))?;
+        let control = listener.address().to_string();
+
+        let host = plan.host_of(rank);
+        let make = || Host::new(Geometry::new(host.len()), config.flavour());
+        let host = (host[0] == rank && host.len() > 1).then(make).transpose()?;
+        let door = host.as_ref().map(Host::address);
+
+        let (size, spans_hosts) = (plan.hosts.len(), plan.spans_hosts());
+        let site = Site { rank, size, spans_hosts, secret: plan.secret };
+        let network = plan.network().map(|provider| provider.open(&site)).transpose();
+        let address = match &network {
+            Ok(network) => Ok(network.as_ref().map(|it| it.address()).unwrap_or_default()),
+            Err(why) => Err(why.to_string()),
+        };
+        let offer = Offer {
+            memory: door.as_ref().map_or(&[], |door| door),
+            control: control.as_bytes(),
+            network: address.as_deref().map_err(String::as_bytes),
+        };
+        let memory = host.map(Host::serve).transpose()?;
+        Ok((Self { listener, memory, network: network.ok().flatten() }, offer.write(plan)?))
+    }
+
+    pub(super) fn enter(
+        self,
+        config: &Config,
+        plan: &Plan,
+        rank: usize,
+        offers: &[Offer<'_>],
+    ) -> Result<Entered> {
+        let (host, flavour) = (plan.host_of(rank), config.flavour());
+        let (segment, _door) = self.memory.unzip();
+        let segment = match (segment, offers[host[0]].memory.try_into()) {
+            (Some(segment), _) => segment,
+            (None, Err(_)) => Segment::alone(flavour)?,
+            (None, Ok(door)) => match Segment::attach(door, Geometry::new(host.len()), flavour) {
+                Err(why) if why.kind() == ErrorKind::Transport => {
+                    tracing::info!("rank {rank} is not on the host of rank {}: {why}", host[0]);
+                    return Ok(Entered { context: None, _door });
+                }
+                attached => attached?,
+            },
+        };
+        // Where the network carries everything, the segment has only shown who is on this host.
+        let (segment, place) = match plan.reach {
+            Reach::BetweenHosts => (segment, host.partition_point(|&other| other < rank)),
+            Reach::Everywhere => (Segment::alone(flavour)?, 0),
+        };
+        // SAFETY: the segment is new, and the cards have shown that each rank number is taken once.
+        let mut memory = unsafe { SharedMemory::new(segment, place) }?;
+        let mut router = None;
+        if let (Some(mut network), Some(provider)) = (self.network, plan.network()) {
+            let addresses = offers.iter().map(|offer| offer.network.unwrap_or_default());
+            network.meet(&addresses.collect::<Vec<_>>())?;
+            memory.sleep_on_socket()?;
+            router = Some(Router::new(provider.name(), network, &host, plan.reach));
+        }
+
+        // One crowded host sets the pace of all, and all must tune alike.
+        let (size, crowded) = (offers.len(), plan.crowded.contains(&true));
+        let mut engine = engine(config, Transport::new(memory, router), (rank, size), crowded);
+        if let Some(provider) = plan.network() {
+            let between = tuned(config, Tuning { crowded, ..provider.tuning() });
+            match plan.reach {
+                Reach::BetweenHosts => engine.place(&plan.hosts, between),
+                Reach::Everywhere => engine.place(&Vec::from_iter(0..size as u32), between),
+            }
+        }
+
+        let address = |offer: &Offer<'_>| String::from_utf8_lossy(offer.control).parse();
+        let addresses = offers.iter().map(address).collect::<Result<_, _>>();
+        let addresses = addresses.map_err(|cause| failed("read a rank's address", cause))?;
+        let neighbours =
+            Neighbours { listener: self.listener, rank, addresses, secret: plan.secret };
+        let context = context(config, engine, Some(neighbours), plan.crowded[rank])?;
+        Ok(Entered { context: Some(context), _door })
+    }
+}
+
+/// The context of a job of one rank.
+pub(super) fn alone(config: &Config) -> Result<Context> {
+    // SAFETY: the segment is new, and has no other rank.
+    let memory = unsafe { SharedMemory::new(Segment::alone(config.flavour())?, 0) }?;
+    context(config, engine(config, Transport::new(memory, None), (0, 1), false), None, false)
+}
+
+fn engine(
+    config: &Config,
+    transport: Transport,
+    (rank, size): (usize, usize),
+    crowded: bool,
+) -> Engine {
+    let tuning = tuned(config, Geometry::new(size.min(Geometry::MAX_RANKS)).tuning(crowded));
+    Engine::new(transport, rank, size, tuning, config.vector_level())
+}
+
+fn tuned(config: &Config, tuning: Tuning) -> Tuning {
+    let fragment_bytes = config.values.fragment_size.unwrap_or(tuning.fragment_bytes);
+    let (forced, reproducible) = (config.values.algorithms.forced(), config.values.reproducible);
+    Tuning { fragment_bytes, forced, reproducible, ..tuning }
+}
+
+fn context(
+    config: &Config,
+    engine: Engine,
+    neighbours: Option<Neighbours>,
+    crowded: bool,
+) -> Result<Context> {
+    let patience = Patience::new(config.values.spin, crowded, config.hook.clone());
+    Context::new(engine, neighbours, patience)
+}
+
+pub(super) fn failed(what: &str, cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Startup, format!("cannot {what}: {cause}"))
+}
