@@ -217,9 +217,13 @@ impl Call {
 
     #[cold]
     fn too_large(&self) -> Error {
-        let (count, datatype) = (self.count, self.datatype);
+        let element = match (self.user, self.units) {
+            (None, 1) => self.datatype.to_string(),
+            _ => format!("{} bytes", self.element_size()),
+        };
+        let count = self.count;
         self.invalid(format_args!(
-            "`count` is {count} × {datatype}, but a block holds less than 256 TiB, \
+            "`count` is {count} × {element}, but a block holds less than 256 TiB, \
              and all blocks must fit in the address space"
         ))
     }
