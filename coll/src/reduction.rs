@@ -19,6 +19,26 @@ use sealed::{Reducer, Reduces};
 /// ```compile_fail,E0277
 /// coll::init().unwrap().allreduce(&mut [coll::Complex::new(1.0_f64, 0.0)], coll::Max);
 /// ```
+///
+/// ```compile_fail,E0277
+/// coll::init().unwrap().allreduce(&mut [1_i32], coll::Average);
+/// ```
+///
+/// ```compile_fail,E0277
+/// coll::init().unwrap().allreduce(&mut [coll::Bool::from(true)], coll::Sum);
+/// ```
+///
+/// ```compile_fail,E0277
+/// coll::init().unwrap().allreduce(&mut [1.0_f64], coll::MinLocation);
+/// ```
+///
+/// ```compile_fail,E0277
+/// coll::init().unwrap().allreduce(&mut [[1_u32, 2]], coll::Sum);
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot reduce elements of type `{T}`",
+    note = "for an operator of your own, see `coll::commutative` and `coll::in_rank_order`"
+)]
 pub trait Reduction<T>: Reduces<T> {}
 
 pub(crate) mod sealed {

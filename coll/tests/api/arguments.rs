@@ -8,7 +8,7 @@ use crate::{assert_counts_its_ranks, assert_fails, job};
 type Call = fn(&mut Team, &[u32], &mut [u32]) -> Result<()>;
 
 /// Only rank 1 of 3 makes the bad call, so the team breaks if the call leaves any trace.
-fn assert_refused(calls: &[(Call, usize, usize, &str)]) {
+pub(crate) fn assert_refused(calls: &[(Call, usize, usize, &str)]) {
     job(3, |mut team| {
         for &(call, input, output, words) in calls {
             if team.rank() == 1 {
@@ -43,6 +43,12 @@ fn lengths_that_do_not_fit_are_refused() {
     assert_refused(&[
         (|team, _, b| team.allgather(b), 0, 4, uneven),
         (|team, _, b| team.alltoall(b), 0, 4, uneven),
+        (|team, _, b| team.gather(b, 1), 0, 4, uneven),
+        (|team, _, b| team.scatter(b, 1), 0, 4, uneven),
+        (|team, i, o| team.gather_into(i, o, 1), 2, 5, "`output` has 5 elements, but needs 6"),
+        (|team, i, o| team.scatter_into(i, o, 1), 5, 2, "`input` has 5 elements, but needs 6"),
+        (|team, i, o| team.scan_into(i, o, Sum), 3, 6, unequal),
+        (|team, i, o| team.exscan_into(i, o, Sum), 3, 6, unequal),
         (|team, _, b| team.reduce_scatter(b, Sum), 0, 4, uneven),
         (|team, i, o| team.reduce_into(i, o, Sum, 1), 3, 6, unequal),
         (|team, i, o| team.allreduce_into(i, o, Sum), 3, 6, unequal),

@@ -24,10 +24,25 @@ fn placed(team: &Team) -> Vec<i32> {
     all
 }
 
-fn after(mut buffer: Vec<i32>, call: impl FnOnce(&mut [i32]) -> Result<()>) -> Vec<i32> {
+pub(crate) fn after(mut buffer: Vec<i32>, call: impl FnOnce(&mut [i32]) -> Result<()>) -> Vec<i32> {
     call(&mut buffer).unwrap();
     buffer
 }
+
+/// Blocking, and then through a request.
+macro_rules! both {
+    ($team:ident.$name:ident($buffer:expr $(, $rest:expr)*) == $expected:expr) => {
+        assert_eq!(after($buffer, |buffer| $team.$name(buffer $(, $rest)*)), $expected);
+        assert_eq!($team.start(Operation::$name($buffer $(, $rest)*))?.wait()?, $expected);
+    };
+    ($team:ident.$name:ident($input:expr $(, $parts:expr)? => $output:expr $(, $rest:expr)*) == $expected:expr) => {
+        let blocking = after($output, |output| $team.$name(&$input $(, $parts)?, output $(, $rest)*));
+        assert_eq!(blocking, $expected);
+        let operation = Operation::$name($input.to_vec() $(, $parts)?, $output $(, $rest)*);
+        assert_eq!($team.start(operation)?.wait()?.1, $expected);
+    };
+}
+pub(crate) use both;
 
 #[test]
 fn each_blocking_method_gives_its_result() {
@@ -116,39 +131,21 @@ fn a_signal_holds_a_rank_until_those_it_waits_for_have_entered() {
 }
 
 #[test]
-fn each_number_is_reduced_as_its_own_type() {
-    job(2, |mut team| {
-        macro_rules! check {
-            ($($type:ty)*) => {$(
-                let mine = [[<$type>::MIN, 3 as $type], [<$type>::MAX, 2 as $type]][team.rank()];
-                let mut most = mine;
-                team.allreduce_into(&mine, &mut most, Max)?;
-                assert_eq!(most, [<$type>::MAX, 3 as $type]);
-                team.allreduce_into(&mine[1..], &mut most[1..], Product)?;
-                assert_eq!(most[1], 6 as $type);
-            )*};
-        }
-        check!(i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize f32 f64);
-        Ok(())
-    });
-}
-
-#[test]
-fn integers_wrap_and_a_nan_on_any_rank_wins() {
+fn scans_gathers_and_scatters_give_their_results() {
     job(3, |mut team| {
-        for len in [1, 31, 32, 33, 64, 65, 5000] {
-            let mut bytes = vec![[5_u8, 253, 0][team.rank()]; len];
-            team.allreduce(&mut bytes, Sum)?;
-            assert_eq!(bytes, vec![2; len]);
-            for odd in 0..3 {
-                let mut least = vec![if team.rank() == odd { f32::NAN } else { 1.0 }; len];
-                let mut most = least.clone();
-                team.allreduce(&mut least, Min)?;
-                team.allreduce(&mut most, Max)?;
-                assert!(least.iter().chain(&most).all(|value| value.is_nan()));
-            }
-        }
-        Ok(())
+        let (rank, own, placed) = (team.rank(), own(&team), placed(&team));
+        let prefixes = [[0; 3], [1, 2, 3], [12, 14, 16], SUMS];
+        both!(team.scan(own.clone(), Sum) == prefixes[rank + 1]);
+        both!(team.scan_into(own => vec![0; 3], Sum) == prefixes[rank + 1]);
+        both!(team.exscan(own.clone(), Sum) == prefixes[rank.max(1)]);
+        both!(team.exscan_into(own => vec![0; 3], Sum) == prefixes[rank]);
+        let either =
+            |of_root: &[i32], other: &[i32]| if rank == 1 { of_root } else { other }.to_vec();
+        both!(team.gather(either(&placed, &own), 1) == either(&ALL, &own));
+        both!(team.gather_into(own => either(&[0; 9], &[]), 1) == either(&ALL, &[]));
+        both!(team.scatter(either(&ALL, &[0; 3]), 1) == either(&ALL, &own));
+        both!(team.scatter_into(either(&ALL, &[]) => vec![0; 3], 1) == own);
+        team.close()
     });
 }
 

@@ -1,11 +1,16 @@
 //! The safe API, as a program uses it.
 
 mod arguments;
+mod closures;
 mod collectives;
 mod failures;
+mod numeric;
 mod processes;
+mod raw;
 mod requests;
 mod starting;
+mod teams;
+mod uneven;
 mod waiting;
 
 use std::fmt::Debug;
