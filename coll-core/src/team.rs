@@ -130,7 +130,8 @@ pub(crate) struct Team {
     pub(crate) is_reproducible: bool,
     /// The user has let go, and the team goes once its work is done.
     pub(crate) is_dropped: bool,
-    /// How many children it has had, by the hash of their members.
+    /// How many children it has had, by the hash of their members. No entry can go while the team
+    /// lives: members forget at different times, and would then name a later child differently.
     children: FxHashMap<TeamId, u64>,
 }
 

@@ -6,7 +6,7 @@ use std::{env, thread};
 use coll::launch::Job;
 use coll::{Config, Team};
 
-use super::{Sizes, Watchdog, run_on_team, suite};
+use super::{Forcing, Sizes, Watchdog, run_on_team, suite};
 
 /// What a process prints last, so that one which ran no test cannot pass.
 const PASSED: &str = "this rank has passed the suite";
@@ -29,7 +29,10 @@ pub fn run_on_threads(settings: &[(&str, &str)]) {
         config.set(name, value).expect("a valid setting");
     }
     for ranks in team_sizes() {
-        config.threads(ranks, |team| run_as_rank(team, &config)).expect("the job ends well");
+        for (config, forcing) in jobs(&config) {
+            let rank_main = |team| run_as_rank(team, &config, forcing.as_ref());
+            config.threads(ranks, rank_main).expect("the job ends well");
+        }
     }
 }
 
@@ -41,18 +44,34 @@ pub fn run_on_threads(settings: &[(&str, &str)]) {
 /// # Panics
 /// If a rank fails.
 pub fn run_on_processes(test: &str, settings: &[(&str, &str)]) {
+    on_processes(test, settings, &team_sizes(), |config| {
+        for (config, forcing) in jobs(config) {
+            let starting = Watchdog::new("joining the job");
+            let team = config.init().expect("the job starts");
+            drop(starting);
+            run_as_rank(team, &config, forcing.as_ref()).expect("the job ends well");
+        }
+    });
+}
+
+/// As [`run_on_processes`], but in a job of each of these sizes, each process runs `rank_main`.
+///
+/// # Panics
+/// If a rank fails.
+pub fn on_processes(
+    test: &str,
+    settings: &[(&str, &str)],
+    sizes: &[usize],
+    rank_main: impl FnOnce(&Config),
+) {
     if env::var_os("COLL_RANK").is_some() {
-        let config = Config::from_env().expect("valid settings");
-        let starting = Watchdog::new("joining the job");
-        let team = config.init().expect("the job starts");
-        drop(starting);
-        run_as_rank(team, &config).expect("the job ends well");
+        rank_main(&Config::from_env().expect("valid settings"));
         return println!("{PASSED}");
     }
     let mut command = Command::new(env::current_exe().expect("this program's path"));
     command.args(["--exact", test, "--include-ignored", "--nocapture"]);
     command.envs(settings.iter().copied()).stdin(Stdio::null()).stdout(Stdio::piped());
-    for ranks in team_sizes() {
+    for &ranks in sizes {
         let mut job = Job::new(ranks).expect("a valid size");
         let spawn = |rank| job.spawn(rank, &mut command).expect("a rank starts");
         let children: Vec<_> = (0..ranks).map(spawn).collect();
@@ -67,9 +86,28 @@ pub fn run_on_processes(test: &str, settings: &[(&str, &str)]) {
     }
 }
 
-fn run_as_rank(mut team: Team, config: &Config) -> coll::Result<()> {
-    let who = format!("rank {} of {}", team.rank(), team.size());
-    for script in suite(team.size(), &Sizes::of(config)) {
+/// The job as it is configured, and then those that force each algorithm.
+fn jobs(config: &Config) -> impl Iterator<Item = (Config, Option<Forcing>)> {
+    let forced = Forcing::all().map(|forcing| {
+        let mut config = config.clone();
+        config.set("COLL_ALGORITHM", &forcing.to_string()).expect("a valid setting");
+        (config, Some(forcing))
+    });
+    [(config.clone(), None)].into_iter().chain(forced)
+}
+
+fn run_as_rank(mut team: Team, config: &Config, forcing: Option<&Forcing>) -> coll::Result<()> {
+    let (who, sizes) = (format!("rank {} of {}", team.rank(), team.size()), Sizes::of(config));
+    let scripts = match forcing {
+        Some(forcing) => {
+            // Shown only if the test fails.
+            println!("{who} has COLL_ALGORITHM={forcing}");
+            forcing.assert_is_obeyed(false, |call| team.algorithm(call).expect("a valid call"));
+            forcing.scripts(team.size(), &sizes).into()
+        }
+        None => suite(team.size(), &sizes),
+    };
+    for script in scripts {
         let _watchdog = Watchdog::new(format!("script {:?} on {who}", script.name));
         run_on_team(&script, &mut team);
     }

@@ -17,6 +17,7 @@
 //! # Ok::<(), coll::Error>(())
 //! ```
 
+mod forcing;
 mod jobs;
 mod on_sim;
 mod on_team;
@@ -25,7 +26,8 @@ mod sizes;
 mod suite;
 mod watchdog;
 
-pub use jobs::{run_on_processes, run_on_threads, team_sizes};
+pub use forcing::Forcing;
+pub use jobs::{on_processes, run_on_processes, run_on_threads, team_sizes};
 pub use on_sim::run_on_sim;
 pub use on_team::run_on_team;
 pub use script::{Script, Step};

@@ -3,6 +3,9 @@
 use coll::Config;
 use coll_core::Tuning;
 
+/// A larger job gets small blocks only, since checking costs the square of its size.
+const SMALL_JOB: usize = 8;
+
 /// Which sizes the suite tries, in bytes of one block.
 #[derive(Clone, Debug)]
 pub struct Sizes {
@@ -29,6 +32,10 @@ impl Sizes {
         let mut sizes = Self::up_to(24 * bytes);
         sizes.thresholds.extend([bytes, 2 * bytes]);
         sizes
+    }
+
+    pub(super) fn most_for(&self, ranks: usize) -> usize {
+        if ranks > SMALL_JOB { self.most.min(128) } else { self.most }
     }
 
     /// Those that suit a job's settings.

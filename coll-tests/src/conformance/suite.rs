@@ -8,16 +8,13 @@ use crate::reference::{Case, User};
 
 const WORLD: usize = Script::WORLD;
 /// No rank, every rank, and two mixtures.
-const IN_PLACE: [u64; 4] = [0, u64::MAX, 0x5555_5555_5555_5555, 0x6666_6666_6666_6666];
-/// A larger job gets small blocks only, since checking costs the square of its size.
-const SMALL_JOB: usize = 8;
+pub(super) const IN_PLACE: [u64; 4] = [0, u64::MAX, 0x5555_5555_5555_5555, 0x6666_6666_6666_6666];
 
 type Writer = fn(&mut Script, &Sizes);
 
 /// Every script, for a job of `ranks` ranks.
 pub fn suite(ranks: usize, sizes: &Sizes) -> Vec<Script> {
-    let most = if ranks > SMALL_JOB { sizes.most.min(128) } else { sizes.most };
-    let sizes = Sizes { most, ..sizes.clone() };
+    let sizes = Sizes { most: sizes.most_for(ranks), ..sizes.clone() };
     let scripts: &[(_, Writer)] = &[
         ("roots", roots),
         ("thresholds", thresholds),
@@ -42,7 +39,7 @@ fn those(has: fn(Collective) -> bool) -> impl Iterator<Item = Collective> {
     Collective::ALL.iter().copied().filter(move |&collective| has(collective))
 }
 
-fn cycle<T: Copy>(choices: &[T], nth: usize) -> T {
+pub(super) fn cycle<T: Copy>(choices: &[T], nth: usize) -> T {
     choices[nth % choices.len()]
 }
 

@@ -47,7 +47,8 @@ impl Buffers {
         let is_apart = !case.is_in_place(rank);
         buffers.input = is_apart.then(|| place(buffers.filled(&given), buffers.bits(1)));
         // Rank 0 of an exscan may pass an output, which must then stay as it is.
-        if !is_apart || gets != Blocks::None || case.collective == Collective::Exscan {
+        let is_spare = case.collective == Collective::Exscan && case.seed.is_multiple_of(2);
+        if !is_apart || gets != Blocks::None || is_spare {
             buffers.output = Some(place(buffers.output_before(&given, &got), buffers.bits(2)));
         }
         if case.collective.is_uneven() {

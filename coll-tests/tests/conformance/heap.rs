@@ -3,6 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::hint::black_box;
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 use coll::{Config, Max, Sum, Team};
 use coll_core::{Collective, Datatype};
@@ -21,12 +22,21 @@ thread_local! {
     static USE: Cell<Use> = const { Cell::new(Use { allocations: 0, bytes: 0, peak: 0 }) };
 }
 
+static LIVE: AtomicIsize = AtomicIsize::new(0);
+
+/// What all threads of the process hold.
+#[cfg(target_os = "linux")]
+pub(crate) fn live_bytes() -> isize {
+    LIVE.load(Relaxed)
+}
+
 struct Counting;
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
 fn count(allocations: usize, change: isize) {
+    LIVE.fetch_add(change, Relaxed);
     let before = USE.get();
     let (allocations, bytes) = (before.allocations + allocations, before.bytes + change);
     USE.set(Use { allocations, bytes, peak: before.peak.max(bytes) });

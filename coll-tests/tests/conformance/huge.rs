@@ -9,7 +9,7 @@ use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::{ptr, slice};
 
-use coll::{Config, Sum};
+use coll::{Config, Parts, Sum};
 use coll_tests::conformance::Watchdog;
 
 const COUNT: usize = (1 << 32) + 8;
@@ -91,6 +91,25 @@ fn a_bcast_and_an_allreduce_of_more_than_four_gibi_elements_are_right() {
         output.assert_repeats(&sum);
         team.bcast(input.elements(), 1)?;
         input.assert_repeats(&pattern(1));
+        team.close()
+    });
+    job.unwrap();
+}
+
+#[test]
+#[ignore = "it maps 8 GiB; `.ci/run` runs it"]
+fn parts_at_offsets_past_four_gibi_elements_arrive_and_touch_nothing_else() {
+    let _watchdog = Watchdog::new("offsets past 2^32");
+    let parts = Parts::new(&[4, 8], &[(1 << 32) + 4, (1 << 31) - 4]).unwrap();
+    let job = Config::default().threads(2, |mut team| {
+        let (mut tiled, mine) = (Tiled::filled(&vec![0; TILE]), parts.part(team.rank()));
+        let all = tiled.elements();
+        team.allgatherv_into(&vec![team.rank() as u8 + 1; mine.len()], all, &parts)?;
+        team.reduce_scatterv(all, &parts, Sum)?;
+        let (first, second) = [(2, 2), (1, 4)][team.rank()];
+        assert_eq!(all[1 << 32..], [[0; 4], [first; 4]].concat());
+        assert_eq!(all[(1 << 31) - 8..][..16], [[0; 4], [second; 4], [second; 4], [0; 4]].concat());
+        assert_eq!(all[..8], [0; 8]);
         team.close()
     });
     job.unwrap();

@@ -3,10 +3,12 @@
 mod heap;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 mod huge;
+#[cfg(target_os = "linux")]
+mod teams;
 
-use coll_core::Tuning;
+use coll_core::{Costs, TeamKey, Tuning};
 use coll_tests::conformance::{
-    Sizes, run_on_processes, run_on_sim, run_on_threads, suite, team_sizes,
+    Forcing, Sizes, run_on_processes, run_on_sim, run_on_threads, suite, team_sizes,
 };
 use coll_tests::sim::{Conditions, Sim};
 
@@ -20,6 +22,25 @@ fn the_simulator_conforms() {
         for (nth, script) in suite(ranks, &Sizes::up_to(usize::MAX)).iter().enumerate() {
             let conditions = Conditions::ALL[(ranks + nth) % Conditions::ALL.len()];
             run_on_sim(script, Sim::new(ranks, Tuning::default(), conditions, nth as u64));
+        }
+    }
+}
+
+#[test]
+fn the_simulator_conforms_with_each_algorithm_on_a_network_that_regroups() {
+    for ranks in team_sizes() {
+        for (nth, forcing) in Forcing::all().enumerate() {
+            let (forced, conditions) =
+                (forcing.forced(), Conditions::ALL[(ranks + nth) % Conditions::ALL.len()]);
+            let tuning =
+                Tuning { forced, regroups: true, costs: Costs::NETWORK, ..Tuning::default() };
+            for script in forcing.scripts(ranks, &Sizes::up_to(usize::MAX)) {
+                let mut sim = Sim::new(ranks, tuning, conditions, nth as u64);
+                forcing.assert_is_obeyed(true, |call| {
+                    sim.engine(0).algorithm(TeamKey::WORLD, call).unwrap()
+                });
+                run_on_sim(&script, sim);
+            }
         }
     }
 }

@@ -4,6 +4,7 @@ mod arguments;
 mod failures;
 mod limits;
 mod mismatches;
+mod order;
 mod results;
 mod teams;
 
