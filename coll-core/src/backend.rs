@@ -116,6 +116,9 @@ pub enum Place {
     Held(*const u8),
     /// Still with the sender. The engine fetches it, or releases it unread.
     Remote,
+    /// On its way already. It is fetched or released like a remote one, but needs nothing more of
+    /// the sender, so it may be fetched after the link has closed.
+    Coming,
 }
 
 /// A message that has arrived.
@@ -183,7 +186,7 @@ pub unsafe trait Backend {
     /// The payload must be readable during the call, and if it is `Lent`, until that has ended.
     unsafe fn post(&mut self, message: &Outgoing) -> Posted;
 
-    /// Moves a [`Place::Remote`] payload to `into`. The answer is never `Lent`.
+    /// Moves a remote or coming payload to `into`. The answer is never `Lent`.
     ///
     /// # Safety
     /// `into` must have room for the whole payload, and stay valid until the task has ended.

@@ -239,7 +239,7 @@ impl<B: Backend> Executor<'_, B> {
             // SAFETY: `find` checked the length, and a slot or stash is no part of the job's buffers.
             Ok(data) => unsafe { memory::copy(data, into, len, self.job.prepared.stores) },
             Err(token) => {
-                self.fetch(from, token, into)?;
+                self.fetch(from, position, token, into)?;
                 self.team.flow(from).inbox[position].body = Body::Empty;
             }
         }
@@ -251,7 +251,7 @@ impl<B: Backend> Executor<'_, B> {
     fn await_message(&mut self, from: Rank, step: u16, len: usize) -> Outcome {
         if let (position, Err(token)) = self.find(from, step, len)? {
             let mut buffer = self.links.buffers.take(len);
-            if let Err(stop) = self.fetch(from, token, buffer.as_mut_ptr()) {
+            if let Err(stop) = self.fetch(from, position, token, buffer.as_mut_ptr()) {
                 self.links.buffers.put(buffer);
                 return Err(stop);
             }
@@ -261,10 +261,12 @@ impl<B: Backend> Executor<'_, B> {
     }
 
     /// Has the backend bring a payload to `into`, which `find` has checked to be as long.
-    fn fetch(&mut self, from: Rank, token: u64, into: *mut u8) -> Outcome {
+    fn fetch(&mut self, from: Rank, position: usize, token: u64, into: *mut u8) -> Outcome {
         let link = self.team.members.link(from);
         let state = self.links.states.entry(link.index());
-        if let Health::Closing(cause) | Health::Closed(cause) = &state.health {
+        if let Health::Closing(cause) | Health::Closed(cause) = &state.health
+            && self.team.flow(from).inbox[position].needs_sender()
+        {
             return Err(Stop::Fail(self.team.ledger.lost(self.job.seq, from, cause)));
         }
         let ticket = state.ticket(self.tag, self.links.queue_depth);

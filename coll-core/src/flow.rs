@@ -57,7 +57,7 @@ impl Parcel {
     pub(crate) fn data(&self) -> Result<*const u8, u64> {
         match &self.body {
             Body::Slot(Place::Passing(data) | Place::Held(data), _) => Ok(*data),
-            Body::Slot(Place::Remote, token) => Err(*token),
+            Body::Slot(Place::Remote | Place::Coming, token) => Err(*token),
             Body::Stashed(buffer) => Ok(buffer.as_ptr()),
             Body::Empty => Ok(ptr::dangling()),
         }
@@ -66,6 +66,11 @@ impl Parcel {
     #[inline]
     pub(crate) fn is_passing(&self) -> bool {
         matches!(self.body, Body::Slot(Place::Passing(_), _))
+    }
+
+    #[inline]
+    pub(crate) fn needs_sender(&self) -> bool {
+        matches!(self.body, Body::Slot(Place::Remote, _))
     }
 
     /// Copies a payload out of the backend's slot and frees that. Says if there was such a slot.

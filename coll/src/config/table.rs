@@ -9,9 +9,11 @@ use super::algorithms::Algorithms;
 use super::text::{or_auto, parse_size_within, parse_switch, parse_time, show_auto, show_size};
 use super::text::{parse_labels, show_labels};
 use super::verbs;
+use crate::control::Interfaces;
 use crate::{Error, ErrorKind, Result, VectorLevel};
 
-const BACKENDS: &[(&str, &str)] = &[("auto", "auto"), ("sm", "sm"), ("verbs", "verbs")];
+const BACKENDS: &[(&str, &str)] =
+    &[("auto", "auto"), ("sm", "sm"), ("tcp", "tcp"), ("verbs", "verbs")];
 
 #[derive(Clone)]
 pub(crate) struct Values {
@@ -24,6 +26,8 @@ pub(crate) struct Values {
     pub(crate) spin: Duration,
     pub(crate) algorithms: Algorithms,
     pub(crate) reproducible: bool,
+    pub(crate) interfaces: Interfaces,
+    pub(crate) host_timeout: Duration,
 }
 
 impl Default for Values {
@@ -38,6 +42,8 @@ impl Default for Values {
             spin: Duration::from_millis(2),
             algorithms: Algorithms::default(),
             reproducible: false,
+            interfaces: Interfaces::default(),
+            host_timeout: coll_tcp::socket::HOST_TIMEOUT,
         }
     }
 }
@@ -59,7 +65,7 @@ fn store<T>(place: &mut T, value: Result<T>) -> Result<()> {
 pub(super) const SETTINGS: &[Spec] = &[
     Spec {
         name: "COLL_BACKEND",
-        help: "What carries the messages: auto, or for all of them sm or verbs",
+        help: "What carries the messages: auto, or for all of them sm, tcp or verbs",
         is_shared: true,
         read: |values, text| store(&mut values.backend, choose("backend", text, BACKENDS)),
         show: |values| values.backend.into(),
@@ -110,6 +116,20 @@ pub(super) const SETTINGS: &[Spec] = &[
         show: |values| u8::from(values.reproducible).to_string(),
     },
     Spec {
+        name: "COLL_INTERFACE",
+        help: "The interfaces that other hosts may reach: auto, or a list like eth0,ib*,10.1.0.0/16,^docker0",
+        is_shared: false,
+        read: |values, text| store(&mut values.interfaces, text.parse()),
+        show: |values| values.interfaces.to_string(),
+    },
+    Spec {
+        name: "COLL_HOST_TIMEOUT",
+        help: "How long another host's kernel may be silent before its ranks count as gone: 3s to 1day",
+        is_shared: false,
+        read: |values, text| store(&mut values.host_timeout, parse_host_timeout(text)),
+        show: |values| humantime::format_duration(values.host_timeout).to_string(),
+    },
+    Spec {
         name: "COLL_SPIN",
         help: "How long a rank waits awake before it sleeps, such as 0, 50us or 1s",
         is_shared: false,
@@ -126,6 +146,16 @@ pub(super) const SETTINGS: &[Spec] = &[
     verbs::RING_SIZE,
     verbs::RENDEZVOUS_SIZE,
 ];
+
+/// Keepalive counts in whole seconds, and up to some hours.
+fn parse_host_timeout(text: &str) -> Result<Duration> {
+    let time = parse_time(text)?;
+    if !(Duration::from_secs(3)..=Duration::from_secs(24 * 3600)).contains(&time) {
+        let why = format!("{text:?} is not from 3s to 1day");
+        return Err(Error::new(ErrorKind::InvalidSetting, why));
+    }
+    Ok(time)
+}
 
 fn parse_vector(text: &str) -> Result<Option<VectorLevel>> {
     let levels = VectorLevel::ALL.iter().map(|&level| (level.name(), Some(level)));

@@ -3,14 +3,13 @@
 mod station;
 mod wait;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
 use coll_core::{Call, Progress, RequestKey, TeamKey};
 
-use crate::control::{Control, Listener, Secret};
+use crate::control::{Addresses, Control, Listener, Secret};
 use crate::transport::Transport;
 use crate::{Error, ErrorKind, Result};
 use station::{Guard, Station};
@@ -25,7 +24,7 @@ const FLUSH_LIMIT: Duration = Duration::from_millis(250);
 pub(crate) struct Neighbours {
     pub(crate) listener: Listener,
     pub(crate) rank: usize,
-    pub(crate) addresses: Vec<SocketAddr>,
+    pub(crate) addresses: Vec<Addresses>,
     pub(crate) secret: Secret,
 }
 

@@ -61,13 +61,25 @@ impl Station {
                     guard.engine.backend().hear(from, &bytes);
                 }
             }
-            Event::Gone { rank, how } => {
+            Event::Gone { rank, how, failures } => {
                 let cause = match how {
-                    Departure::Goodbye => "has left",
-                    Departure::Died => "has died",
-                    Departure::Unreachable => "has exited or died",
+                    Departure::Goodbye => "has left".into(),
+                    Departure::Died => "has died".into(),
+                    Departure::Silent => "is on a host that has stopped answering".into(),
+                    Departure::Unreachable if failures.is_empty() => "has exited or died".into(),
+                    Departure::Unreachable => {
+                        format!("has exited or died, or is out of reach ({failures})")
+                    }
                 };
                 guard.engine.peer_gone(Link(rank as u32), Error::new(ErrorKind::RankGone, cause));
+            }
+            Event::Data { rank, stream } => {
+                guard.engine.backend().connected(rank, stream.map(|stream| stream.0));
+            }
+            Event::Starved { limit } => {
+                if guard.engine.backend().needs_sockets() {
+                    guard.engine.abort_all(&format!("it cannot open a connection: {limit}"));
+                }
             }
         }
     }
@@ -91,6 +103,9 @@ impl Guard<'_> {
         }
         for (to, letter) in self.engine.backend().take_letters() {
             self.outbox.inspect(|outbox| outbox.send(to, letter));
+        }
+        for to in self.engine.backend().take_dials() {
+            self.outbox.inspect(|outbox| outbox.connect(to.index()));
         }
         if self.asleep_at.is_some_and(|activity| activity != self.engine.activity()) {
             self.station.sleeper.interrupt();

@@ -2,16 +2,22 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr};
+use std::time::Duration;
 
 use bytemuck::{Pod, bytes_of};
 use mio::net::TcpStream;
 
 use super::frame::{self, Frame};
-use super::handshake::{self, Greeting, Hello, Identity, Nonce, Proof, REFUSAL};
+use super::handshake::{self, BUSY, Greeting, Hello, Identity, Nonce, Proof, Purpose, REFUSAL};
 use super::{Departure, Listener, socket};
 
 pub(super) struct Connection {
-    pub(super) stream: TcpStream,
+    /// Taken only as the connection is handed over.
+    stream: Option<TcpStream>,
+    /// The address, if it was dialled from here.
+    dialled: Option<SocketAddr>,
+    /// An accepted connection counts as one for notices until its hello is in.
+    pub(super) purpose: Purpose,
     stage: Stage,
     input: Vec<u8>,
 }
@@ -29,19 +35,34 @@ pub(super) enum Arrival {
     Notice { from: usize, bytes: Vec<u8> },
 }
 
+/// What a rank that has proved itself is told.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Admission {
+    Welcome,
+    Busy,
+    Refused,
+}
+
 /// Why a connection is over.
 pub(super) enum End {
     /// It carried no notice, and says nothing about any rank.
     Inconclusive,
+    /// The peer has, or is making, another connection for data.
+    Busy,
+    /// Its address does not lead to the rank.
+    Astray(String),
     Departed(Departure),
 }
 
-const UNREACHABLE: End = End::Departed(Departure::Unreachable);
-
 impl Connection {
-    pub(super) fn dial(peer: usize, address: SocketAddr) -> io::Result<Self> {
+    pub(super) fn dial(
+        (peer, purpose): (usize, Purpose),
+        address: SocketAddr,
+        timeout: Duration,
+    ) -> io::Result<Self> {
         let stage = Stage::AwaitingGreeting { peer, nonce: handshake::fresh_nonce()? };
-        Ok(Self { stream: socket::dial(address)?, stage, input: Vec::new() })
+        let stream = Some(socket::dial(address, timeout)?);
+        Ok(Self { stream, dialled: Some(address), purpose, stage, input: Vec::new() })
     }
 
     /// Greets before anything else can fail, so that a live rank never hangs up without a word.
@@ -50,7 +71,17 @@ impl Connection {
         let mut stream = listener.accept()?;
         // A dialler that has already left is noticed by the first read.
         let _ = stream.write_all(bytes_of(&greeting));
-        Ok(Self { stream, stage: Stage::AwaitingHello { greeting }, input: Vec::new() })
+        let (stream, stage) = (Some(stream), Stage::AwaitingHello { greeting });
+        Ok(Self { stream, dialled: None, purpose: Purpose::Notices, stage, input: Vec::new() })
+    }
+
+    pub(super) fn stream(&mut self) -> &mut TcpStream {
+        self.stream.as_mut().expect("it is only taken from a connection that is dropped")
+    }
+
+    /// Nothing after the handshake has been read from it.
+    pub(super) fn into_stream(mut self) -> TcpStream {
+        self.stream.take().expect("it is only taken here")
     }
 
     /// The rank that was dialled, or that has proved itself.
@@ -71,59 +102,84 @@ impl Connection {
     /// Reads once, and tells whether there may be more. Call `next` until it is dry in between.
     pub(super) fn read(&mut self) -> Result<bool, End> {
         let mut chunk = [0; 16 << 10];
-        let error = match self.stream.read(&mut chunk) {
-            Ok(0) => ErrorKind::UnexpectedEof,
+        // What follows the handshake may be for the data backend.
+        let room = match self.stage {
+            Stage::AwaitingHello { .. } => size_of::<Hello>() - self.input.len(),
+            Stage::AwaitingGreeting { .. } => size_of::<Greeting>() - self.input.len(),
+            Stage::AwaitingWelcome { .. } => size_of::<Proof>() - self.input.len(),
+            Stage::Open { .. } => chunk.len(),
+        };
+        match self.stream().read(&mut chunk[..room]) {
+            Ok(0) => Err(self.broken(&ErrorKind::UnexpectedEof.into())),
             Ok(count) => {
                 self.input.extend_from_slice(&chunk[..count]);
-                return Ok(true);
+                Ok(true)
             }
-            Err(error) => error.kind(),
-        };
-        match (self.stage, error) {
-            (_, ErrorKind::WouldBlock) => Ok(false),
-            (_, ErrorKind::Interrupted) => Ok(true),
-            (Stage::Open { .. }, _) => Err(End::Departed(Departure::Died)),
-            (Stage::AwaitingGreeting { .. }, ErrorKind::ConnectionRefused) => Err(UNREACHABLE),
-            // Apple's kernel hangs up by itself when the acceptor is out of descriptors.
-            (Stage::AwaitingGreeting { .. }, ErrorKind::UnexpectedEof)
-                if cfg!(not(target_vendor = "apple")) =>
-            {
-                Err(UNREACHABLE)
-            }
-            // A full backlog or an impatient acceptor. If it died, the next dial is refused.
-            _ => Err(End::Inconclusive),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
+            Err(error) if error.kind() == ErrorKind::Interrupted => Ok(true),
+            Err(error) => Err(self.broken(&error)),
         }
     }
 
-    /// Acts on the next whole message that has been read. `admits` says which ranks may dial in.
+    /// What it means that reading has failed.
+    pub(super) fn broken(&self, error: &io::Error) -> End {
+        use ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut, UnexpectedEof};
+        match (self.stage, error.kind()) {
+            (Stage::Open { .. }, TimedOut | HostUnreachable | NetworkUnreachable) => {
+                End::Departed(Departure::Silent)
+            }
+            (Stage::Open { .. }, _) => End::Departed(Departure::Died),
+            // Apple's kernel hangs up by itself when the acceptor is out of descriptors.
+            (Stage::AwaitingGreeting { .. }, UnexpectedEof)
+                if cfg!(not(target_vendor = "apple")) =>
+            {
+                End::Astray("hung up without a word".into())
+            }
+            _ if self.dialled.is_some_and(|address| socket::is_conclusive(error, address)) => {
+                End::Astray(error.kind().to_string())
+            }
+            // A full backlog or an impatient acceptor. If it died, the next dial is refused.
+            _ => End::Inconclusive,
+        }
+    }
+
+    /// Acts on the next whole message that has been read. `admit` says which ranks may dial in.
     pub(super) fn next(
         &mut self,
         me: &Identity,
-        admits: impl FnOnce(usize) -> bool,
+        admit: impl FnOnce(usize, Purpose) -> Admission,
     ) -> Result<Option<Arrival>, End> {
         if !self.is_introduced() && !handshake::is_plausible(&self.input) {
-            return Err(UNREACHABLE);
+            return Err(End::Astray("not this version of coll".into()));
         }
         match self.stage {
             Stage::AwaitingGreeting { peer, nonce } => {
                 let Some(greeting) = self.take() else { return Ok(None) };
-                let hello = me.hello(&greeting, peer, nonce);
+                let hello = me.hello(&greeting, (peer, self.purpose), nonce);
                 self.reply(bytes_of(&hello))?;
                 self.stage = Stage::AwaitingWelcome { peer, greeting, hello };
-                self.next(me, admits)
+                Ok(None)
             }
             Stage::AwaitingHello { greeting } => {
                 let Some(hello) = self.take() else { return Ok(None) };
-                let welcome = me.welcome(&greeting, &hello).filter(|&(peer, _)| admits(peer));
-                self.reply(&welcome.map_or(REFUSAL, |(_, proof)| proof))?;
-                welcome.map(|(peer, _)| Some(self.open(peer))).ok_or(End::Inconclusive)
+                let judge = |(peer, purpose, proof)| (admit(peer, purpose), peer, purpose, proof);
+                match me.welcome(&greeting, &hello).map(judge) {
+                    Some((Admission::Welcome, peer, purpose, proof)) => {
+                        self.reply(&proof)?;
+                        self.purpose = purpose;
+                        Ok(Some(self.open(peer)))
+                    }
+                    Some((Admission::Busy, ..)) => self.reply(&BUSY).and(Err(End::Inconclusive)),
+                    _ => self.reply(&REFUSAL).and(Err(End::Inconclusive)),
+                }
             }
             Stage::AwaitingWelcome { peer, greeting, hello } => match self.take::<Proof>() {
                 None => Ok(None),
                 Some(proof) if me.is_welcome(&greeting, &hello, &proof) => {
                     Ok(Some(self.open(peer)))
                 }
-                Some(_) => Err(UNREACHABLE),
+                Some(BUSY) if self.purpose == Purpose::Data => Err(End::Busy),
+                Some(_) => Err(End::Astray("another rank or job".into())),
             },
             Stage::Open { peer } => match frame::take(&mut self.input) {
                 None => Ok(None),
@@ -136,7 +192,7 @@ impl Connection {
 
     /// Sends an end of file, even if a forked child holds a copy of the descriptor.
     pub(super) fn stop_writing(&self) {
-        let _ = self.stream.shutdown(Shutdown::Write);
+        self.stream.iter().for_each(|stream| drop(stream.shutdown(Shutdown::Write)));
     }
 
     fn open(&mut self, peer: usize) -> Arrival {
@@ -152,7 +208,7 @@ impl Connection {
 
     /// A new socket has room for the whole handshake, so this needs no queue.
     fn reply(&mut self, message: &[u8]) -> Result<(), End> {
-        self.stream.write_all(message).map_err(|_| End::Inconclusive)
+        self.stream().write_all(message).map_err(|_| End::Inconclusive)
     }
 }
 

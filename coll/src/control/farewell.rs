@@ -10,6 +10,8 @@ use std::io::{self, Read};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use coll_tcp::socket::{Backlog, holds};
+
 use super::connection::Connection;
 use super::socket;
 
@@ -22,10 +24,11 @@ const MOST_DISCARDED: u64 = 8 << 20;
 /// Writes each connection's last bytes and closes it. Each gets one try, however late it is.
 pub(super) fn part(mut connections: Vec<(Connection, VecDeque<u8>)>, deadline: Instant) {
     loop {
-        connections.retain_mut(|(Connection { stream, .. }, last)| {
+        connections.retain_mut(|(connection, last)| {
+            let stream = connection.stream();
             let written = socket::write_some(stream, last);
             let _ = io::copy(&mut stream.take(MOST_DISCARDED), &mut io::sink());
-            written.is_ok() && (!last.is_empty() || socket::holds_unsent(stream))
+            written.is_ok() && (!last.is_empty() || holds(stream, Backlog::Unsent))
         });
         if connections.is_empty() || Instant::now() >= deadline {
             return;

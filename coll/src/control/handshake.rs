@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! acceptor → dialler   greeting   protocol, acceptor's nonce
-//! dialler → acceptor   hello      protocol, dialler's rank, acceptor's rank, dialler's nonce, proof
+//! dialler → acceptor   hello      protocol, both ranks, purpose, dialler's nonce, proof
 //! acceptor → dialler   welcome    proof
 //! ```
 //!
@@ -19,10 +19,20 @@ use sha2::Sha256;
 use super::Secret;
 
 /// A name, and a version in the last byte.
-pub(super) const PROTOCOL: [u8; 8] = *b"collctl\x01";
+pub(super) const PROTOCOL: [u8; 8] = *b"collctl\x02";
 
 /// Sent in place of a welcome, because hanging up alone asks the dialler to try again.
 pub(super) const REFUSAL: Proof = [0; 32];
+
+/// Sent in place of a welcome when the pair has, or is about to have, its connection for data.
+pub(super) const BUSY: Proof = [0xff; 32];
+
+/// What a connection carries once it is open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Purpose {
+    Notices,
+    Data,
+}
 
 const DIALLER: u8 = b'd';
 const ACCEPTOR: u8 = b'a';
@@ -62,6 +72,7 @@ struct Claim {
     protocol: [u8; 8],
     from: [u8; 8],
     to: [u8; 8],
+    purpose: u8,
     nonce: Nonce,
 }
 
@@ -77,18 +88,34 @@ pub(super) struct Identity {
 
 impl Identity {
     /// The dialler's answer to a greeting from the address of rank `to`.
-    pub(super) fn hello(&self, greeting: &Greeting, to: usize, nonce: Nonce) -> Hello {
-        let claim = Claim { protocol: PROTOCOL, from: encode(self.rank), to: encode(to), nonce };
+    pub(super) fn hello(
+        &self,
+        greeting: &Greeting,
+        (to, purpose): (usize, Purpose),
+        nonce: Nonce,
+    ) -> Hello {
+        let claim = Claim {
+            protocol: PROTOCOL,
+            from: encode(self.rank),
+            to: encode(to),
+            purpose: purpose as u8,
+            nonce,
+        };
         Hello { claim, proof: self.mac(DIALLER, greeting, &claim).finalize().into_bytes().into() }
     }
 
-    /// The dialler's rank and the answer that it is owed, if its hello is genuine and for us.
-    pub(super) fn welcome(&self, greeting: &Greeting, hello: &Hello) -> Option<(usize, Proof)> {
+    /// The dialler's rank, its purpose and the answer that it is owed, if its hello is genuine and for us.
+    pub(super) fn welcome(
+        &self,
+        greeting: &Greeting,
+        hello: &Hello,
+    ) -> Option<(usize, Purpose, Proof)> {
         let Hello { claim, proof } = hello;
         self.mac(DIALLER, greeting, claim).verify_slice(proof).ok()?;
         let from = usize::try_from(u64::from_le_bytes(claim.from)).ok()?;
+        let purpose = *[Purpose::Notices, Purpose::Data].get(usize::from(claim.purpose))?;
         let welcome = self.mac(ACCEPTOR, greeting, claim).finalize().into_bytes().into();
-        (claim.to == encode(self.rank)).then_some((from, welcome))
+        (claim.to == encode(self.rank)).then_some((from, purpose, welcome))
     }
 
     pub(super) fn is_welcome(&self, greeting: &Greeting, hello: &Hello, proof: &Proof) -> bool {
@@ -120,8 +147,8 @@ mod tests {
     #[test]
     fn a_hello_with_any_byte_changed_is_refused() {
         let greeting = Greeting::new([1; 16]);
-        let hello = ONE.hello(&greeting, 0, [2; 16]);
-        assert!(matches!(ZERO.welcome(&greeting, &hello), Some((1, _))));
+        let hello = ONE.hello(&greeting, (0, Purpose::Data), [2; 16]);
+        assert!(matches!(ZERO.welcome(&greeting, &hello), Some((1, Purpose::Data, _))));
         for index in 0..size_of::<Hello>() {
             let mut changed = hello;
             bytemuck::bytes_of_mut(&mut changed)[index] ^= 1;
@@ -132,11 +159,15 @@ mod tests {
     #[test]
     fn a_proof_cannot_be_replayed_or_reflected() {
         let greeting = Greeting::new([1; 16]);
-        let hello = ONE.hello(&greeting, 0, [2; 16]);
-        let (_, welcome) = ZERO.welcome(&greeting, &hello).unwrap();
+        let hello = ONE.hello(&greeting, (0, Purpose::Data), [2; 16]);
+        let (.., welcome) = ZERO.welcome(&greeting, &hello).unwrap();
         assert!(ONE.is_welcome(&greeting, &hello, &welcome));
         assert_eq!(ZERO.welcome(&Greeting::new([3; 16]), &hello), None);
-        assert!(!ONE.is_welcome(&greeting, &ONE.hello(&greeting, 0, [3; 16]), &welcome));
+        assert!(!ONE.is_welcome(
+            &greeting,
+            &ONE.hello(&greeting, (0, Purpose::Data), [3; 16]),
+            &welcome
+        ));
         assert!(!ONE.is_welcome(&greeting, &hello, &hello.proof));
     }
 }

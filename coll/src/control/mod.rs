@@ -1,13 +1,19 @@
 //! The control sockets: opaque notices between ranks, and word of which ranks have gone.
 //!
-//! One sleeping thread serves TCP connections that open on demand. A rank is gone only when the
-//! kernel or the rank itself says so: no timer here condemns one, because a rank that is stopped
-//! in a debugger must be able to carry on.
+//! One sleeping thread serves TCP connections that open on demand. It also makes the TCP backend's
+//! connections, with the same dialler and handshake, and hands those over once they are open.
+//!
+//! A rank is gone only when the rank itself or a kernel says so, or when its host is silent: no
+//! timer here waits for a process, because a rank that is stopped in a debugger must carry on.
 
+mod addresses;
 mod connection;
+mod dialler;
 mod farewell;
 mod frame;
 mod handshake;
+mod interfaces;
+mod listener;
 mod lobby;
 mod outbox;
 mod service;
@@ -16,18 +22,23 @@ mod socket;
 mod tests;
 
 use std::mem::{self, MaybeUninit};
-use std::net::SocketAddr;
+use std::net::TcpStream;
+use std::os::fd::AsRawFd;
 use std::thread::{self, JoinHandle, ThreadId};
 use std::time::{Duration, Instant};
 use std::{io, process, ptr};
 
+use coll_tcp::socket::explain;
 use parking_lot::Mutex;
 
+use crate::{Config, Error, ErrorKind};
+pub(crate) use addresses::Addresses;
 use handshake::Identity;
+pub(crate) use interfaces::Interfaces;
+pub(crate) use listener::Listener;
 use outbox::Closing;
 pub(crate) use outbox::Outbox;
 use service::Service;
-pub(crate) use socket::Listener;
 
 /// The most bytes that a notice may have.
 pub(crate) const MAX_NOTICE: usize = 64 << 10;
@@ -39,13 +50,30 @@ const CLOSE_LIMIT: Duration = Duration::from_millis(500);
 pub(crate) type Secret = [u8; 32];
 
 /// What the service thread tells its handler.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Event {
     /// Each rank's notices arrive in the order in which it sent them.
     Notice { from: usize, bytes: Vec<u8> },
     /// The last event about a rank. It is noticed only once either side has sent to the other.
-    Gone { rank: usize, how: Departure },
+    /// If it is on another host and was never reached, `failures` has what became of each address.
+    Gone { rank: usize, how: Departure, failures: String },
+    /// The one connection for data with a rank, whichever side asked for it, or why there is none.
+    Data { rank: usize, stream: Result<DataStream, String> },
+    /// For some seconds no connection could be made, because this limit on descriptors is reached.
+    Starved { limit: String },
 }
+
+/// A non-blocking connection to a rank that has proved itself.
+#[derive(Debug)]
+pub(crate) struct DataStream(pub(crate) TcpStream);
+
+impl PartialEq for DataStream {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_raw_fd() == other.0.as_raw_fd()
+    }
+}
+
+impl Eq for DataStream {}
 
 /// How a rank went. Where its connections disagree, the first of these that applies is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,7 +82,9 @@ pub(crate) enum Departure {
     Goodbye,
     /// A connection ended without a goodbye.
     Died,
-    /// Nobody listens at its address, or whoever does fails the handshake. A rank that left in
+    /// Its host has stopped answering.
+    Silent,
+    /// Nobody listens at its addresses, or whoever does fails the handshake. A rank that left in
     /// good order before any connection to it was open looks like this too.
     Unreachable,
 }
@@ -68,13 +98,13 @@ pub(crate) struct Control {
 }
 
 impl Control {
-    /// Starts serving `listener`. `addresses` has every rank's address, this one's included.
+    /// Starts serving `listener`. `addresses` has every rank's addresses, this one's included.
     ///
     /// The handler runs on the service thread, so nothing moves until it returns.
     pub(crate) fn start(
         listener: Listener,
         rank: usize,
-        addresses: Vec<SocketAddr>,
+        addresses: Vec<Addresses>,
         secret: Secret,
         handler: impl FnMut(Event, &Outbox) + Send + 'static,
     ) -> io::Result<Self> {
@@ -113,6 +143,31 @@ impl Control {
 impl Drop for Control {
     fn drop(&mut self) {
         self.close(true);
+    }
+}
+
+impl Config {
+    /// Opens a rank's listening sockets. Those of a job on one host take no outside connection.
+    pub(crate) fn listen(&self, spans_hosts: bool) -> crate::Result<Listener> {
+        let (interfaces, timeout) = (&self.values.interfaces, self.values.host_timeout);
+        let bound = if spans_hosts {
+            Listener::bind_outside(interfaces, timeout)
+        } else {
+            Listener::bind()
+        };
+        bound.map_err(|cause| {
+            let why = format!("cannot open a control socket: {}", explain(&cause));
+            Error::new(ErrorKind::Startup, why)
+        })
+    }
+
+    /// The addresses that a rank would offer to other hosts, found without listening on them.
+    pub(crate) fn survey_tcp(&self) -> crate::Result<String> {
+        let here = interfaces::Local::all().map_err(|cause| explain(&cause));
+        let ips = here.and_then(|here| self.values.interfaces.select(&here));
+        let ips = ips.map_err(|why| Error::new(ErrorKind::Startup, why))?;
+        let ips: Vec<_> = ips.iter().take(Addresses::MOST).map(ToString::to_string).collect();
+        Ok(format!("TCP, at {}", ips.join(", ")))
     }
 }
 

@@ -26,6 +26,8 @@ struct State {
     queues: Vec<Option<Queue>>,
     /// Ranks whose queues have stopped being empty since the service last looked.
     fresh: Vec<usize>,
+    /// Ranks to which a connection for data has been asked for since then.
+    wanted: Vec<usize>,
     closing: Option<Closing>,
 }
 
@@ -60,6 +62,12 @@ impl Outbox {
     /// Like `send`, but dropped if earlier notices to that rank are not with the kernel yet.
     pub(crate) fn offer(&self, to: usize, bytes: Vec<u8>) {
         self.queue_if(to, &bytes, |was_empty| was_empty);
+    }
+
+    /// Asks for a connection for data. The answer is an `Event::Data`, unless the rank is gone.
+    pub(crate) fn connect(&self, to: usize) {
+        self.0.state.lock().wanted.push(to);
+        let _ = self.0.waker.wake();
     }
 
     /// Waits, for at most `limit`, until each notice sent so far is with the kernel on an
@@ -100,7 +108,8 @@ impl Outbox {
 impl Outbox {
     pub(super) fn new(size: usize, waker: Waker) -> Self {
         let queues = vec![Some(Queue::default()); size];
-        let state = Mutex::new(State { queues, fresh: Vec::new(), closing: None });
+        let state =
+            Mutex::new(State { queues, fresh: Vec::new(), wanted: Vec::new(), closing: None });
         Self(Arc::new(Shared { state, drained: Condvar::new(), waker }))
     }
 
@@ -113,8 +122,10 @@ impl Outbox {
         self.0.state.lock().closing
     }
 
-    pub(super) fn take_fresh(&self) -> Vec<usize> {
-        mem::take(&mut self.0.state.lock().fresh)
+    /// The ranks with new notices, and those that are newly wanted for data.
+    pub(super) fn take_news(&self) -> (Vec<usize>, Vec<usize>) {
+        let mut state = self.0.state.lock();
+        (mem::take(&mut state.fresh), mem::take(&mut state.wanted))
     }
 
     pub(super) fn is_empty(&self) -> bool {

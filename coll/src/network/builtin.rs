@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::tcp::Sockets;
 use super::verbs::Rdma;
 use super::{Provider, Reach};
 use crate::Config;
@@ -11,7 +12,8 @@ pub(crate) fn candidates(config: &Config) -> (Vec<Arc<dyn Provider>>, Reach) {
     if let Some((provider, reach)) = &config.network {
         return (vec![provider.clone()], *reach);
     }
-    let mut all: Vec<Arc<dyn Provider>> = vec![Arc::new(Rdma(config.values.verbs.clone()))];
+    let mut all: Vec<Arc<dyn Provider>> =
+        vec![Arc::new(Rdma(config.values.verbs.clone())), Arc::new(Sockets)];
     let wanted = config.values.backend;
     all.retain(|provider| wanted == "auto" || wanted == provider.name());
     let is_forced = wanted != "auto" && !all.is_empty();

@@ -5,8 +5,10 @@
 //! TCP backends are built the same way.
 
 pub(crate) mod builtin;
+mod tcp;
 pub(crate) mod verbs;
 
+use std::net::TcpStream;
 use std::ops::DerefMut;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -80,7 +82,8 @@ pub trait Network: Backend + Send {
         Ok(())
     }
 
-    /// Whether [`take_letters`](Self::take_letters) would give any. Asked after every call.
+    /// Whether [`take_letters`](Self::take_letters) or [`take_dials`](Self::take_dials) would give
+    /// anything. Asked after every call.
     fn has_letters(&self) -> bool {
         false
     }
@@ -94,6 +97,18 @@ pub trait Network: Backend + Send {
     /// Takes in a peer's letter. The rank is woken afterwards.
     fn hear(&mut self, from: Link, letter: &[u8]) {
         let _ = (from, letter);
+    }
+
+    /// The peers with which it wants a TCP connection. A pair of ranks gets one, however often and
+    /// from whichever side that is asked, even while the other rank makes no calls.
+    fn take_dials(&mut self) -> Vec<Link> {
+        Vec::new()
+    }
+
+    /// Takes a non-blocking connection to a peer that has proved itself, or the reason why there is
+    /// none. The rank is woken afterwards.
+    fn connected(&mut self, to: Link, stream: Result<TcpStream, String>) {
+        let _ = (to, stream);
     }
 
     /// What the rank sleeps on. Asked for once.

@@ -6,7 +6,7 @@ use coll_sm::{Door, Geometry, Host, Segment, SharedMemory};
 use super::offer::Offer;
 use super::plan::Plan;
 use crate::context::{Context, Engine, Neighbours, Patience};
-use crate::control::Listener;
+use crate::control::{Addresses, Listener};
 use crate::network::{Network, Reach, Site};
 use crate::transport::{Router, Transport};
 use crate::{Config, Error, ErrorKind, Result};
@@ -28,8 +28,8 @@ pub(super) struct Entered {
 impl Prepared {
     /// Also gives the rank's offer.
     pub(super) fn new(config: &Config, plan: &Plan, rank: usize) -> Result<(Self, Vec<u8>)> {
-        let listener = Listener::bind().map_err(|cause| failed("open a control socket", cause))?;
-        let control = listener.address().to_string();
+        let listener = config.listen(plan.spans_hosts())?;
+        let control = listener.addresses().to_bytes();
 
         let host = plan.host_of(rank);
         let make = || Host::new(Geometry::new(host.len()), config.flavour());
@@ -45,7 +45,7 @@ impl Prepared {
         };
         let offer = Offer {
             memory: door.as_ref().map_or(&[], |door| door),
-            control: control.as_bytes(),
+            control: &control,
             network: address.as_deref().map_err(String::as_bytes),
         };
         let memory = host.map(Host::serve).transpose()?;
@@ -98,9 +98,9 @@ impl Prepared {
             }
         }
 
-        let address = |offer: &Offer<'_>| String::from_utf8_lossy(offer.control).parse();
-        let addresses = offers.iter().map(address).collect::<Result<_, _>>();
-        let addresses = addresses.map_err(|cause| failed("read a rank's address", cause))?;
+        let addresses = offers.iter().map(|offer| Addresses::from_bytes(offer.control));
+        let addresses = addresses.collect::<Option<_>>();
+        let addresses = addresses.ok_or_else(|| failed("read a rank's addresses", "garbled"))?;
         let neighbours =
             Neighbours { listener: self.listener, rank, addresses, secret: plan.secret };
         let context = context(config, engine, Some(neighbours), plan.crowded[rank])?;

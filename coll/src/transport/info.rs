@@ -36,7 +36,7 @@ impl Config {
         if let Some(survey) = rdma.survey() {
             verbs.detail += &format!("\n{}", survey.trim_end_matches(&verbs.detail).trim_end());
         }
-        vec![BackendInfo::of("sm", memory), verbs]
+        vec![BackendInfo::of("sm", memory), verbs, BackendInfo::of("tcp", self.survey_tcp())]
     }
 
     pub(crate) fn flavour(&self) -> Flavour {

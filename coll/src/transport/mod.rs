@@ -6,6 +6,8 @@ mod router;
 mod sleeper;
 mod team;
 
+use std::net::TcpStream;
+
 use coll_core::backend::{Backend, Event, Link, Outgoing, Posted, Progress, Tag, Ticket};
 use coll_sm::SharedMemory;
 
@@ -57,6 +59,24 @@ impl Transport {
             router.network.hear(Link(from as u32), letter);
             self.memory.sleeper().interrupt();
         }
+    }
+
+    /// The ranks with which the control sockets must make a connection for data.
+    pub(crate) fn take_dials(&mut self) -> Vec<Link> {
+        self.router.as_mut().map(|router| router.network.take_dials()).unwrap_or_default()
+    }
+
+    /// Takes in what has come of that, on either rank.
+    pub(crate) fn connected(&mut self, to: usize, stream: Result<TcpStream, String>) {
+        if let Some(router) = &mut self.router {
+            router.network.connected(Link(to as u32), stream);
+            self.memory.sleeper().interrupt();
+        }
+    }
+
+    /// Whether messages depend on the control sockets, as those of any network do.
+    pub(crate) fn needs_sockets(&self) -> bool {
+        self.router.is_some()
     }
 
     /// Hurries what has been sent, and says whether the rank may leave without losing any of it.

@@ -51,7 +51,8 @@ fn a_handler_can_answer_and_close() {
         outbox.send(0, b"answer".into());
         take.recv().unwrap().close(true);
     };
-    let control = Arc::new(Control::start(second, 1, addresses.into(), SECRET, handler).unwrap());
+    let control =
+        Arc::new(Control::start(second, 1, one_each(&addresses), SECRET, handler).unwrap());
     give.send(control.clone()).unwrap();
     asker.send(1, b"question");
     asker.hears(1, b"answer");
@@ -93,7 +94,7 @@ fn a_rank_that_does_not_listen_is_unreachable() {
     zero.loses(1, Departure::Unreachable);
 
     let mut late = Wire::connect(address);
-    let hello = Wire::ME.hello(&late.read(), 0, [1; 16]);
+    let hello = Wire::ME.hello(&late.read(), (0, Purpose::Notices), [1; 16]);
     late.write(bytes_of(&hello));
     assert_eq!(late.read::<Proof>(), crate::control::handshake::REFUSAL);
 }
@@ -147,7 +148,7 @@ fn closing_under_a_stream_of_notices_delivers_a_backlog() {
         outbox.send(0, vec![0; 1000]);
         let _ = sender.send(event);
     };
-    let control = Control::start(second, 1, addresses.into(), SECRET, handler).unwrap();
+    let control = Control::start(second, 1, one_each(&addresses), SECRET, handler).unwrap();
     let stayer = Rank { control, events };
     (0..32).for_each(|number| leaver.send(1, &[number; MAX_NOTICE]));
     leaver.control.outbox().flush(LONG);

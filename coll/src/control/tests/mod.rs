@@ -1,6 +1,7 @@
 //! Ranks on real loopback sockets, and peers that the tests play themselves.
 
 mod delivery;
+mod dialling;
 mod processes;
 mod strangers;
 
@@ -11,8 +12,8 @@ use std::time::Duration;
 
 use bytemuck::{Pod, bytes_of, bytes_of_mut};
 
-use super::handshake::{Greeting, Identity, Proof};
-use super::{Control, Departure, Event, Listener, MAX_NOTICE, Outbox, Secret, frame};
+use super::handshake::{Greeting, Identity, Proof, Purpose};
+use super::{Addresses, Control, Departure, Event, Listener, MAX_NOTICE, Outbox, Secret, frame};
 
 const SECRET: Secret = [7; 32];
 /// Only a failing test waits this long.
@@ -31,12 +32,13 @@ impl Rank {
     }
 
     fn with_secret(listener: Listener, rank: usize, all: &[SocketAddr], secret: Secret) -> Self {
+        Self::among(listener, rank, one_each(all), secret)
+    }
+
+    fn among(listener: Listener, rank: usize, all: Vec<Addresses>, secret: Secret) -> Self {
         let (sender, events) = mpsc::channel();
         let handler = move |event, _: &Outbox| drop(sender.send(event));
-        Self {
-            control: Control::start(listener, rank, all.into(), secret, handler).unwrap(),
-            events,
-        }
+        Self { control: Control::start(listener, rank, all, secret, handler).unwrap(), events }
     }
 
     fn send(&self, to: usize, bytes: &[u8]) {
@@ -50,7 +52,10 @@ impl Rank {
 
     #[track_caller]
     fn loses(&self, rank: usize, how: Departure) {
-        assert_eq!(self.events.recv_timeout(LONG), Ok(Event::Gone { rank, how }));
+        assert_eq!(
+            self.events.recv_timeout(LONG),
+            Ok(Event::Gone { rank, how, failures: String::new() })
+        );
     }
 
     #[track_caller]
@@ -59,9 +64,13 @@ impl Rank {
     }
 }
 
+fn one_each(addresses: &[SocketAddr]) -> Vec<Addresses> {
+    addresses.iter().map(|&address| [address].into_iter().collect()).collect()
+}
+
 fn listeners<const N: usize>() -> ([Listener; N], [SocketAddr; N]) {
     let listeners = [(); N].map(|()| Listener::bind().unwrap());
-    let addresses = listeners.each_ref().map(Listener::address);
+    let addresses = listeners.each_ref().map(|it| it.addresses().iter().next().unwrap());
     (listeners, addresses)
 }
 
@@ -100,7 +109,7 @@ impl Wire {
 
     fn introduce(mut self) -> Self {
         let greeting = self.read();
-        let hello = Self::ME.hello(&greeting, 0, [1; 16]);
+        let hello = Self::ME.hello(&greeting, (0, Purpose::Notices), [1; 16]);
         self.write(bytes_of(&hello));
         assert!(Self::ME.is_welcome(&greeting, &hello, &self.read::<Proof>()));
         self
@@ -109,7 +118,7 @@ impl Wire {
     fn welcome(mut self) -> Self {
         let greeting = Greeting::new([2; 16]);
         self.write(bytes_of(&greeting));
-        let (_, proof) = Self::ME.welcome(&greeting, &self.read()).unwrap();
+        let (.., proof) = Self::ME.welcome(&greeting, &self.read()).unwrap();
         self.write(&proof);
         self
     }

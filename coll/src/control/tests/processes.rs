@@ -141,7 +141,7 @@ fn the_service_thread_blocks_signals_and_its_creator_does_not() {
     let (sender, masks) = mpsc::channel();
     let before = blocked();
     let handler = move |_, _: &Outbox| sender.send(blocked()).unwrap();
-    let control = Control::start(listener, 0, addresses.into(), SECRET, handler).unwrap();
+    let control = Control::start(listener, 0, one_each(&addresses), SECRET, handler).unwrap();
     assert_eq!(blocked(), before);
     control.outbox().send(0, vec![]);
     assert_eq!(masks.recv_timeout(LONG), Ok([true; 4]));

@@ -8,7 +8,7 @@ use crate::control::lobby::CAPACITY;
 fn garbage_other_versions_and_silence_are_dropped_while_the_job_goes_on() {
     let ([zero, one], addresses) = job();
     let forged = [&PROTOCOL[..], &[0xff; 1000]].concat();
-    let strangers = [&b"GET /\r\n"[..], b"collctl\x02", &forged, &PROTOCOL, b""].map(|bytes| {
+    let strangers = [&b"GET /\r\n"[..], b"collctl\x01", &forged, &PROTOCOL, b""].map(|bytes| {
         let mut wire = Wire::connect(addresses[0]);
         wire.write(bytes);
         wire

@@ -1,5 +1,7 @@
 //! The service thread: accepts, dials, moves notices, and decides when a rank is gone.
 
+mod dialling;
+
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::mem;
@@ -10,10 +12,12 @@ use mio::{Events, Interest, Poll, Token, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::connection::{Arrival, Connection, End};
-use super::handshake::Identity;
+use super::dialler::Dialler;
+use super::handshake::{Identity, Purpose};
 use super::lobby::Lobby;
 use super::outbox::Closing;
-use super::{Departure, Event, Listener, Outbox, farewell, frame};
+use super::{Addresses, Departure, Event, Listener, Outbox, farewell, frame};
+use dialling::Data;
 
 const WAKER: Token = Token(0);
 const LISTENER: Token = Token(1);
@@ -24,10 +28,15 @@ const RETRY: Duration = Duration::from_millis(50);
 type Handler = Box<dyn FnMut(Event, &Outbox) + Send>;
 
 struct Peer {
-    address: SocketAddr,
-    /// Dialled by us, or proved to be the peer's. There are two if both sides dialled at once.
+    addresses: Addresses,
+    /// The address at which a handshake has found it.
+    proven: Option<SocketAddr>,
+    /// What became of each address, if none led to it.
+    failures: String,
+    data: Data,
+    /// Dialled by us, or proved to be the peer's. Both sides may have dialled at once.
     connections: Vec<Token>,
-    /// The first connection to open. It takes all our notices, which keeps them in order.
+    /// The first connection for notices to open. It takes all ours, which keeps them in order.
     carrier: Option<Token>,
     /// Once this is set no connection is added, and the last one to end reports it.
     departure: Option<Departure>,
@@ -38,6 +47,8 @@ enum Chore {
     Accept,
     Read(Token),
     Send(usize),
+    Dial(usize, Purpose),
+    Check(Token),
 }
 
 pub(super) struct Service {
@@ -49,24 +60,34 @@ pub(super) struct Service {
     lobby: Lobby,
     peers: Vec<Peer>,
     connections: FxHashMap<Token, Connection>,
+    diallers: FxHashMap<(usize, Purpose), Dialler>,
     /// Tokens are never reused, so a stale event or chore finds nothing.
     last_token: Token,
     /// Each does a bounded piece of work and comes back for more, so that none starves the rest.
     due: FxHashSet<Chore>,
-    postponed: FxHashSet<Chore>,
-    retry_at: Option<Instant>,
+    scheduled: FxHashMap<Chore, Instant>,
+    /// When a lack of descriptors was first and last noticed.
+    shortage: Option<(Instant, Instant)>,
 }
 
 impl Service {
     pub(super) fn new(
         mut listener: Listener,
         me: Identity,
-        addresses: Vec<SocketAddr>,
+        addresses: Vec<Addresses>,
         handler: Handler,
     ) -> io::Result<Self> {
         let poll = Poll::new()?;
         listener.register(poll.registry(), LISTENER)?;
-        let peer = |address| Peer { address, connections: vec![], carrier: None, departure: None };
+        let peer = |addresses| Peer {
+            addresses,
+            proven: None,
+            failures: String::new(),
+            data: Data::Unwanted,
+            connections: vec![],
+            carrier: None,
+            departure: None,
+        };
         Ok(Self {
             me,
             handler,
@@ -76,10 +97,11 @@ impl Service {
             lobby: Lobby::default(),
             peers: addresses.into_iter().map(peer).collect(),
             connections: FxHashMap::default(),
+            diallers: FxHashMap::default(),
             last_token: LISTENER,
             due: FxHashSet::default(),
-            postponed: FxHashSet::default(),
-            retry_at: None,
+            scheduled: FxHashMap::default(),
+            shortage: None,
         })
     }
 
@@ -107,6 +129,8 @@ impl Service {
                     Chore::Accept => self.accept(),
                     Chore::Read(token) => self.read(token),
                     Chore::Send(rank) => self.send(rank),
+                    Chore::Dial(rank, purpose) => self.dial(rank, purpose),
+                    Chore::Check(token) => self.check(token),
                 }
             }
             self.run_timers();
@@ -118,14 +142,22 @@ impl Service {
             return Some(Duration::ZERO);
         }
         let eviction = self.lobby.next_eviction().map(|(_, time)| time);
-        let times = [self.retry_at, eviction, closing.map(|closing| closing.deadline)];
+        let times = [
+            self.scheduled.values().min().copied(),
+            eviction,
+            closing.map(|closing| closing.deadline),
+        ];
         Some(times.into_iter().flatten().min()?.saturating_duration_since(Instant::now()))
     }
 
     fn note(&mut self, events: &Events) {
         for event in events {
             match event.token() {
-                WAKER => self.due.extend(self.outbox.take_fresh().into_iter().map(Chore::Send)),
+                WAKER => {
+                    let (fresh, wanted) = self.outbox.take_news();
+                    self.due.extend(fresh.into_iter().map(Chore::Send));
+                    wanted.into_iter().for_each(|rank| self.want_data(rank));
+                }
                 LISTENER => self.due.extend([Chore::Accept]),
                 token => {
                     self.due.insert(Chore::Read(token));
@@ -138,23 +170,24 @@ impl Service {
 
     fn run_timers(&mut self) {
         let now = Instant::now();
-        if self.retry_at.take_if(|time| *time <= now).is_some() {
-            self.due.extend(self.postponed.drain());
-        }
+        self.due.extend(self.scheduled.extract_if(|_, time| *time <= now).map(|(chore, _)| chore));
         while let Some((token, _)) = self.lobby.next_eviction().filter(|&(_, time)| time <= now) {
             self.end(token, End::Inconclusive);
         }
     }
 
+    fn schedule(&mut self, chore: Chore, time: Instant) {
+        self.scheduled.entry(chore).and_modify(|old| *old = time.min(*old)).or_insert(time);
+    }
+
     fn postpone(&mut self, chore: Chore) {
-        self.postponed.insert(chore);
-        self.retry_at.get_or_insert_with(|| Instant::now() + RETRY);
+        self.schedule(chore, Instant::now() + RETRY);
     }
 
     fn adopt(&mut self, mut connection: Connection) -> io::Result<Token> {
         self.last_token.0 += 1;
         let interest = Interest::READABLE | Interest::WRITABLE;
-        self.poll.registry().register(&mut connection.stream, self.last_token, interest)?;
+        self.poll.registry().register(connection.stream(), self.last_token, interest)?;
         self.connections.insert(self.last_token, connection);
         Ok(self.last_token)
     }
@@ -164,7 +197,10 @@ impl Service {
             match Connection::accept(&self.listener).and_then(|connection| self.adopt(connection)) {
                 Ok(token) => self.lobby.enter(token),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
-                Err(_) => return self.postpone(Chore::Accept),
+                Err(error) => {
+                    self.note_shortage(&error);
+                    return self.postpone(Chore::Accept);
+                }
             }
         }
     }
@@ -178,22 +214,15 @@ impl Service {
     }
 
     fn send(&mut self, rank: usize) {
-        let peer = &self.peers[rank];
-        if let Some(carrier) = peer.carrier.and_then(|token| self.connections.get(&token)) {
-            // Only reading ends a connection, because a broken one may still hold notices.
-            if self.outbox.write(rank, &carrier.stream).is_err() {
-                self.postpone(Chore::Send(rank));
-            }
-        } else if peer.connections.is_empty() && peer.departure.is_none() {
-            let dialled = Connection::dial(rank, peer.address);
-            match dialled.and_then(|connection| self.adopt(connection)) {
-                Ok(token) => self.peers[rank].connections.push(token),
-                Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
-                    self.depart(rank, Departure::Unreachable);
-                }
-                Err(_) => self.postpone(Chore::Send(rank)),
-            }
+        let Some(token) = self.peers[rank].carrier else {
+            return self.dial(rank, Purpose::Notices);
+        };
+        let Some(carrier) = self.connections.get_mut(&token) else { return };
+        // Only reading ends a connection, because a broken one may still hold notices.
+        if self.outbox.write(rank, carrier.stream()).is_err() {
+            self.postpone(Chore::Send(rank));
         }
+        self.watch(token);
     }
 
     fn read(&mut self, token: Token) {
@@ -207,10 +236,12 @@ impl Service {
         if connection.read()? {
             self.due.insert(Chore::Read(token));
         }
-        while let Some(connection) = self.connections.get_mut(&token) {
-            let admits = |rank| self.peers.get(rank).is_some_and(|p: &Peer| p.departure.is_none());
-            match connection.next(&self.me, admits)? {
-                Some(Arrival::Opened { peer }) => self.opened(token, peer),
+        while let Some(mut connection) = self.connections.remove(&token) {
+            let arrival = connection.next(&self.me, |rank, purpose| self.admission(rank, purpose));
+            let purpose = connection.purpose;
+            self.connections.insert(token, connection);
+            match arrival? {
+                Some(Arrival::Opened { peer }) => self.opened(token, peer, purpose),
                 Some(Arrival::Notice { from, bytes }) => {
                     (self.handler)(Event::Notice { from, bytes }, &self.outbox);
                 }
@@ -220,25 +251,29 @@ impl Service {
         Ok(())
     }
 
-    fn opened(&mut self, token: Token, rank: usize) {
-        let peer = &mut self.peers[rank];
-        peer.carrier.get_or_insert(token);
-        if !peer.connections.contains(&token) {
-            peer.connections.push(token);
+    fn opened(&mut self, token: Token, rank: usize, purpose: Purpose) {
+        if !self.peers[rank].connections.contains(&token) {
+            self.peers[rank].connections.push(token);
             self.leave_lobby(token);
         }
-        self.due.insert(Chore::Send(rank));
+        self.stop_dialling(rank, purpose, token);
+        if purpose == Purpose::Data {
+            return self.hand_over(token, rank);
+        }
+        self.peers[rank].carrier.get_or_insert(token);
+        self.due.extend([Chore::Send(rank), Chore::Dial(rank, Purpose::Data)]);
     }
 
     fn end(&mut self, token: Token, end: End) {
-        let Some(rank) = self.connections.remove(&token).and_then(|ended| ended.peer()) else {
+        let ended = self.connections.remove(&token);
+        let Some((rank, purpose)) = ended.and_then(|it| Some((it.peer()?, it.purpose))) else {
             return self.leave_lobby(token);
         };
         let peer = &mut self.peers[rank];
         peer.connections.retain(|&other| other != token);
         match (end, peer.departure) {
-            (End::Departed(how), _) | (End::Inconclusive, Some(how)) => self.depart(rank, how),
-            (End::Inconclusive, None) => self.postpone(Chore::Send(rank)),
+            (End::Departed(how), _) | (_, Some(how)) => self.depart(rank, how),
+            (end, None) => self.redial((rank, purpose), token, end),
         }
     }
 
@@ -247,30 +282,29 @@ impl Service {
         let peer = &mut self.peers[rank];
         let how = peer.departure.map_or(how, |earlier| earlier.min(how));
         peer.departure = Some(how);
-        // A failed dial is no reason to give up a connection that the peer made.
-        if how != Departure::Unreachable {
-            peer.connections.retain(|token| match self.connections.get(token) {
-                // If the peer lives after all, this makes it end the connection too.
-                Some(other) if other.is_introduced() => {
-                    other.stop_writing();
-                    true
-                }
-                _ => {
-                    self.connections.remove(token);
-                    false
-                }
-            });
-        }
+        peer.connections.retain(|token| match self.connections.get(token) {
+            // If the peer lives after all, this makes it end the connection too.
+            Some(other) if other.is_introduced() && how != Departure::Silent => {
+                other.stop_writing();
+                true
+            }
+            _ => {
+                self.connections.remove(token);
+                false
+            }
+        });
         if peer.connections.is_empty() {
             self.outbox.seal(rank);
-            (self.handler)(Event::Gone { rank, how }, &self.outbox);
+            let failures = mem::take(&mut peer.failures);
+            (self.handler)(Event::Gone { rank, how, failures }, &self.outbox);
         }
     }
 
     fn leave(&mut self, closing: Closing) {
         let mut parting = Vec::new();
         for (token, connection) in self.connections.drain() {
-            let Some(rank) = connection.peer().filter(|_| connection.is_introduced()) else {
+            let is_heard = connection.is_introduced() && connection.purpose == Purpose::Notices;
+            let Some(rank) = connection.peer().filter(|_| is_heard) else {
                 continue;
             };
             let is_carrier = self.peers[rank].carrier == Some(token);

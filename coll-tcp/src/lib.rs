@@ -1,0 +1,46 @@
+//! The TCP backend of coll.
+//!
+//! Each pair of ranks that talks has one non-blocking connection. A frame is a length, the engine's
+//! header and the payload. A short one costs one `send` and one `recv`. A long one is written from
+//! the sender's buffer and read into the receiver's, with no round trip before it: the engine's
+//! windows bound what can arrive unexpected.
+//!
+//! [`Tcp`] neither listens nor dials. It [asks](Tcp::take_dials) for a connection on first use,
+//! and is [given](Tcp::connected) one whose other end has already proved who it is.
+
+mod backend;
+mod counters;
+mod frame;
+mod input;
+mod links;
+mod output;
+mod parcels;
+mod peer;
+mod readiness;
+pub mod socket;
+mod wire;
+
+use coll_core::{Costs, Tuning};
+
+pub use counters::{Counters, Traffic};
+pub use frame::MAX_PAYLOAD;
+pub use links::Tcp;
+pub use readiness::Watch;
+
+/// The tuning for an engine on this backend. Fragments are long and few, since each costs system
+/// calls at both ends, and the kernel overlaps sending and receiving within one.
+pub fn tuning() -> Tuning {
+    Tuning {
+        fragment_bytes: 512 << 10,
+        pipeline_from: 256 << 10,
+        pipeline_bytes: 2 << 20,
+        granule: 4 << 10,
+        window_bytes: 8 << 20,
+        scratch_bytes: 8 << 20,
+        radix: 2,
+        direct_ranks: 4,
+        costs: Costs { latency: 10_000, overhead: 4000, kibibyte: 300, is_shared: false },
+        regroups: true,
+        ..Tuning::default()
+    }
+}
