@@ -1,6 +1,7 @@
 //! A rank's settings: read from `COLL_*` variables, or set by the program.
 
 mod algorithms;
+mod key;
 mod table;
 mod text;
 mod verbs;
@@ -13,6 +14,7 @@ pub use text::parse_size;
 use crate::context::Hook;
 use crate::network::{Provider, Reach};
 use crate::{Error, ErrorKind, Result, VectorLevel};
+pub(crate) use key::JobKey;
 pub(crate) use table::Values;
 use table::{SETTINGS, Spec};
 
@@ -143,6 +145,7 @@ mod tests {
             ("COLL_VERBS_MTU", "1k", "1024"),
             ("COLL_VERBS_TRAFFIC_CLASS", "106", "106"),
             ("COLL_VERBS_RING_SIZE", "64k", "64 KiB"),
+            ("COLL_START_TIMEOUT", "90 s", "1m 30s"),
         ];
         for (name, value, shown) in typed {
             for value in [value, shown] {
@@ -167,6 +170,7 @@ mod tests {
             ("COLL_SPIN", "5", "COLL_SPIN: \"5\" is not a time, such as"),
             ("COLL_VERBS_MTU", "1500", "COLL_VERBS_MTU: an RDMA MTU is 256, 512,"),
             ("COLL_VERBS_PORT", "0", "COLL_VERBS_PORT: \"0\" is not a number from 1 to 255"),
+            ("COLL_START_TIMEOUT", "0", "COLL_START_TIMEOUT: \"0\" is not from 1ms to 20days"),
             ("COLL_SPUN", "0", "unknown setting \"COLL_SPUN\"; the valid values are COLL_"),
         ] {
             let error = Config::default().set(name, value).unwrap_err();

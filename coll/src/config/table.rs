@@ -6,6 +6,7 @@ use coll_core::choose;
 use coll_sm::Geometry;
 
 use super::algorithms::Algorithms;
+use super::key::JobKey;
 use super::text::{or_auto, parse_size_within, parse_switch, parse_time, show_auto, show_size};
 use super::text::{parse_labels, show_labels};
 use super::verbs;
@@ -24,6 +25,9 @@ pub(crate) struct Values {
     pub(crate) vector: Option<VectorLevel>,
     pub(crate) fragment_size: Option<usize>,
     pub(crate) spin: Duration,
+    pub(crate) start_timeout: Duration,
+    pub(crate) job_key: JobKey,
+    pub(crate) pmix_library: Option<String>,
     pub(crate) algorithms: Algorithms,
     pub(crate) reproducible: bool,
     pub(crate) interfaces: Interfaces,
@@ -40,6 +44,9 @@ impl Default for Values {
             vector: None,
             fragment_size: None,
             spin: Duration::from_millis(2),
+            start_timeout: Duration::from_secs(600),
+            job_key: JobKey::default(),
+            pmix_library: None,
             algorithms: Algorithms::default(),
             reproducible: false,
             interfaces: Interfaces::default(),
@@ -126,8 +133,34 @@ pub(super) const SETTINGS: &[Spec] = &[
         name: "COLL_HOST_TIMEOUT",
         help: "How long another host's kernel may be silent before its ranks count as gone: 3s to 1day",
         is_shared: false,
-        read: |values, text| store(&mut values.host_timeout, parse_host_timeout(text)),
+        read: |values, text| {
+            store(&mut values.host_timeout, parse_time_within(text, HOST_TIMEOUTS))
+        },
         show: |values| humantime::format_duration(values.host_timeout).to_string(),
+    },
+    Spec {
+        name: "COLL_START_TIMEOUT",
+        help: "How long a starting rank waits for the others, such as 30s or 2h",
+        is_shared: false,
+        read: |values, text| {
+            store(&mut values.start_timeout, parse_time_within(text, START_TIMEOUTS))
+        },
+        show: |values| humantime::format_duration(values.start_timeout).to_string(),
+    },
+    Spec {
+        name: "COLL_JOB_KEY",
+        help: "A long random text that all ranks have, which keeps strangers out of the job",
+        // Shared settings are sent, so keys are compared in another way.
+        is_shared: false,
+        read: |values, text| store(&mut values.job_key, JobKey::parse(text)),
+        show: |values| values.job_key.show(),
+    },
+    Spec {
+        name: "COLL_PMIX_LIBRARY",
+        help: "The libpmix to load under mpirun or srun --mpi=pmix: auto, or its path",
+        is_shared: false,
+        read: |values, text| store(&mut values.pmix_library, or_auto(text, |path| Ok(path.into()))),
+        show: |values| show_auto(values.pmix_library.as_ref()),
     },
     Spec {
         name: "COLL_SPIN",
@@ -148,10 +181,14 @@ pub(super) const SETTINGS: &[Spec] = &[
 ];
 
 /// Keepalive counts in whole seconds, and up to some hours.
-fn parse_host_timeout(text: &str) -> Result<Duration> {
+const HOST_TIMEOUTS: [&str; 2] = ["3s", "1day"];
+/// `poll` takes no more than 2³¹ ms on some systems.
+const START_TIMEOUTS: [&str; 2] = ["1ms", "20days"];
+
+fn parse_time_within(text: &str, [least, most]: [&str; 2]) -> Result<Duration> {
     let time = parse_time(text)?;
-    if !(Duration::from_secs(3)..=Duration::from_secs(24 * 3600)).contains(&time) {
-        let why = format!("{text:?} is not from 3s to 1day");
+    if !(parse_time(least)?..=parse_time(most)?).contains(&time) {
+        let why = format!("{text:?} is not from {least} to {most}");
         return Err(Error::new(ErrorKind::InvalidSetting, why));
     }
     Ok(time)

@@ -19,17 +19,17 @@ use sha2::Sha256;
 use super::Secret;
 
 /// A name, and a version in the last byte.
-pub(super) const PROTOCOL: [u8; 8] = *b"collctl\x02";
+pub(crate) const PROTOCOL: [u8; 8] = *b"collctl\x02";
 
 /// Sent in place of a welcome, because hanging up alone asks the dialler to try again.
-pub(super) const REFUSAL: Proof = [0; 32];
+pub(crate) const REFUSAL: Proof = [0; 32];
 
 /// Sent in place of a welcome when the pair has, or is about to have, its connection for data.
-pub(super) const BUSY: Proof = [0xff; 32];
+pub(crate) const BUSY: Proof = [0xff; 32];
 
 /// What a connection carries once it is open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Purpose {
+pub(crate) enum Purpose {
     Notices,
     Data,
 }
@@ -37,10 +37,10 @@ pub(super) enum Purpose {
 const DIALLER: u8 = b'd';
 const ACCEPTOR: u8 = b'a';
 
-pub(super) type Nonce = [u8; 16];
-pub(super) type Proof = [u8; 32];
+pub(crate) type Nonce = [u8; 16];
+pub(crate) type Proof = [u8; 32];
 
-pub(super) fn fresh_nonce() -> io::Result<Nonce> {
+pub(crate) fn fresh_nonce() -> io::Result<Nonce> {
     let mut nonce = Nonce::default();
     getrandom::fill(&mut nonce).map_err(|error| io::Error::other(error.to_string()))?;
     Ok(nonce)
@@ -48,20 +48,20 @@ pub(super) fn fresh_nonce() -> io::Result<Nonce> {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Greeting {
+pub(crate) struct Greeting {
     protocol: [u8; 8],
     nonce: Nonce,
 }
 
 impl Greeting {
-    pub(super) fn new(nonce: Nonce) -> Self {
+    pub(crate) fn new(nonce: Nonce) -> Self {
         Self { protocol: PROTOCOL, nonce }
     }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Hello {
+pub(crate) struct Hello {
     claim: Claim,
     proof: Proof,
 }
@@ -77,18 +77,18 @@ struct Claim {
 }
 
 /// Whether `input` could be the start of a greeting or a hello.
-pub(super) fn is_plausible(input: &[u8]) -> bool {
+pub(crate) fn is_plausible(input: &[u8]) -> bool {
     input.iter().zip(&PROTOCOL).all(|(got, expected)| got == expected)
 }
 
-pub(super) struct Identity {
-    pub(super) rank: usize,
-    pub(super) secret: Secret,
+pub(crate) struct Identity {
+    pub(crate) rank: usize,
+    pub(crate) secret: Secret,
 }
 
 impl Identity {
     /// The dialler's answer to a greeting from the address of rank `to`.
-    pub(super) fn hello(
+    pub(crate) fn hello(
         &self,
         greeting: &Greeting,
         (to, purpose): (usize, Purpose),
@@ -105,7 +105,7 @@ impl Identity {
     }
 
     /// The dialler's rank, its purpose and the answer that it is owed, if its hello is genuine and for us.
-    pub(super) fn welcome(
+    pub(crate) fn welcome(
         &self,
         greeting: &Greeting,
         hello: &Hello,
@@ -118,7 +118,7 @@ impl Identity {
         (claim.to == encode(self.rank)).then_some((from, purpose, welcome))
     }
 
-    pub(super) fn is_welcome(&self, greeting: &Greeting, hello: &Hello, proof: &Proof) -> bool {
+    pub(crate) fn is_welcome(&self, greeting: &Greeting, hello: &Hello, proof: &Proof) -> bool {
         self.mac(ACCEPTOR, greeting, &hello.claim).verify_slice(proof).is_ok()
     }
 

@@ -8,31 +8,31 @@ use std::time::{Duration, Instant};
 use mio::Token;
 
 /// Further diallers wait in the kernel's backlog, where they cost us no descriptor.
-pub(super) const CAPACITY: usize = 64;
+pub(crate) const CAPACITY: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(2);
 const PATIENCE_WHEN_FULL: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
-pub(super) struct Lobby {
+pub(crate) struct Lobby {
     /// Oldest first.
     guests: VecDeque<(Token, Instant)>,
 }
 
 impl Lobby {
-    pub(super) fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.guests.len() >= CAPACITY
     }
 
-    pub(super) fn enter(&mut self, token: Token) {
+    pub(crate) fn enter(&mut self, token: Token) {
         self.guests.push_back((token, Instant::now()));
     }
 
-    pub(super) fn leave(&mut self, token: Token) {
+    pub(crate) fn leave(&mut self, token: Token) {
         self.guests.retain(|&(guest, _)| guest != token);
     }
 
     /// The connection that is next to be turned away, and when.
-    pub(super) fn next_eviction(&self) -> Option<(Token, Instant)> {
+    pub(crate) fn next_eviction(&self) -> Option<(Token, Instant)> {
         let patience = if self.is_full() { PATIENCE_WHEN_FULL } else { PATIENCE };
         self.guests.front().map(|&(token, since)| (token, since + patience))
     }

@@ -10,7 +10,7 @@ use rustix::io::FdFlags;
 use rustix::process::Pid;
 
 use super::server::{self, Link};
-use super::{LAUNCHER_VARIABLE, MAX_RANKS, RANK_VARIABLE, SIZE_VARIABLE, wire};
+use super::{LAUNCHER_VARIABLE, MAX_RANKS, RANK_VARIABLE, ROOT_VARIABLE, SIZE_VARIABLE, wire};
 use crate::{Error, ErrorKind, Result};
 
 /// Descriptors below this belong to the redirections of a shell script that wraps a rank.
@@ -51,6 +51,7 @@ impl Job {
         let inherited = Arc::new(rustix::io::fcntl_dupfd_cloexec(theirs, LOWEST_DESCRIPTOR)?);
         let inode = rustix::fs::fstat(&inherited)?.st_ino;
         command
+            .env_remove(ROOT_VARIABLE)
             .env(RANK_VARIABLE, rank.to_string())
             .env(SIZE_VARIABLE, size.to_string())
             .env(LAUNCHER_VARIABLE, format!("{}:{inode}", inherited.as_raw_fd()));
@@ -63,8 +64,8 @@ impl Job {
 
     /// Answers the ranks until every one has closed its socket. Run it on a thread.
     ///
-    /// Ranks that wait for one that has exited, has closed its socket or was never started get an
-    /// error that names it.
+    /// Ranks that wait for one that has exited, has closed its socket, was never started or is
+    /// too late get an error that names it.
     pub fn serve(self) {
         server::serve(self.links);
     }

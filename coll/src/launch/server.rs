@@ -3,23 +3,24 @@
 //! It never blocks on one rank, so a slow rank cannot delay the news that another has gone.
 
 use std::io::{self, Read};
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitId, WaitIdOptions};
+use socket2::Socket;
 
-use super::wire::{self, HEADER, Reply};
+use super::absence::{Deadline, GRACE, name_ranks};
+use super::wire::{self, DEADLINE, HEADER, Reply};
 
 /// A rank's socket outlives it if a process that it started holds a copy. So a round that has been
-/// quiet for this long asks the kernel about the ranks that it lacks.
+/// quiet for this long asks the kernel about the ranks that it lacks, and looks at the clock.
 const EXIT_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
 /// The launcher's end of one rank's socket, which is non-blocking.
 #[derive(Debug)]
 pub(super) struct Link {
-    socket: UnixStream,
+    socket: Socket,
     process: Option<Pid>,
     state: State,
 }
@@ -29,7 +30,7 @@ enum State {
     /// Holds as much of a request as has arrived.
     Reading(Vec<u8>),
     /// Holds the rank's entry until the round ends.
-    Joined(Vec<u8>),
+    Joined(Vec<u8>, Deadline),
     Replying {
         reply: Arc<[u8]>,
         sent: usize,
@@ -37,20 +38,24 @@ enum State {
 }
 
 impl Link {
-    pub(super) fn new(socket: UnixStream, process: Option<Pid>) -> Self {
+    pub(super) fn new(socket: Socket, process: Option<Pid>) -> Self {
         Self { socket, process, state: State::Reading(Vec::new()) }
     }
 
     fn interest(&self) -> Option<PollFlags> {
         match self.state {
             State::Reading(_) => Some(PollFlags::IN),
-            State::Joined(_) => None,
+            State::Joined(..) => None,
             State::Replying { .. } => Some(PollFlags::OUT),
         }
     }
 
     fn has_joined(&self) -> bool {
-        matches!(self.state, State::Joined(_))
+        matches!(self.state, State::Joined(..))
+    }
+
+    fn is_replying(&self) -> bool {
+        matches!(self.state, State::Replying { .. })
     }
 
     fn has_exited(&self) -> bool {
@@ -70,14 +75,15 @@ impl Link {
             match &mut self.state {
                 State::Reading(request) => {
                     let body = request.first_chunk().map_or(Ok(0), |&h| wire::body_length(h))?;
-                    let missing = HEADER + body - request.len();
+                    let missing = HEADER + body + DEADLINE - request.len();
                     if missing == 0 {
-                        self.state = State::Joined(request.split_off(HEADER));
+                        let (entry, deadline) = wire::decode_request(request);
+                        self.state = State::Joined(entry, deadline);
                     } else if (&self.socket).take(missing as u64).read_to_end(request)? < missing {
                         return Err(io::ErrorKind::UnexpectedEof.into());
                     }
                 }
-                State::Joined(_) => return Ok(()),
+                State::Joined(..) => return Ok(()),
                 State::Replying { reply, sent } => {
                     *sent += wire::send(&self.socket, &reply[*sent..])?;
                     if *sent == reply.len() {
@@ -96,13 +102,32 @@ struct Server {
     failure: Option<String>,
 }
 
+/// Serves until every rank has gone.
 pub(super) fn serve(links: Vec<Option<Link>>) {
+    serve_while(links, |links| links.iter().any(Option::is_some));
+}
+
+/// Serves until rank 0 has gone, and the replies that are under way have been sent, or have had
+/// time enough.
+pub(super) fn serve_while_rank_0_stays(links: Vec<Option<Link>>) {
+    let mut end = None;
+    serve_while(links, |links| {
+        links[0].is_some()
+            || (links.iter().flatten().any(Link::is_replying)
+                && !end.get_or_insert_with(|| Deadline::after(GRACE)).has_passed())
+    });
+}
+
+fn serve_while(links: Vec<Option<Link>>, mut is_needed: impl FnMut(&[Option<Link>]) -> bool) {
     let absent = links.iter().position(Option::is_none);
     let failure = absent.map(|rank| format!("rank {rank} was never started"));
     let mut server = Server { links, failure };
-    while server.links.iter().any(Option::is_some) {
+    while is_needed(&server.links) {
         match server.poll() {
-            Ok(ready) if ready.is_empty() => server.drop_exited(),
+            Ok(ready) if ready.is_empty() => {
+                server.drop_exited();
+                server.check_deadlines();
+            }
             Ok(ready) => ready.into_iter().for_each(|rank| server.advance(rank)),
             Err(Errno::INTR | Errno::AGAIN) => {}
             // Closing the sockets tells the ranks.
@@ -121,7 +146,8 @@ impl Server {
                 Some((rank, PollFd::new(&link.socket, link.interest()?)))
             })
             .unzip();
-        let round_is_open = self.links.iter().flatten().any(Link::has_joined);
+        let round_is_open =
+            self.links.iter().flatten().any(|link| link.has_joined() || link.is_replying());
         rustix::event::poll(&mut sockets, round_is_open.then_some(&EXIT_CHECK))?;
         let ready = ranks.into_iter().zip(sockets).filter(|(_, fd)| !fd.revents().is_empty());
         Ok(ready.map(|(rank, _)| rank).collect())
@@ -145,6 +171,18 @@ impl Server {
         }
     }
 
+    fn check_deadlines(&mut self) {
+        let deadlines = self.links.iter().flatten().filter_map(|link| match link.state {
+            State::Joined(_, deadline) => Some(deadline),
+            _ => None,
+        });
+        if let Some(deadline) = deadlines.min().filter(|deadline| deadline.has_passed()) {
+            let is_late = |&rank: &usize| !self.links[rank].as_ref().is_some_and(Link::has_joined);
+            let late = name_ranks((0..self.links.len()).filter(is_late));
+            self.failure.get_or_insert_with(|| deadline.missed_by(&late));
+        }
+    }
+
     fn lose(&mut self, rank: usize, how: &str) {
         self.links[rank] = None;
         self.failure.get_or_insert_with(|| format!("rank {rank} {how}"));
@@ -153,7 +191,7 @@ impl Server {
     /// Replies to the ranks in the round, if it is full or never can be.
     fn end_round(&mut self) {
         let entry = |link: &Option<Link>| match &link.as_ref()?.state {
-            State::Joined(entry) => Some(entry.clone()),
+            State::Joined(entry, _) => Some(entry.clone()),
             _ => None,
         };
         let reply: Reply = match &self.failure {

@@ -1,18 +1,30 @@
 use std::io::Write;
 use std::os::fd::{AsRawFd, IntoRawFd};
-use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use rustix::io::FdFlags;
 use rustix::process::Pid;
+use socket2::Socket;
 
-use super::membership::{Connection, adopt};
+use super::absence::Deadline;
+use super::connection::Connection;
+use super::inherited::adopt;
 use super::server::{self, Link};
-use super::{Job, Membership, wire};
+use super::{Channel, Job, Membership, Place, wire};
+use crate::Config;
+
+fn patient() -> Deadline {
+    Deadline::after(Duration::from_secs(600))
+}
+
+fn connect(socket: Socket, rank: usize, size: usize) -> Connection {
+    Connection::new(socket, Place { rank, size }, "the launcher")
+}
 
 /// Serves one rank for each of `processes`, and returns the ranks' ends.
-fn serve<const N: usize>(processes: [Option<Pid>; N]) -> ([UnixStream; N], JoinHandle<()>) {
+fn serve<const N: usize>(processes: [Option<Pid>; N]) -> ([Socket; N], JoinHandle<()>) {
     let mut links = Vec::new();
     let sockets = processes.map(|process| {
         let (ours, theirs) = wire::pair().unwrap();
@@ -23,8 +35,8 @@ fn serve<const N: usize>(processes: [Option<Pid>; N]) -> ([UnixStream; N], JoinH
     (sockets, thread::spawn(|| server::serve(links)))
 }
 
-fn refusal(socket: UnixStream, size: usize) -> String {
-    Connection::new(socket, 0, size).allgather(b"mine").unwrap_err().to_string()
+fn refusal(socket: Socket, size: usize) -> String {
+    connect(socket, 0, size).allgather(b"mine", patient()).unwrap_err().to_string()
 }
 
 #[test]
@@ -36,10 +48,10 @@ fn rounds_carry_entries_from_empty_to_the_limit() {
     thread::scope(|scope| {
         for (rank, socket) in sockets.into_iter().enumerate() {
             scope.spawn(move || {
-                let mut connection = Connection::new(socket, rank, 3);
-                assert!(connection.allgather(&vec![0; wire::MAX_FRAME + 1]).is_err());
+                let mut connection = connect(socket, rank, 3);
+                assert!(connection.allgather(&vec![0; wire::MAX_FRAME + 1], patient()).is_err());
                 for round in 0..3 {
-                    let all = connection.allgather(&entry(rank, round)).unwrap();
+                    let all = connection.allgather(&entry(rank, round), patient()).unwrap();
                     assert!(all == [0, 1, 2].map(|rank| entry(rank, round)));
                 }
             });
@@ -68,6 +80,15 @@ fn a_rank_that_sends_an_absurd_length_is_named() {
     let ([waiting, mut babbling], _) = serve([None; 2]);
     babbling.write_all(b"text").unwrap();
     assert!(refusal(waiting, 2).contains("rank 1 sent the launcher a message of"));
+}
+
+#[test]
+fn ranks_that_are_too_late_are_named_also_to_themselves() {
+    let ([waiting, late, _later], _) = serve([None; 3]);
+    let error = connect(waiting, 0, 3).allgather(b"", Deadline::after(Duration::from_millis(1)));
+    for error in [error.unwrap_err().to_string(), refusal(late, 3)] {
+        assert!(error.contains("ranks 1-2 did not arrive within 1ms"), "{error}");
+    }
 }
 
 #[test]
@@ -105,10 +126,10 @@ fn a_job_refuses_ranks_that_it_does_not_have_or_has_started() {
 fn spawned_processes_can_join_more_than_once() {
     const NAME: &str = "launch::tests::spawned_processes_can_join_more_than_once";
     const JOINED: i32 = 42;
-    if Membership::from_env().unwrap().is_some() {
+    if Membership::from_env(&Config::default()).unwrap().is_some() {
         for _ in 0..2 {
-            let mut member = Membership::from_env().unwrap().unwrap();
-            let mine = [member.rank() as u8, member.size() as u8];
+            let mut member = Membership::from_env(&Config::default()).unwrap().unwrap();
+            let mine = [member.place().rank as u8, member.place().size as u8];
             assert_eq!(member.allgather(&mine).unwrap(), [[0, 3], [1, 3], [2, 3]]);
         }
         std::process::exit(JOINED);

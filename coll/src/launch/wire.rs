@@ -1,14 +1,18 @@
 //! What travels between a rank and its launcher.
 //!
-//! A frame is a length of four bytes and that many bytes. A request is one frame. A reply is either
-//! `GATHERED` and a frame for each rank, or `FAILED` and a frame that says why.
+//! A frame is a length of four bytes and that many bytes. A request is one frame and the rank's
+//! deadline. A reply is either `GATHERED` and a frame for each rank, or `FAILED` and a frame that
+//! says why.
 
 use std::io::{self, Read};
-use std::os::unix::net::UnixStream;
 
 use rustix::net::SendFlags;
+use socket2::{Domain, Socket, Type};
+
+use super::absence::Deadline;
 
 pub(super) const HEADER: usize = 4;
+pub(super) const DEADLINE: usize = 8;
 pub(super) const MAX_FRAME: usize = 1 << 20;
 
 const GATHERED: u8 = 0;
@@ -18,14 +22,13 @@ const FAILED: u8 = 1;
 pub(super) type Reply = Result<Vec<Vec<u8>>, String>;
 
 /// A connected pair of close-on-exec sockets.
-pub(super) fn pair() -> io::Result<(UnixStream, UnixStream)> {
+pub(super) fn pair() -> io::Result<(Socket, Socket)> {
     // Unlike `UnixStream::pair`, this sets SO_NOSIGPIPE where `send` has no flag for it.
-    let (a, b) = socket2::Socket::pair(socket2::Domain::UNIX, socket2::Type::STREAM, None)?;
-    Ok((a.into(), b.into()))
+    Socket::pair(Domain::UNIX, Type::STREAM, None)
 }
 
 /// Sends a prefix of `bytes`, without raising SIGPIPE.
-pub(super) fn send(socket: &UnixStream, bytes: &[u8]) -> io::Result<usize> {
+pub(super) fn send(socket: &Socket, bytes: &[u8]) -> io::Result<usize> {
     #[cfg(target_vendor = "apple")]
     let flags = SendFlags::empty();
     #[cfg(not(target_vendor = "apple"))]
@@ -33,7 +36,27 @@ pub(super) fn send(socket: &UnixStream, bytes: &[u8]) -> io::Result<usize> {
     Ok(rustix::io::retry_on_intr(|| rustix::net::send(socket, bytes, flags))?)
 }
 
-pub(super) fn push_frame(out: &mut Vec<u8>, body: &[u8]) {
+pub(super) fn send_all(socket: &Socket, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        bytes = &bytes[send(socket, bytes)?..];
+    }
+    Ok(())
+}
+
+pub(super) fn encode_request(entry: &[u8], deadline: Deadline) -> Vec<u8> {
+    let mut out = Vec::new();
+    push_frame(&mut out, entry);
+    out.extend(deadline.to_bytes());
+    out
+}
+
+/// Takes apart a request that has arrived whole.
+pub(super) fn decode_request(request: &[u8]) -> (Vec<u8>, Deadline) {
+    let (entry, deadline) = request[HEADER..].split_last_chunk().expect("the request is whole");
+    (entry.to_vec(), Deadline::from_bytes(*deadline))
+}
+
+fn push_frame(out: &mut Vec<u8>, body: &[u8]) {
     debug_assert!(body.len() <= MAX_FRAME);
     out.extend((body.len() as u32).to_le_bytes());
     out.extend(body);

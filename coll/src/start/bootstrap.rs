@@ -118,8 +118,8 @@ fn joined(context: Context) -> JoinStep {
 }
 
 impl Joining {
-    /// What this rank gives to the allgather. All ranks give equally many bytes. They let a process
-    /// into the job, so they must not pass through strangers' hands.
+    /// What this rank gives to the allgather. All ranks give equally many bytes. Unless
+    /// `COLL_JOB_KEY` is set, whoever reads them can get into the job.
     pub fn bytes(&self) -> &[u8] {
         &self.entry
     }
@@ -142,7 +142,7 @@ impl Joining {
             Stage::Complaints => Err(Complaint::first(bodies)),
             Stage::Cards if !has_failed => {
                 let cards: Vec<Card> = bodies.map(bytemuck::pod_read_unaligned).collect();
-                if !Card::agree(&cards)? {
+                if !Card::agree(&cards, &self.config, self.rank)? {
                     return Ok(self.complain());
                 }
                 let plan = Plan::new(&self.config, &cards);

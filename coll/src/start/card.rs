@@ -22,16 +22,16 @@ pub(super) struct Card {
     /// Ranks that differ in this cannot share memory. The others have to try.
     pub(super) place: u64,
     pub(super) cores: Cores,
-    /// Counts on rank 0's card only.
-    pub(super) secret: Secret,
+    /// Random. Rank 0's goes into the job's secret.
+    salt: [u8; 32],
+    /// Lets ranks compare their keys without showing them.
+    key_check: u64,
 }
 
 impl Card {
     pub(super) fn new(config: &Config, rank: usize) -> Result<Self> {
-        let mut secret = Secret::default();
-        if rank == 0 {
-            getrandom::fill(&mut secret).map_err(|cause| failed("make the job's secret", cause))?;
-        }
+        let mut salt = [0; 32];
+        getrandom::fill(&mut salt).map_err(|cause| failed("make the job's secret", cause))?;
         let machine = fs::read_to_string("/proc/sys/kernel/random/boot_id")
             .unwrap_or_else(|_| rustix::system::uname().nodename().to_string_lossy().into());
         // Ranks of one host also wake and call each other over loopback.
@@ -44,7 +44,8 @@ impl Card {
             machine: digest(&machine),
             place: digest(&format!("{machine} {} {user}", namespace.display())),
             cores: Cores::of_this_thread(),
-            secret,
+            salt,
+            key_check: key_check(config, &salt),
         })
     }
 
@@ -52,14 +53,23 @@ impl Card {
         Self::zeroed()
     }
 
-    /// Whether the settings agree. Finds the same fault, if any, on every rank.
-    pub(super) fn agree(cards: &[Self]) -> Result<bool> {
+    /// Whoever has read the card still needs `COLL_JOB_KEY` for this.
+    pub(super) fn secret(&self, config: &Config) -> Secret {
+        config.values.job_key.derive("job", &self.salt)
+    }
+
+    /// Whether the settings agree. If rank `me` finds a fault, so does every rank.
+    pub(super) fn agree(cards: &[Self], config: &Config, me: usize) -> Result<bool> {
         for (rank, card) in cards.iter().enumerate() {
             if card.version != cards[0].version {
                 return Err(other_version(rank, 0));
             }
             if card.rank != rank as u64 {
                 let why = format!("the allgather put rank {} in rank {rank}'s place", card.rank);
+                return Err(Error::new(ErrorKind::Startup, why));
+            }
+            if card.key_check != key_check(config, &card.salt) {
+                let why = format!("rank {rank} and rank {me} do not have the same COLL_JOB_KEY");
                 return Err(Error::new(ErrorKind::Startup, why));
             }
         }
@@ -70,6 +80,10 @@ impl Card {
 pub(super) fn other_version(rank: usize, other: usize) -> Error {
     let why = format!("rank {rank} and rank {other} were built with different versions of coll");
     Error::new(ErrorKind::Startup, why)
+}
+
+fn key_check(config: &Config, salt: &[u8]) -> u64 {
+    bytemuck::pod_read_unaligned(&config.values.job_key.derive("key check", salt)[..8])
 }
 
 fn digest(text: &str) -> u64 {
@@ -134,5 +148,29 @@ impl<const N: usize> Text<N> {
     fn get(&self) -> String {
         let text = self.0.split(|&byte| byte == 0).next().unwrap_or_default();
         String::from_utf8_lossy(text).into_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_jobs_secret_is_not_on_the_card_and_needs_the_key() {
+        let mut keyed = Config::default();
+        keyed.set("COLL_JOB_KEY", "sesame").unwrap();
+        let card = Card::new(&keyed, 0).unwrap();
+        let secret = card.secret(&keyed);
+        assert!(!bytemuck::bytes_of(&card).windows(8).any(|part| part == &secret[..8]));
+        assert_ne!(secret, card.secret(&Config::default()));
+        assert_ne!(secret, Card::new(&keyed, 0).unwrap().secret(&keyed));
+    }
+
+    #[test]
+    fn a_rank_of_another_version_is_named() {
+        let config = Config::default();
+        let mut cards = [0, 1, 2].map(|rank| Card::new(&config, rank).unwrap());
+        cards[2].version += 1;
+        assert_eq!(Card::agree(&cards, &config, 1), Err(other_version(2, 0)));
     }
 }

@@ -8,39 +8,31 @@ mod plan;
 mod setup;
 mod threads;
 
-use std::env;
-
 pub use bootstrap::{JoinStep, Joining};
 
-use crate::launch::Membership;
+use crate::launch::{Membership, Place};
 use crate::{Config, Error, ErrorKind, Result, Team};
 
-/// Variables by which other launchers tell a process its job's size.
-const OTHER_LAUNCHERS: [(&str, &str); 4] = [
-    ("PMI_SIZE", "mpiexec or srun"),
-    ("OMPI_COMM_WORLD_SIZE", "Open MPI's mpirun"),
-    ("SLURM_STEP_NUM_TASKS", "srun"),
-    ("WORLD_SIZE", "torchrun"),
-];
-
 impl Config {
-    /// Joins the job that `coll run` launched this process in, and returns the team of all its
-    /// ranks. Without a launcher, the process is a team of one.
+    /// Joins the job that this process was launched in, and returns the team of all its ranks.
+    /// The launcher may be `coll run`, `mpiexec`, `mpirun`, `srun` or `torchrun`, or anything that
+    /// sets `COLL_RANK`, `COLL_SIZE` and `COLL_ROOT`. Without one, the process is a team of one.
     ///
     /// Every rank must call this equally often. Each call makes connections of its own.
     ///
     /// # Errors
-    /// [`ErrorKind::Startup`] if a rank exits first or cannot set up, if the ranks' settings
-    /// disagree, or under a launcher that coll cannot use.
+    /// [`ErrorKind::Startup`] if a rank exits first, cannot set up or does not arrive within
+    /// `COLL_START_TIMEOUT`, if the ranks' numbers, versions or settings disagree, or under
+    /// a launcher that coll cannot use.
     pub fn init(&self) -> Result<Team> {
-        let Some(mut job) = Membership::from_env()? else {
-            refuse_other_launchers()?;
+        let Some(mut job) = Membership::from_env(self)? else {
             return self.join(0, 1, |_, _| Ok(()));
         };
-        self.join(job.rank(), job.size(), |mine, all| {
+        let Place { rank, size } = job.place();
+        self.join(rank, size, |mine, all| {
             let entries = job.allgather(mine)?;
             if let Some(other) = entries.iter().position(|entry| entry.len() != mine.len()) {
-                return Err(card::other_version(other, job.rank()));
+                return Err(card::other_version(other, rank));
             }
             all.copy_from_slice(&entries.concat());
             Ok(())
@@ -52,7 +44,7 @@ impl Config {
     ///
     /// `allgather(mine, all)` must fill `all` with every rank's `mine`, in the order of the ranks.
     /// It is called equally often on every rank, only during this call, and not in a team of one.
-    /// What it carries lets a process into the job, so it must not pass through strangers' hands.
+    /// Unless `COLL_JOB_KEY` is set, whoever reads what it carries can get into the job.
     ///
     /// # Errors
     /// That of `allgather`; or one that every rank gets, if any rank cannot set up or their
@@ -72,21 +64,6 @@ fn check_size(size: usize) -> Result<()> {
     if !(1..=most).contains(&size) {
         let why = format!("a job has from 1 to {most} ranks, not {size}");
         return Err(Error::new(ErrorKind::InvalidArgument, why));
-    }
-    Ok(())
-}
-
-/// Running as so many teams of one would give wrong results without a word.
-fn refuse_other_launchers() -> Result<()> {
-    for (variable, launcher) in OTHER_LAUNCHERS {
-        let size = env::var(variable).ok().and_then(|size| size.trim().parse::<usize>().ok());
-        if let Some(size @ 2..) = size {
-            let why = format!(
-                "{variable} is {size}, so {launcher} started this process, and coll cannot join \
-                 such a job; start it with `coll run`"
-            );
-            return Err(Error::new(ErrorKind::Startup, why));
-        }
     }
     Ok(())
 }

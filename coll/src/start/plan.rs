@@ -43,7 +43,7 @@ impl Plan {
         };
         let keys: Vec<_> = cards.iter().enumerate().map(key).collect();
         let (networks, reach) = builtin::candidates(config);
-        let (secret, crowded) = (cards[0].secret, crowded(cards));
+        let (secret, crowded) = (cards[0].secret(config), crowded(cards));
         Self { secret, crowded, hosts: firsts(&keys), keys, networks, reach }
     }
 

@@ -108,17 +108,6 @@ fn a_process_alone_is_a_team_of_one() {
 }
 
 #[test]
-fn another_launchers_job_is_refused() {
-    let mut command = child("another_launchers_job_is_refused", || {
-        let variable = env::var(CHILD).unwrap();
-        assert_fails(coll::init(), Startup, &[&format!("{variable} is 4"), "coll run"]);
-    });
-    for variable in ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "WORLD_SIZE"] {
-        assert_passes(command.env_clear().env(CHILD, variable).env(variable, "4"));
-    }
-}
-
-#[test]
 fn a_bad_variable_is_named() {
     let mut command = child("a_bad_variable_is_named", || {
         assert_fails(Config::from_env(), InvalidSetting, &["COLL_BACKEND", "pigeon", "sm"]);

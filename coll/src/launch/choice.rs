@@ -1,0 +1,149 @@
+//! Which launcher started this process, and how its ranks reach each other.
+
+use super::rendezvous::Root;
+use super::variables::{self, is_set};
+use super::{LAUNCHER_VARIABLE, Place, RANK_VARIABLE, ROOT_VARIABLE, SIZE_VARIABLE};
+use super::{ancestry, startup};
+use crate::Result;
+
+pub(super) enum Route {
+    Alone,
+    CollRun,
+    Pmi(Place),
+    /// Not every launcher tells the place in variables too.
+    Pmix(Option<Place>),
+    Meet(Place, Root),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Launcher {
+    Hand,
+    CollRun,
+    Torchrun,
+    Pmi,
+    Pmix,
+    /// Something that sets only the variables that PyTorch reads.
+    LikeTorchrun,
+    /// MVAPICH's `mpirun_rsh`.
+    Rsh,
+    Srun,
+}
+
+impl Launcher {
+    /// The likeliest to be the innermost comes first.
+    const ALL: [Self; 8] = [
+        Self::Hand,
+        Self::CollRun,
+        Self::Torchrun,
+        Self::Pmi,
+        Self::Pmix,
+        Self::LikeTorchrun,
+        Self::Rsh,
+        Self::Srun,
+    ];
+
+    fn is_present(self) -> bool {
+        match self {
+            // `coll run` sets a rank and a size too, but takes the root away.
+            Self::Hand => {
+                (is_set(RANK_VARIABLE) || is_set(SIZE_VARIABLE))
+                    && (is_set(ROOT_VARIABLE) || !is_set(LAUNCHER_VARIABLE))
+            }
+            Self::CollRun => is_set(LAUNCHER_VARIABLE),
+            Self::Torchrun => Self::LikeTorchrun.is_present() && is_set("TORCHELASTIC_RUN_ID"),
+            Self::Pmi | Self::Pmix | Self::Rsh => self.marks().iter().any(|name| is_set(name)),
+            Self::LikeTorchrun => is_set("RANK") && is_set("WORLD_SIZE"),
+            // A batch script has `SLURM_NTASKS` too, but is no step.
+            Self::Srun => is_set("SLURM_STEP_NUM_TASKS"),
+        }
+    }
+
+    /// The variables that it sets, and its own environment lacks or has other values for.
+    fn marks(self) -> &'static [&'static str] {
+        match self {
+            Self::Hand => &[RANK_VARIABLE, SIZE_VARIABLE],
+            Self::CollRun => &[LAUNCHER_VARIABLE],
+            Self::Torchrun | Self::LikeTorchrun => &["RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"],
+            Self::Pmi => &["PMI_FD", "PMI_PORT", "PMI_RANK", "PMI_SIZE"],
+            Self::Pmix => &["PMIX_NAMESPACE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE"],
+            Self::Rsh => &["MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"],
+            Self::Srun => &["SLURM_STEP_ID", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
+        }
+    }
+
+    /// The variables that hold the rank and the size.
+    fn place(self) -> [&'static str; 2] {
+        match self {
+            Self::Hand | Self::CollRun => [RANK_VARIABLE, SIZE_VARIABLE],
+            Self::Torchrun | Self::LikeTorchrun => ["RANK", "WORLD_SIZE"],
+            Self::Pmi => ["PMI_RANK", "PMI_SIZE"],
+            Self::Pmix if !is_slurms_pmix() => ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
+            Self::Rsh => ["MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"],
+            Self::Pmix | Self::Srun => ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
+        }
+    }
+}
+
+fn is_slurms_pmix() -> bool {
+    variables::text("PMIX_NAMESPACE").is_some_and(|namespace| namespace.starts_with("slurm."))
+}
+
+/// A process has the variables of every launcher above it. The innermost is the one whose variables
+/// the fewest of its ancestors have too.
+fn innermost() -> Option<Launcher> {
+    let present: Vec<_> = Launcher::ALL.into_iter().filter(|one| one.is_present()).collect();
+    let ancestors = if present.len() > 1 { ancestry::environments() } else { Vec::new() };
+    present.into_iter().min_by_key(|launcher| ancestry::sharing(&ancestors, launcher.marks()))
+}
+
+/// Running as so many teams of one would give wrong results without a word, so whatever looks like
+/// a job is joined or refused.
+pub(super) fn route() -> Result<Route> {
+    let Some(launcher) = innermost() else { return alone() };
+    if launcher == Launcher::CollRun {
+        return Ok(Route::CollRun);
+    }
+    let [rank, size] = launcher.place();
+    let place = Place::from_env([rank, size]);
+    if place.as_ref().is_ok_and(|place| place.size == 1) {
+        return Ok(Route::Alone);
+    }
+    if let Some(root) = variables::text(ROOT_VARIABLE) {
+        return Ok(Route::Meet(place?, Root::parse(&root)?));
+    }
+    let advice = format!("set {ROOT_VARIABLE} to a host:port at which rank 0 can listen");
+    match launcher {
+        Launcher::Torchrun | Launcher::LikeTorchrun => {
+            let place = place?;
+            Ok(Route::Meet(place, Root::beside_torchs_store(place)?))
+        }
+        Launcher::Pmi if is_set("PMI_FD") => Ok(Route::Pmi(place?)),
+        Launcher::Pmi if is_set("PMI_PORT") => Err(startup(
+            "the launcher offers PMI at PMI_PORT, but coll needs PMI_FD; leave out -pmi-port"
+                .into(),
+        )),
+        Launcher::Pmix if is_set("PMIX_NAMESPACE") => Ok(Route::Pmix(place.ok())),
+        Launcher::Srun => Err(startup(format!(
+            "srun started {} tasks with no way to find each other; give it --mpi=pmi2 or \
+             --mpi=pmix, or {advice}",
+            place?.size
+        ))),
+        _ => Err(startup(format!(
+            "{size} is {}, but the ranks have no way to find each other; {advice}",
+            place?.size
+        ))),
+    }
+}
+
+fn alone() -> Result<Route> {
+    let needed = format!("each rank needs {RANK_VARIABLE}, {SIZE_VARIABLE} and {ROOT_VARIABLE}");
+    if let Ok(size) = variables::number("WORLD_SIZE", 2..=usize::MAX) {
+        return Err(startup(format!(
+            "WORLD_SIZE is {size}, but RANK is not set; set it, or else {needed}"
+        )));
+    }
+    if is_set(ROOT_VARIABLE) {
+        return Err(startup(format!("{ROOT_VARIABLE} is set, but no rank or size is; {needed}")));
+    }
+    Ok(Route::Alone)
+}

@@ -1,0 +1,69 @@
+//! A rank's end of a socket over which `coll run`, or rank 0, serves rounds of allgather.
+
+use std::io::{self, BufReader, ErrorKind};
+use std::time::Duration;
+
+use socket2::Socket;
+
+use super::absence::Deadline;
+use super::wire::{self, MAX_FRAME};
+use super::{Channel, Place};
+use crate::Result;
+
+pub(super) struct Connection {
+    socket: Socket,
+    place: Place,
+    /// Who is at the other end, for errors.
+    server: &'static str,
+}
+
+impl Connection {
+    pub(super) fn new(socket: Socket, place: Place, server: &'static str) -> Self {
+        Self { socket, place, server }
+    }
+
+    /// Waits for the entries of `ranks` ranks.
+    pub(super) fn receive(&self, ranks: usize) -> Result<Vec<Vec<u8>>> {
+        // The buffer cannot swallow anything: the server is silent until the next request.
+        let reply = wire::read_reply(&mut BufReader::new(&self.socket), ranks);
+        let server = self.server;
+        reply
+            .unwrap_or_else(|error| {
+                Err(match error.kind() {
+                    ErrorKind::InvalidData => format!("{server} sent {error}"),
+                    ErrorKind::WouldBlock => format!("{server} does not answer"),
+                    _ => format!("{server} has gone ({error})"),
+                })
+            })
+            .map_err(|why| self.place.cannot_join(why))
+    }
+
+    /// Bounds the waits from now on, for a server whose host may vanish without a word.
+    pub(super) fn give_up_after(&self, limit: Duration) -> io::Result<()> {
+        self.socket.set_read_timeout(Some(limit))?;
+        self.socket.set_write_timeout(Some(limit))
+    }
+}
+
+impl Channel for Connection {
+    fn place(&self) -> Place {
+        self.place
+    }
+
+    fn allgather(&mut self, mine: &[u8], deadline: Deadline) -> Result<Vec<Vec<u8>>> {
+        let Self { place, server, .. } = *self;
+        if mine.len() > MAX_FRAME {
+            let why = format!("its entry has {} bytes; the limit is {MAX_FRAME}", mine.len());
+            return Err(place.cannot_join(why));
+        }
+        wire::send_all(&self.socket, &wire::encode_request(mine, deadline))
+            .map_err(|error| place.cannot_join(format!("{server} has gone ({error})")))?;
+        let entries = self.receive(place.size)?;
+        if entries[place.rank] != mine {
+            return Err(
+                place.cannot_join(format!("{server}'s reply was meant for another process"))
+            );
+        }
+        Ok(entries)
+    }
+}

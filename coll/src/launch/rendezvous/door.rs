@@ -1,0 +1,177 @@
+//! Rank 0 lets the other ranks in, and drops whoever else connects.
+
+use std::io::{self, ErrorKind, Read};
+use std::time::Instant;
+
+use bytemuck::bytes_of;
+use mio::Token;
+use rustc_hash::FxHashMap;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+use socket2::Socket;
+
+use super::Arrival;
+use super::handshake::{self, Greeting, Identity};
+use super::lobby::{self, Lobby};
+use super::register::Register;
+use crate::launch::absence::Deadline;
+use crate::launch::wire;
+
+/// For the program's own files, and the rest of the start.
+const SPARE_DESCRIPTORS: usize = 32;
+
+pub(super) fn check_descriptor_limit(size: usize) -> Result<(), String> {
+    let needed = size + lobby::CAPACITY + SPARE_DESCRIPTORS;
+    match getrlimit(Resource::Nofile).current {
+        Some(limit) if limit < needed as u64 => Err(format!(
+            "to meet {size} ranks it needs {needed} file descriptors, but the limit is {limit}; \
+             raise it with `ulimit -n`"
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// A connection that has not proved itself.
+struct Guest {
+    socket: Socket,
+    greeting: Greeting,
+    input: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Guest(Token),
+    Rank(usize),
+    Listener,
+}
+
+pub(super) struct Door<'a> {
+    listener: Socket,
+    identity: &'a Identity,
+    lobby: Lobby,
+    guests: FxHashMap<Token, Guest>,
+    accepted: usize,
+    refused: usize,
+    register: Register,
+}
+
+impl<'a> Door<'a> {
+    pub(super) fn new(
+        listener: Socket,
+        identity: &'a Identity,
+        size: usize,
+        deadline: Deadline,
+    ) -> Self {
+        let (lobby, guests) = Default::default();
+        let register = Register::new(size, deadline);
+        Self { listener, identity, lobby, guests, accepted: 0, refused: 0, register }
+    }
+
+    /// Returns the non-blocking sockets of rank 1 and up.
+    pub(super) fn admit_all(mut self) -> Result<Vec<Socket>, String> {
+        while self.register.is_open() {
+            if let Err(error) = self.turn() {
+                self.register.fail(format!("rank 0 cannot accept connections: {error}"));
+                break;
+            }
+        }
+        // A rank may dial for its next context as soon as this one has started. A shutdown also
+        // reaches the copy of a child that another thread is starting.
+        let _ = self.listener.shutdown(std::net::Shutdown::Both);
+        drop(self.listener);
+        self.register.close(self.refused)
+    }
+
+    fn turn(&mut self) -> io::Result<()> {
+        for source in self.poll()? {
+            match source {
+                _ if !self.register.is_open() => break,
+                Source::Guest(token) => self.hear(token),
+                // A rank that is waiting has nothing to say.
+                Source::Rank(rank) => {
+                    self.register.fail(format!("rank {rank} left before all had arrived"));
+                }
+                Source::Listener => self.accept()?,
+            }
+        }
+        let now = Instant::now();
+        while let Some((token, _)) = self.lobby.next_eviction().filter(|&(_, at)| at <= now) {
+            self.dismiss(token);
+        }
+        Ok(())
+    }
+
+    fn poll(&self) -> io::Result<Vec<Source>> {
+        let guests =
+            self.guests.iter().map(|(&token, guest)| (Source::Guest(token), &guest.socket));
+        let ranks = self.register.seated().map(|(rank, socket)| (Source::Rank(rank), socket));
+        let listener = (!self.lobby.is_full()).then_some((Source::Listener, &self.listener));
+        let (sources, mut sockets): (Vec<_>, Vec<_>) = (guests.chain(ranks).chain(listener))
+            .map(|(source, socket)| (source, PollFd::new(socket, PollFlags::IN)))
+            .unzip();
+        let deadline = self.register.deadline.at;
+        let until = self.lobby.next_eviction().map_or(deadline, |(_, at)| at.min(deadline));
+        let timeout = Timespec::try_from(until.saturating_duration_since(Instant::now())).ok();
+        match rustix::event::poll(&mut sockets, timeout.as_ref()) {
+            Ok(_) | Err(Errno::INTR | Errno::AGAIN) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let ready = sources.into_iter().zip(sockets).filter(|(_, fd)| !fd.revents().is_empty());
+        Ok(ready.map(|(source, _)| source).collect())
+    }
+
+    fn accept(&mut self) -> io::Result<()> {
+        let socket = match self.listener.accept() {
+            Ok((socket, _)) => socket,
+            Err(error) => {
+                // Any other error is the fault of the one connection.
+                let is_ours = matches!(
+                    Errno::from_io_error(&error),
+                    Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM)
+                );
+                return if is_ours { Err(error) } else { Ok(()) };
+            }
+        };
+        let greeting = Greeting::new(handshake::fresh_nonce()?);
+        let greeted = (socket.set_nonblocking(true))
+            .and_then(|()| socket.set_tcp_nodelay(true))
+            .and_then(|()| wire::send_all(&socket, bytes_of(&greeting)));
+        if greeted.is_ok() {
+            let token = Token(self.accepted);
+            self.accepted += 1;
+            self.lobby.enter(token);
+            self.guests.insert(token, Guest { socket, greeting, input: Vec::new() });
+        }
+        Ok(())
+    }
+
+    fn hear(&mut self, token: Token) {
+        let Some(Guest { socket, input, .. }) = self.guests.get_mut(&token) else { return };
+        let missing = size_of::<Arrival>() - input.len();
+        let read = socket.take(missing as u64).read_to_end(input);
+        let has_more = read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        if has_more && handshake::is_plausible(input) {
+            return;
+        }
+        let Some(Guest { socket, greeting, input }) = self.dismiss(token) else { return };
+        let arrival = bytemuck::try_pod_read_unaligned::<Arrival>(&input).ok();
+        let Some(arrival) = arrival.filter(|_| handshake::is_plausible(&input)) else { return };
+        match self.identity.welcome(&greeting, &arrival.hello) {
+            Some((rank, _, proof)) if wire::send_all(&socket, &proof).is_ok() => {
+                let size = u64::from_le_bytes(arrival.size);
+                self.register.add(rank, size, Deadline::from_bytes(arrival.deadline), socket);
+            }
+            Some(_) => {}
+            None => {
+                self.refused += 1;
+                let _ = wire::send_all(&socket, &handshake::REFUSAL);
+            }
+        }
+    }
+
+    fn dismiss(&mut self, token: Token) -> Option<Guest> {
+        self.lobby.leave(token);
+        self.guests.remove(&token)
+    }
+}
