@@ -189,7 +189,12 @@ impl Team {
     }
 
     /// The team of `ranks` of this one, in that order.
-    pub(crate) fn child(&mut self, ranks: &[usize], placement: &Placement) -> Result<Self> {
+    pub(crate) fn child(
+        &mut self,
+        ranks: &[usize],
+        label: Option<u64>,
+        placement: &Placement,
+    ) -> Result<Self> {
         let invalid = |why| Error::new(ErrorKind::InvalidArgument, format!("`ranks` {why}"));
         let (me, size) = (self.ledger.rank.index(), self.members.len());
         let mut sorted = ranks.to_vec();
@@ -206,9 +211,11 @@ impl Team {
         let family = ranks
             .iter()
             .fold(self.ledger.id.with(ranks.len() as u64), |id, &rank| id.with(rank as u64));
-        let made = self.children.entry(family).or_default();
-        *made += 1;
-        let id = family.with(*made);
+        let id = match label {
+            // Children without a label are counted from 1.
+            Some(label) => family.with(0).with(label),
+            None => family.with(*self.children.entry(family).and_modify(|n| *n += 1).or_insert(1)),
+        };
         let members = if ranks.iter().copied().eq(0..size) {
             (self.members.clone(), self.site.clone())
         } else {

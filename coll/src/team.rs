@@ -92,6 +92,31 @@ impl Team {
         Ok(Self::new(self.context.clone(), key))
     }
 
+    /// As [`subteam`](Self::subteam), for ranks that may make their teams in different orders, as
+    /// threads do. Those that give the same `ranks` and `label` make one team. A label must never
+    /// be used again for the same ranks of this team.
+    ///
+    /// ```
+    /// coll::threads(2, |mut team| {
+    ///     let rank = team.rank();
+    ///     let first = team.labelled_subteam(&[0, 1], rank as u64)?;
+    ///     let second = team.labelled_subteam(&[0, 1], 1 - rank as u64)?;
+    ///     let [mut zero, mut one] = if rank == 0 { [first, second] } else { [second, first] };
+    ///     zero.barrier()?;
+    ///     one.barrier()
+    /// })?;
+    /// # Ok::<(), coll::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for `subteam`.
+    pub fn labelled_subteam(&mut self, ranks: &[usize], label: u64) -> Result<Self> {
+        let key = self
+            .context
+            .with_engine(|engine| engine.make_labelled_team(self.key, ranks, Some(label)))?;
+        Ok(Self::new(self.context.clone(), key))
+    }
+
     /// Makes a team of the same ranks, with an order of calls of its own. Every rank makes this
     /// call. It sends nothing and waits for nobody.
     pub fn duplicate(&mut self) -> Self {

@@ -81,7 +81,21 @@ impl<B: Backend> Engine<B> {
     /// # Errors
     /// If `ranks` has a rank twice, or one outside the parent, or lacks this rank.
     pub fn make_team(&mut self, parent: TeamKey, ranks: &[usize]) -> Result<TeamKey> {
-        let team = self.teams[parent.0].child(ranks, &self.placement)?;
+        self.make_labelled_team(parent, ranks, None)
+    }
+
+    /// As [`make_team`](Self::make_team), but a `label` names the team in place of the order of
+    /// the calls. It must never be used again with the same parent and ranks.
+    ///
+    /// # Errors
+    /// As for `make_team`.
+    pub fn make_labelled_team(
+        &mut self,
+        parent: TeamKey,
+        ranks: &[usize],
+        label: Option<u64>,
+    ) -> Result<TeamKey> {
+        let team = self.teams[parent.0].child(ranks, label, &self.placement)?;
         let id = team.ledger.id;
         let key = TeamKey(self.teams.insert(team));
         self.directory.live.insert(id, key);
