@@ -24,10 +24,14 @@ pub enum ErrorKind {
     Aborted,
     /// A link failed, or a peer sent something that breaks the protocol.
     Transport,
+    /// A call stood still for longer than its team allows, or missed its deadline.
+    TimedOut,
+    /// A stated limit was reached, or the system has run out of something.
+    Limit,
 }
 
 impl ErrorKind {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 9] = [
         Self::InvalidArgument,
         Self::InvalidSetting,
         Self::Startup,
@@ -35,6 +39,8 @@ impl ErrorKind {
         Self::RankGone,
         Self::Aborted,
         Self::Transport,
+        Self::TimedOut,
+        Self::Limit,
     ];
 
     pub(crate) fn from_code(code: u8) -> Option<Self> {

@@ -190,6 +190,7 @@ impl<B: Backend> Executor<'_, B> {
         flow.window.take(self.fragment.ordinal, len);
         flow.debt.paid(header.credit);
         flow.sent = flow.sent.wrapping_add(1);
+        self.links.counters.bytes_sent += len as u64;
         Ok(())
     }
 

@@ -26,8 +26,10 @@ mod placement;
 mod plan;
 mod reduce;
 mod request;
+mod stall;
 mod table;
 mod team;
+mod trigger;
 mod tuning;
 
 pub use backend::{Backend, Link, Progress};
@@ -36,13 +38,14 @@ pub use collective::Collective;
 pub use cost::Costs;
 #[cfg(feature = "inspect")]
 pub use engine::inspect;
-pub use engine::{Counters, Engine};
+pub use engine::{Counters, Engine, Persistent};
 pub use error::{Error, ErrorKind, Result};
 pub use names::choose;
 pub use notice::Notice;
 pub use parts::Parts;
 pub use plan::Algorithm;
 pub use reduce::{Combine, Datatype, Operator, UserOperator, VectorLevel};
-pub use request::RequestKey;
+pub use request::{RequestKey, Watcher};
 pub use team::{MAX_RANKS, TeamId, TeamKey};
+pub use trigger::Trigger;
 pub use tuning::{Forced, Tuning};

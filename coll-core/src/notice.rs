@@ -24,6 +24,10 @@ pub(crate) enum Content {
     Waiting(Claim, Option<u32>),
     /// A loan or a fetch between the two has failed. The answer is always `Poison`.
     Lost(Claim),
+    /// The sender asks whether the receiver has made this call.
+    Roll(Claim),
+    /// The answer, with the claim that was asked about.
+    Attendance(Claim, bool),
     /// The team has failed. Unless `told_all`, the receiver must tell the other members.
     Poison { team: TeamId, cause: Error, told_all: bool },
 }
@@ -35,6 +39,8 @@ pub struct Notice(pub(crate) Content);
 const WAITING: u8 = 0;
 const POISON: u8 = 1;
 const LOST: u8 = 2;
+const ROLL: u8 = 3;
+const ATTENDANCE: u8 = 4;
 
 impl Notice {
     /// Whether it is sent again and again, so that losing one does no harm.
@@ -49,6 +55,10 @@ impl Notice {
                 [&[WAITING], bytes_of(claim), bytemuck::cast_slice(received.as_slice())].concat()
             }
             Content::Lost(claim) => [&[LOST], bytes_of(claim)].concat(),
+            Content::Roll(claim) => [&[ROLL], bytes_of(claim)].concat(),
+            Content::Attendance(claim, has_arrived) => {
+                [&[ATTENDANCE, (*has_arrived).into()], bytes_of(claim)].concat()
+            }
             Content::Poison { team, cause, told_all } => {
                 let start = [POISON, cause.kind() as u8, (*told_all).into()];
                 [&start, bytes_of(team), cause.to_string().as_bytes()].concat()
@@ -68,6 +78,11 @@ impl Notice {
                 Some(Content::Waiting(pod_read_unaligned(claim), received))
             }
             [LOST, claim @ ..] => bytemuck::try_pod_read_unaligned(claim).ok().map(Content::Lost),
+            [ROLL, claim @ ..] => bytemuck::try_pod_read_unaligned(claim).ok().map(Content::Roll),
+            [ATTENDANCE, has_arrived, claim @ ..] => {
+                let claim = bytemuck::try_pod_read_unaligned(claim).ok()?;
+                Some(Content::Attendance(claim, *has_arrived != 0))
+            }
             [POISON, kind, told_all, rest @ ..] => {
                 let (team, message) = rest.split_at_checked(size_of::<TeamId>())?;
                 let cause =

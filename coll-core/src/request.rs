@@ -10,11 +10,14 @@ use crate::parts::Uneven;
 use crate::plan::PlanKey;
 use crate::reduce::Kernel;
 use crate::team::{Rank, TeamKey};
-use crate::{Datatype, Error};
+use crate::{Datatype, Error, Result, Trigger};
 
 /// One engine's handle on one of its requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RequestKey(pub(crate) usize);
+
+/// What is to be done with a request's outcome. The engine keeps it, and never calls it.
+pub type Watcher = Box<dyn FnOnce(Result<()>) + Send>;
 
 /// What calls with one fingerprint have in common, worked out once.
 #[derive(Clone, Copy, Debug)]
@@ -64,24 +67,34 @@ pub(crate) struct Request {
     pub(crate) net_complete: usize,
     pub(crate) handle: Handle,
     pub(crate) failure: Option<Error>,
+    /// These two go when it ends.
+    pub(crate) trigger: Option<Box<Trigger>>,
+    pub(crate) watcher: Option<Watcher>,
 }
 
 impl Request {
     pub(crate) fn new(job: Job) -> Self {
         Self {
             job,
-            fragments: job.prepared.layout.fragments,
+            // An empty call that is triggered keeps its place by a fragment without tasks.
+            fragments: job.prepared.layout.fragments.max(1),
             admitted: 0,
             user_complete: 0,
             net_complete: 0,
             handle: Handle::Held,
             failure: None,
+            trigger: None,
+            watcher: None,
         }
     }
 
     #[inline]
     pub(crate) fn is_user_complete(&self) -> bool {
         self.user_complete == self.fragments
+    }
+
+    pub(crate) fn outcome(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)
     }
 
     pub(crate) fn can_be_released(&self) -> bool {

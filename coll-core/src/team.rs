@@ -12,6 +12,7 @@ use crate::flow::Flow;
 use crate::ledger::Ledger;
 use crate::placement::{Placement, Site};
 use crate::request::{Prepared, RequestKey};
+use crate::stall::Vigil;
 use crate::table::Table;
 use crate::{Collective, Error, ErrorKind, Result, Tuning};
 
@@ -128,6 +129,9 @@ pub(crate) struct Team {
     pub(crate) prepared: [Option<Prepared>; Collective::ALL.len()],
     /// Its reductions keep the canonical order, whatever the backend allows.
     pub(crate) is_reproducible: bool,
+    /// It is in the engine's list of teams whose next admission waits for a turn.
+    pub(crate) is_held_back: bool,
+    pub(crate) vigil: Vigil,
     /// The user has let go, and the team goes once its work is done.
     pub(crate) is_dropped: bool,
     /// How many children it has had, by the hash of their members. No entry can go while the team
@@ -162,6 +166,8 @@ impl Team {
             load: 0,
             prepared: [None; _],
             is_reproducible: tuning.reproducible,
+            is_held_back: false,
+            vigil: Vigil::default(),
             is_dropped: false,
             children: FxHashMap::default(),
         }

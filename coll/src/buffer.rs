@@ -15,51 +15,45 @@ pub trait Buffer: Send + sealed::Elements<<Self as Buffer>::Element> {
 }
 
 /// A [`Buffer`] that a collective may write.
-pub trait BufferMut: Buffer + sealed::ElementsMut<<Self as Buffer>::Element> {}
+pub trait BufferMut: Buffer + sealed::Writable {}
 
 pub(crate) mod sealed {
     pub trait Elements<T> {
-        fn elements(&self) -> &[T];
+        /// They may be written through this if the buffer is a `BufferMut`.
+        fn elements(&mut self) -> *mut [T];
     }
 
-    pub trait ElementsMut<T> {
-        fn elements_mut(&mut self) -> &mut [T];
-    }
+    pub trait Writable {}
 }
 
-macro_rules! readable {
-    ($([$($generics:tt)*] $type:ty),* $(,)?) => {$(
+macro_rules! buffers {
+    ($self:ident => $elements:expr; $([$($generics:tt)*] $type:ty),*) => {$(
         impl<T: Pod + Send + Sync, $($generics)*> Buffer for $type {
             type Element = T;
         }
 
         impl<T: Pod, $($generics)*> sealed::Elements<T> for $type {
             #[inline]
-            fn elements(&self) -> &[T] {
-                &self[..]
+            fn elements(&mut $self) -> *mut [T] {
+                $elements
             }
         }
     )*};
 }
 
 macro_rules! writable {
-    ($([$($generics:tt)*] $type:ty),* $(,)?) => {$(
-        readable!([$($generics)*] $type);
+    ($([$($generics:tt)*] $type:ty),*) => {$(
+        buffers!(self => &raw mut self[..]; [$($generics)*] $type);
 
         impl<T: Pod + Send + Sync, $($generics)*> BufferMut for $type {}
 
-        impl<T: Pod, $($generics)*> sealed::ElementsMut<T> for $type {
-            #[inline]
-            fn elements_mut(&mut self) -> &mut [T] {
-                &mut self[..]
-            }
-        }
+        impl<T: Pod, $($generics)*> sealed::Writable for $type {}
     )*};
 }
 
-readable!([] &[T], [] &Vec<T>, [const N: usize] &[T; N], [] Arc<[T]>);
+buffers!(self => (&raw const self[..]).cast_mut(); [] &[T], [] &Vec<T>, [const N: usize] &[T; N], [] Arc<[T]>);
 writable!([] &mut [T], [] &mut Vec<T>, [const N: usize] &mut [T; N], [] Vec<T>, [] Box<[T]>);
-readable!([] &Registered<T>);
+buffers!(self => (&raw const self[..]).cast_mut(); [] &Registered<T>);
 writable!([] &mut Registered<T>, [] Registered<T>);
 
 /// Owns buffers while the engine has pointers into them. Moving a bare `&mut` or `Box` would

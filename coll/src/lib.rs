@@ -34,22 +34,25 @@ mod control;
 mod element;
 pub mod launch;
 pub mod network;
+mod offload;
 mod operation;
 pub mod raw;
 mod reduction;
 mod request;
 mod scope;
+mod spawn;
 mod start;
 mod team;
 mod transport;
 
 pub use buffer::{Buffer, BufferMut};
 pub use bytemuck::Pod;
-pub use coll_core::{Algorithm, Error, ErrorKind, Parts, Result, VectorLevel};
+pub use coll_core::{Algorithm, Counters, Error, ErrorKind, Parts, Result, VectorLevel};
 pub use config::{Config, Setting, parse_size};
 pub use element::{Bool, Fractional, Integer, Located, Logical, Number, Real};
 pub use half::{bf16, f16};
 pub use num_complex::Complex;
+pub use offload::{Armed, Notifier, Persistent, wait_all, wait_any};
 pub use operation::Operation;
 pub use reduction::{
     And, Average, BitAnd, BitOr, BitXor, Closure, Max, MaxLocation, Min, MinLocation, Or, Product,
@@ -58,7 +61,7 @@ pub use reduction::{
 pub use request::{Failure, Request};
 pub use scope::{Scope, scope};
 pub use start::{JoinStep, Joining};
-pub use team::Team;
+pub use team::{AbortHandle, Team};
 pub use transport::{BackendInfo, Registered};
 
 /// Joins the job that this process was launched in, with the settings of the environment.
@@ -80,4 +83,16 @@ pub fn threads<R: Send>(
     rank_main: impl Fn(Team) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
     Config::from_env()?.threads(ranks, rank_main)
+}
+
+/// Says what a user must hear: through `tracing`, or on standard error if nothing listens there.
+fn warn(message: &str) {
+    use std::io::Write;
+
+    use tracing::subscriber::NoSubscriber;
+    if tracing::dispatcher::get_default(|listener| listener.is::<NoSubscriber>()) {
+        let _ = std::io::stderr().write_all(format!("coll: {message}\n").as_bytes());
+    } else {
+        tracing::warn!("{message}");
+    }
 }

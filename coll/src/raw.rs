@@ -15,11 +15,11 @@
 //! # Ok::<(), coll::Error>(())
 //! ```
 
-pub use coll_core::{Call, Collective, Combine, Datatype, Operator, UserOperator};
+pub use coll_core::{Call, Collective, Combine, Datatype, Operator, Trigger, UserOperator};
 
 use crate::buffer::Held;
 use crate::operation::Extras;
-use crate::{Algorithm, Request, Result, Team};
+use crate::{Algorithm, Operation, Persistent, Request, Result, Team};
 
 /// # Raw collectives
 impl Team {
@@ -35,8 +35,10 @@ impl Team {
     /// an allgather's output. The call's parts, and its operator's state, must stay valid too.
     #[inline]
     pub unsafe fn run_raw(&mut self, call: &Call) -> Result<()> {
+        let key = self.key;
         // SAFETY: as the caller promises.
-        unsafe { self.context.run(self.key, call) }
+        self.context
+            .run(key, |engine, mut spinner| unsafe { engine.submit(key, call, || spinner.spins()) })
     }
 
     /// Starts a call.
@@ -51,6 +53,48 @@ impl Team {
         // SAFETY: as the caller promises.
         let ticket = unsafe { self.submit(call) }?;
         Ok(Request::new(ticket, Held::new(()), Extras::default()))
+    }
+
+    /// Gives a call its place in the team's order now, and runs it once `trigger` says so, with no
+    /// further call by anyone. The team's later calls wait behind it.
+    ///
+    /// The progress thread watches the counter: at first all the time, and then at an eighth of
+    /// the time that it has waited, up to a millisecond.
+    ///
+    /// # Errors
+    /// As for the [blocking collectives](#blocking-collectives). The counters are not touched.
+    ///
+    /// # Safety
+    /// As for [`start_raw`](Self::start_raw), but the buffers are the caller's until the trigger's
+    /// counter is raised. The counters must live until the request has ended, which it has once
+    /// its completion counter says so.
+    pub unsafe fn start_triggered_raw(
+        &mut self,
+        call: &Call,
+        trigger: Trigger,
+    ) -> Result<Request<()>> {
+        // SAFETY: as the caller promises.
+        let ticket = unsafe { self.submit_triggered(call, trigger) }?;
+        Ok(Request::new(ticket, Held::new(()), Extras::default()))
+    }
+
+    /// Checks and plans a call once, to be started many times.
+    ///
+    /// # Errors
+    /// As for [`persist`](Self::persist).
+    ///
+    /// # Safety
+    /// The call's parts, and its operator's state, must outlive the result. Each start needs what
+    /// [`start_raw`](Self::start_raw) does.
+    pub unsafe fn persist_raw(&mut self, call: &Call) -> Result<Persistent<()>> {
+        // SAFETY: as the caller promises.
+        Ok(unsafe { self.persist_call(Ok(*call), Operation::raw()) }?)
+    }
+
+    /// Whether this team can run a call's collective on its type, with its operator and count.
+    /// Nothing is sent or changed.
+    pub fn supports(&self, call: &Call) -> bool {
+        self.algorithm(call).is_ok()
     }
 
     /// The algorithm that a call would run by. Its buffers, parts and root don't count, and

@@ -1,20 +1,37 @@
 //! The handle on a collective in flight.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{self, Poll, Waker};
+use std::time::Instant;
 use std::{fmt, mem};
 
-use coll_core::{Progress, RequestKey, TeamKey};
-use parking_lot::Mutex;
+use coll_core::{Progress, RequestKey, TeamKey, Watcher};
 
 use crate::buffer::Held;
-use crate::context::Context;
+use crate::context::{Callbacks, Context};
 use crate::operation::Extras;
 use crate::{Error, Result};
 
 /// A collective in flight, which holds its buffers, `B`, until it has ended.
 ///
-/// It advances whenever this rank tests or waits for any request, or makes a blocking call.
+/// A progress thread advances it while the program does something else. To learn of its end,
+/// [`wait`](Self::wait), [`test`](Self::test), `.await` it on any executor, give it a
+/// [callback](Self::on_end) or a [`Notifier`](crate::Notifier), or [wait for
+/// any](crate::wait_any) of several.
+///
 /// Dropping it cancels nothing: the collective runs on, and its buffers are freed afterwards.
+/// Until it has ended they cannot be touched:
+///
+/// ```compile_fail,E0382
+/// let mut team = coll::init()?;
+/// let mut values = vec![0_u32; 8];
+/// let request = team.start(coll::Operation::bcast(values, 0))?;
+/// values[0] = 1;
+/// # Ok::<(), coll::Error>(())
+/// ```
 #[must_use = "a request that is dropped takes its buffers and its error with it"]
 pub struct Request<B> {
     state: State,
@@ -35,39 +52,29 @@ pub(crate) struct Ticket {
     team: TeamKey,
     /// `None` once it has been released.
     key: Option<RequestKey>,
-    left: Mutex<Left>,
-}
-
-/// What a handle leaves for a scope or for the engine.
-#[derive(Default)]
-struct Left {
-    buffers: Option<Box<dyn Send>>,
-    was_reported: bool,
+    /// Its outcome has gone to the user, so a scope need neither wait for it nor report it.
+    is_claimed: AtomicBool,
 }
 
 impl Ticket {
     pub(crate) fn new(context: Arc<Context>, team: TeamKey, key: RequestKey) -> Self {
-        Self { context, team, key: Some(key), left: Mutex::default() }
+        Self { context, team, key: Some(key), is_claimed: false.into() }
     }
 
     fn key(&self) -> RequestKey {
         self.key.expect("only a ticket's last use releases it")
     }
 
-    fn test(&self) -> Result<Progress> {
-        self.context.test(self.key())
-    }
-
     /// Whether a scope can forget it: it has ended, with nothing to report.
     pub(crate) fn is_settled(&self) -> bool {
-        self.left.lock().was_reported
+        self.is_claimed.load(Relaxed)
             || self.context.with_engine(|engine| engine.status(self.key()))
                 == Ok(Progress::Complete)
     }
 
     /// Waits for the end, and returns an error that nobody has been given yet.
     pub(crate) fn settle(&self) -> Result<()> {
-        if self.left.lock().was_reported { Ok(()) } else { self.context.wait(self.key()) }
+        if self.is_claimed.load(Relaxed) { Ok(()) } else { self.context.wait(self.key()) }
     }
 
     /// Ends the request now, by aborting its team if need be.
@@ -84,8 +91,7 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         if let Some(key) = self.key.filter(|_| !self.context.is_inherited()) {
-            let buffers = self.left.get_mut().buffers.take();
-            self.context.with_engine(|engine| engine.release(key, buffers));
+            self.context.with_engine(|engine| engine.release(key, None));
         }
     }
 }
@@ -123,10 +129,26 @@ impl<B> Request<B> {
         }
     }
 
+    /// Its context and its key there, unless it is known to have ended.
+    pub(crate) fn place(&self) -> Option<(&Arc<Context>, RequestKey)> {
+        self.ticket().map(|ticket| (&ticket.context, ticket.key()))
+    }
+
     /// Advances all of this rank's requests as far as they can go without waiting, and says
     /// whether this one has ended. If so, [`wait`](Self::wait) returns at once.
     pub fn test(&mut self) -> bool {
-        self.ticket().is_none_or(|ticket| ticket.test() != Ok(Progress::Started))
+        self.place().is_none_or(|(context, key)| context.test(key))
+    }
+
+    /// As [`test`](Self::test), but waits until `deadline` before it says no. That is no failure:
+    /// the collective runs on.
+    pub fn test_until(&mut self, deadline: Instant) -> bool {
+        self.place().is_none_or(|(context, key)| context.wait_any(&[key], Some(deadline)).is_some())
+    }
+
+    /// Says whether it has ended, and if not, has `waker` woken when it is worth asking again.
+    pub(crate) fn test_or_wake(&mut self, waker: &Waker) -> bool {
+        self.place().is_none_or(|(context, key)| context.poll(key, waker))
     }
 
     /// Waits for the end, and gives the buffers back.
@@ -134,7 +156,27 @@ impl<B> Request<B> {
     /// # Errors
     /// What poisoned the team before the collective was complete. The buffers come back with the
     /// error, and an output may then hold anything.
+    #[inline]
     pub fn wait(mut self) -> Result<B, Failure<B>> {
+        self.conclude()
+    }
+
+    /// As [`wait`](Self::wait), but past `deadline` the team fails.
+    ///
+    /// # Errors
+    /// As for `wait`; or [`TimedOut`](crate::ErrorKind::TimedOut), with the ranks that have not
+    /// arrived. Asking them takes some milliseconds, or a quarter of a second if one is silent.
+    pub fn wait_until(mut self, deadline: Instant) -> Result<B, Failure<B>> {
+        if !self.test_until(deadline)
+            && let Some((context, key)) = self.place()
+        {
+            context.with_engine(|engine| engine.expire(key));
+        }
+        self.conclude()
+    }
+
+    #[inline]
+    fn conclude(&mut self) -> Result<B, Failure<B>> {
         let outcome = match &mut self.state {
             State::Ended(outcome) => outcome.clone(),
             State::Alone(ticket) => {
@@ -144,15 +186,58 @@ impl<B> Request<B> {
             }
             State::Scoped(ticket) => {
                 let outcome = ticket.context.wait(ticket.key());
-                ticket.left.lock().was_reported = true;
+                ticket.is_claimed.store(true, Relaxed);
                 outcome
             }
         };
-        let buffers = self.buffers.take().expect("only this takes them").into_inner();
-        match outcome {
-            Ok(()) => Ok(buffers),
-            Err(error) => Err(Failure { error, buffers }),
+        self.state = State::Ended(Ok(()));
+        hand_back(outcome, self.buffers.take().expect("a future is not polled after its end"))
+    }
+
+    /// Has `callback` called with what [`wait`](Self::wait) would return, once that is known.
+    ///
+    /// It runs with no lock held, on whichever thread ends the request: the progress thread, or one
+    /// that is in a call on this rank, this very call included. It may start collectives, and
+    /// should not block. If it panics, nothing else is affected.
+    pub fn on_end(mut self, callback: impl FnOnce(Result<B, Failure<B>>) + Send + 'static)
+    where
+        B: Send + 'static,
+    {
+        let buffers = self.buffers.take().expect("a future is not used after its end");
+        let extras = mem::take(&mut self.extras);
+        let watcher: Watcher = Box::new(|outcome| {
+            drop(extras);
+            callback(hand_back(outcome, buffers));
+        });
+        match &self.state {
+            State::Ended(outcome) => Callbacks::new(vec![(watcher, outcome.clone())]).run(),
+            State::Alone(ticket) => ticket.context.watch(ticket.key(), watcher),
+            State::Scoped(ticket) => {
+                ticket.is_claimed.store(true, Relaxed);
+                ticket.context.watch(ticket.key(), watcher);
+            }
         }
+    }
+}
+
+#[inline]
+fn hand_back<B>(outcome: Result<()>, buffers: Held<B>) -> Result<B, Failure<B>> {
+    match outcome {
+        Ok(()) => Ok(buffers.into_inner()),
+        Err(error) => Err(Failure { error, buffers: buffers.into_inner() }),
+    }
+}
+
+/// The buffers' elements do not move with it.
+impl<B> Unpin for Request<B> {}
+
+/// With the progress thread turned off it asks to be polled again at once, since nothing else may
+/// advance it.
+impl<B> Future for Request<B> {
+    type Output = Result<B, Failure<B>>;
+
+    fn poll(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Self::Output> {
+        if self.test_or_wake(task.waker()) { Poll::Ready(self.conclude()) } else { Poll::Pending }
     }
 }
 
@@ -162,15 +247,27 @@ struct Orphan<B>(Held<B>);
 // SAFETY: `Request::new` takes only buffers that are `Send`.
 unsafe impl<B> Send for Orphan<B> {}
 
+impl<B> Request<B> {
+    /// Leaves the buffers with the engine, until the collective has ended.
+    #[cold]
+    fn abandon(&mut self, buffers: Held<B>) {
+        let kept = (Orphan(buffers), mem::take(&mut self.extras));
+        let Some((context, key)) = self.place().filter(|(context, _)| !context.is_inherited())
+        else {
+            return;
+        };
+        let watcher: Box<dyn FnOnce(Result<()>) + Send + '_> = Box::new(|_| drop(kept));
+        // SAFETY: it only drops the buffers. Each either owns all that it points to or is a
+        // reference, so that dropping it late touches nothing that it borrowed.
+        context.watch(key, unsafe { mem::transmute::<Box<dyn FnOnce(_) + Send + '_>, _>(watcher) });
+    }
+}
+
 impl<B> Drop for Request<B> {
+    #[inline]
     fn drop(&mut self) {
-        let extras = mem::take(&mut self.extras);
-        if let (Some(buffers), Some(ticket)) = (self.buffers.take(), self.ticket()) {
-            let buffers: Box<dyn Send + '_> = Box::new((Orphan(buffers), extras));
-            // SAFETY: they are only ever dropped. Each is a `Buffer`, which either owns plain data
-            // or is a reference, so that dropping it late touches nothing that it borrowed.
-            let buffers = unsafe { mem::transmute::<Box<dyn Send + '_>, Box<dyn Send>>(buffers) };
-            ticket.left.lock().buffers = Some(buffers);
+        if let Some(buffers) = self.buffers.take() {
+            self.abandon(buffers);
         }
     }
 }

@@ -1,13 +1,14 @@
 //! A rank's handle on a team: who it is, starting operations, making teams, and leaving.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 use std::{fmt, thread};
 
-use coll_core::{Call, TeamKey};
+use coll_core::{Call, RequestKey, TeamId, TeamKey};
 
-use crate::context::Context;
+use crate::context::{Context, Engine};
 use crate::request::Ticket;
-use crate::{Failure, Operation, Request, Result};
+use crate::{Counters, Failure, Operation, Request, Result};
 
 /// An ordered group of ranks, all of which make the same collective calls in the same order.
 ///
@@ -77,9 +78,35 @@ impl Team {
     /// # Safety
     /// As for [`start_raw`](Self::start_raw).
     pub(crate) unsafe fn submit(&mut self, call: &Call) -> Result<Option<Ticket>> {
+        let key = self.key;
         // SAFETY: as the caller promises.
-        let request = unsafe { self.context.start(self.key, call) }?;
+        self.leave_running(|engine, has_thread| unsafe {
+            match has_thread {
+                true => engine.submit_detached(key, call),
+                false => engine.submit(key, call, || false),
+            }
+        })
+    }
+
+    #[inline]
+    pub(crate) fn leave_running(
+        &mut self,
+        submit: impl FnOnce(&mut Engine, bool) -> Result<Option<RequestKey>>,
+    ) -> Result<Option<Ticket>> {
+        let request = self.context.start(submit)?;
         Ok(request.map(|request| Ticket::new(self.context.clone(), self.key, request)))
+    }
+
+    /// Advances all of this rank's requests as far as they can go without waiting, runs their
+    /// callbacks, and says whether all have ended. A program that turns the progress thread off
+    /// calls this from its own loop.
+    pub fn progress(&self) -> bool {
+        self.context.progress()
+    }
+
+    /// What this rank has done so far, in all the teams that share this one's connections.
+    pub fn counters(&self) -> Counters {
+        self.context.with_engine(|engine| engine.counters())
     }
 
     /// Makes the team of `ranks` of this one, in that order. Each of those ranks makes the same
@@ -155,9 +182,22 @@ impl Team {
         self.context.with_engine(|engine| engine.set_reproducible(self.key, reproducible));
     }
 
+    /// Makes a call fail with [`TimedOut`](crate::ErrorKind::TimedOut), naming the ranks that have
+    /// not arrived, once it has stood still on this rank for `timeout`. Teams later made from this
+    /// one inherit it, and the first team has it from `COLL_TIMEOUT`.
+    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.context.with_engine(|engine| engine.set_timeout(self.key, timeout));
+    }
+
     /// Gives the team up. Its pending and later calls fail on every rank, with `why` in the error.
     pub fn abort(&self, why: &str) {
         self.context.abort(|engine| engine.abort(self.key, why));
+    }
+
+    /// A way for another thread to [`abort`](Self::abort) the team while this one is in a call.
+    pub fn abort_handle(&self) -> AbortHandle {
+        let team = self.context.with_engine(|engine| engine.team_id(self.key));
+        AbortHandle { context: Arc::downgrade(&self.context), team }
     }
 
     /// Leaves the team together with all its other ranks.
@@ -166,7 +206,7 @@ impl Team {
     /// If the team is poisoned, or if its ranks have not all made the same calls. A rank that
     /// waits for nobody, such as a broadcast's root, may learn of a mismatch only here.
     pub fn close(self) -> Result<()> {
-        self.context.close(self.key)
+        self.context.run(self.key, |engine, _| engine.submit_close(self.key))
     }
 }
 
@@ -185,5 +225,22 @@ impl Drop for Team {
 impl fmt::Debug for Team {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Team").field("rank", &self.rank).field("size", &self.size).finish()
+    }
+}
+
+/// Aborts a team from any thread. It does not keep the team alive.
+#[derive(Clone, Debug)]
+pub struct AbortHandle {
+    context: Weak<Context>,
+    team: TeamId,
+}
+
+impl AbortHandle {
+    /// As [`Team::abort`]. It does nothing once the team is dropped and its requests have ended.
+    pub fn abort(&self, why: &str) {
+        let Some(context) = self.context.upgrade() else { return };
+        context.abort(|engine| {
+            engine.find_team(self.team).inspect(|&team| engine.abort(team, why));
+        });
     }
 }

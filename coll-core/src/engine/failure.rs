@@ -70,6 +70,12 @@ impl<B: Backend> Engine<B> {
                     self.tell(link, Content::Poison { team, cause, told_all: false });
                 }
             }
+            Content::Roll(claim) => {
+                if !self.answer(link, claim) {
+                    self.answer_roll(link, claim);
+                }
+            }
+            Content::Attendance(claim, arrived) => self.hear_attendance(link, claim, arrived),
             Content::Poison { team, cause, told_all } => match self.directory.find(team) {
                 Some(key) if !told_all => self.fail(key, cause),
                 Some(key) => {
@@ -104,7 +110,7 @@ impl<B: Backend> Engine<B> {
     #[cold]
     pub(super) fn lose_transfer(&mut self, tag: Tag, link: Link) {
         if self.fragments[tag.0].fragment.lost.replace(link).is_none() {
-            self.tell(link, Content::Lost(self.claim(tag)));
+            self.tell(link, Content::Lost(self.claim(self.fragments[tag.0].request)));
         }
         self.fail_if_gone(tag, link);
     }
@@ -169,6 +175,7 @@ impl<B: Backend> Engine<B> {
         while let Some(request) = self.teams[key.0].queue.pop_front() {
             let state = &mut self.requests[request.0];
             (state.fragments, state.failure) = (state.admitted, cause.clone());
+            self.announce_if_ended(request);
             self.reap(request);
             let team = &self.teams[key.0];
             if was_idle && team.is_dropped && team.is_idle() {

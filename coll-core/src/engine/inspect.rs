@@ -118,6 +118,8 @@ impl<B: Backend> Engine<B> {
                 counts[request.0].0 += 1;
             }
         }
+        let unfinished = self.requests.iter().filter(|(_, request)| !request.is_user_complete());
+        assert_eq!(self.unfinished, unfinished.count(), "4: unfinished requests are miscounted");
         for (key, request) in &self.requests {
             let (net, user) = (request.net_complete, request.user_complete);
             let ordered = [net, user, request.admitted, request.fragments].is_sorted();
@@ -163,7 +165,8 @@ impl<B: Backend> Engine<B> {
         let in_order = active().map(place).is_sorted()
             && active().map(|admitted| admitted.fragment.ordinal).eq(latest);
         assert!(in_order, "3: fragments were admitted out of order");
-        assert!(team.is_idle() || !team.active.is_empty(), "3: the oldest fragment is kept out");
+        let is_served = !team.active.is_empty() || team.is_held_back;
+        assert!(team.is_idle() || is_served, "3: the oldest fragment is kept out");
         assert!(team.active.len() <= team.tuning.depth, "10: too many fragments are active");
         for (nth, admitted) in active().enumerate() {
             let state = admitted.fragment.state;

@@ -2,12 +2,12 @@
 
 use super::Engine;
 use super::teams::Remains;
-use crate::backend::{Backend, Link, Tag};
+use crate::backend::{Backend, Link};
 use crate::fingerprint::Fingerprint;
 use crate::ledger::{Ledger, Seq};
 use crate::notice::{Claim, Content};
 use crate::plan::Task;
-use crate::request::{Job, State};
+use crate::request::{Job, RequestKey, State};
 use crate::team::{Rank, TeamKey};
 use crate::{Error, ErrorKind};
 
@@ -18,35 +18,39 @@ impl<B: Backend> Engine<B> {
         let mut asked = Vec::new();
         for key in self.team_keys() {
             let Some(&tag) = self.teams[key.0].active.front() else { continue };
-            let (oldest, claim) = (&self.fragments[tag.0], self.claim(tag));
-            let prepared = &self.requests[oldest.request.0].job.prepared;
-            let team = &mut self.teams[key.0];
-            let received = match oldest.fragment.state {
-                State::Awaiting(peer) => Some(team.flow(peer).received),
-                _ => None,
-            };
-            let mut ask = |peer| asked.push((team.members.link(peer), claim, received));
-            match oldest.fragment.state {
-                State::Awaiting(peer) | State::WindowFull(peer) => ask(peer),
+            let oldest = &self.fragments[tag.0];
+            let (peers, received) = match oldest.fragment.state {
+                State::Awaiting(peer) => (vec![peer], Some(self.teams[key.0].flow(peer).received)),
+                State::WindowFull(peer) => (vec![peer], None),
                 // A loan or a shared slot may be with any rank that the plan sends to.
-                _ => self.plans.get(prepared.plan).tasks.iter().for_each(|task| match *task {
-                    Task::Send { to: peer, .. }
-                    | Task::Receive { from: peer, .. }
-                    | Task::Await { from: peer, .. } => ask(peer),
-                    _ => {}
-                }),
-            }
+                _ => (self.partners(oldest.request), None),
+            };
+            let (members, claim) = (&self.teams[key.0].members, self.claim(oldest.request));
+            asked.extend(peers.into_iter().map(|peer| (members.link(peer), claim, received)));
         }
-        asked.sort_by_key(|&(link, ..)| link);
-        asked.dedup_by_key(|&mut (link, claim, _)| (link, claim.team));
         for (link, claim, received) in asked {
             self.tell(link, Content::Waiting(claim, received));
         }
     }
 
-    /// The call that a fragment belongs to, as told to a peer.
-    pub(super) fn claim(&self, tag: Tag) -> Claim {
-        let Job { prepared, team, seq, .. } = self.requests[self.fragments[tag.0].request.0].job;
+    /// The ranks that a request exchanges messages with.
+    pub(super) fn partners(&self, request: RequestKey) -> Vec<Rank> {
+        let plan = self.plans.get(self.requests[request.0].job.prepared.plan);
+        let peers = plan.tasks.iter().filter_map(|task| match *task {
+            Task::Send { to: peer, .. }
+            | Task::Receive { from: peer, .. }
+            | Task::Await { from: peer, .. } => Some(peer),
+            _ => None,
+        });
+        let mut peers: Vec<_> = peers.collect();
+        peers.sort_unstable_by_key(|peer| peer.index());
+        peers.dedup();
+        peers
+    }
+
+    /// A request's call, as told to a peer.
+    pub(super) fn claim(&self, request: RequestKey) -> Claim {
+        let Job { prepared, team, seq, .. } = self.requests[request.0].job;
         let Ledger { id, rank, .. } = self.teams[team.0].ledger;
         Claim { team: id, fingerprint: prepared.fingerprint, seq, rank }
     }

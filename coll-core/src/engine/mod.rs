@@ -5,7 +5,9 @@ mod failure;
 #[cfg(feature = "inspect")]
 pub mod inspect;
 mod mismatch;
+mod offload;
 mod schedule;
+mod stalls;
 mod submit;
 mod teams;
 
@@ -19,14 +21,22 @@ use crate::cost::Choices;
 use crate::links::Links;
 use crate::placement::Placement;
 use crate::plan::PlanCache;
-use crate::request::{Fragment, Handle, Request, RequestKey};
+use crate::request::{Fragment, Handle, Request, RequestKey, Watcher};
 use crate::team::{MAX_RANKS, Rank, Team, TeamId, TeamKey};
 use crate::{Notice, Result, Tuning, VectorLevel};
 
-/// How often things have happened that are off the fast path.
+pub use offload::Persistent;
+
+/// How often things have happened in one context.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
+    /// Calls that were started.
+    pub calls: u64,
+    /// Fragments that were begun.
+    pub fragments: u64,
+    /// Bytes of payload that were sent.
+    pub bytes_sent: u64,
     /// Calls that outlived their start, and so became requests in the slab.
     pub requests: u64,
     /// Times that a fragment joined the pending queue.
@@ -37,6 +47,8 @@ pub struct Counters {
     pub credit_messages: u64,
     /// Messages that were copied out of a held slot to free it.
     pub spills: u64,
+    /// Times that a thread went to sleep in a wait.
+    pub sleeps: u64,
 }
 
 /// A fragment in the slab.
@@ -74,6 +86,11 @@ pub struct Engine<B: Backend> {
     fragments: Slab<Admitted>,
     /// Fragments that wait for a queue credit or a slot, first come first.
     pending: VecDeque<Tag>,
+    /// Teams whose next fragment waits for its trigger, or only for the next turn.
+    held_back: VecDeque<TeamKey>,
+    /// Requests that have not ended.
+    unfinished: usize,
+    ended: Vec<(Watcher, Result<()>)>,
     /// Scratch memory that fragments hold.
     scratch_held: usize,
     notices: Vec<(Link, Notice)>,
@@ -114,6 +131,9 @@ impl<B: Backend> Engine<B> {
             requests: Slab::with_capacity(4),
             fragments: Slab::with_capacity(tuning.depth),
             pending: VecDeque::with_capacity(tuning.depth),
+            held_back: VecDeque::new(),
+            unfinished: 0,
+            ended: Vec::new(),
             scratch_held: 0,
             notices: Vec::new(),
             activity: 0,
@@ -153,6 +173,11 @@ impl<B: Backend> Engine<B> {
         self.links.counters
     }
 
+    /// Counts a sleep, which only its driver knows of.
+    pub fn note_sleep(&mut self) {
+        self.links.counters.sleeps += 1;
+    }
+
     /// A number that grows whenever anything moves, so that a waiter can tell idle from busy.
     pub fn activity(&self) -> u64 {
         self.activity
@@ -162,14 +187,15 @@ impl<B: Backend> Engine<B> {
     /// unfinished, and that the backend has nothing in flight.
     pub fn progress(&mut self) -> Progress {
         match self.turn(None) {
-            Progress::Complete if self.fragments.is_empty() => Progress::Complete,
+            Progress::Complete if self.fragments.is_empty() && self.is_idle() => Progress::Complete,
             _ => Progress::Started,
         }
     }
 
     /// Whether every request is complete for its user, or has failed.
+    #[inline]
     pub fn is_idle(&self) -> bool {
-        self.teams.iter().all(|(_, team)| team.is_idle())
+        self.unfinished == 0
     }
 
     /// Advances every request, and says how far this one has come.

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::backend::{Backend, Header, Outgoing, Posted, Progress, Tag};
 use crate::executor::Executor;
 use crate::links::Health;
-use crate::request::{Fragment, Job, RequestKey, State};
+use crate::request::{Fragment, Job, Request, RequestKey, State};
 use crate::team::TeamKey;
 
 impl<B: Backend> Engine<B> {
@@ -20,11 +20,17 @@ impl<B: Backend> Engine<B> {
                 self.complete_oldest(key);
             }
             let Some(request) = self.admissible(key) else { break };
-            let (job, index) = (self.requests[request.0].job, self.requests[request.0].admitted);
-            if index + 1 == job.prepared.layout.fragments {
+            if self.requests[request.0].trigger.is_some() && !self.is_released(key, request) {
+                break;
+            }
+            let Request { job, admitted: index, fragments, .. } = self.requests[request.0];
+            if index + 1 == fragments {
                 self.teams[key.0].queue.pop_front();
             }
-            let fragment = self.new_fragment(&job, index);
+            let mut fragment = self.new_fragment(&job, index);
+            if job.prepared.layout.fragments == 0 {
+                fragment.cursor = self.plans.get(job.prepared.plan).tasks.len();
+            }
             let tag = self.admit(request, fragment);
             self.run(tag, false);
         }
@@ -47,6 +53,7 @@ impl<B: Backend> Engine<B> {
     pub(super) fn new_fragment(&mut self, job: &Job, index: usize) -> Fragment {
         let (team, bytes) = (&mut self.teams[job.team.0], job.prepared.scratch);
         team.ordinal += 1;
+        self.links.counters.fragments += 1;
         self.scratch_held += bytes;
         Fragment::new(index, team.ordinal - 1, (bytes > 0).then(|| self.links.buffers.take(bytes)))
     }
@@ -123,8 +130,8 @@ impl<B: Backend> Engine<B> {
     pub(super) fn complete_oldest(&mut self, key: TeamKey) {
         let team = &mut self.teams[key.0];
         let Some(tag) = team.active.pop_front() else { return };
-        let Admitted { request, fragment } = &mut self.fragments[tag.0];
-        let request = &mut self.requests[request.0];
+        let Admitted { request: ending, ref mut fragment } = self.fragments[tag.0];
+        let request = &mut self.requests[ending.0];
         team.load -= request.job.prepared.load;
         request.user_complete += 1;
         fragment.state = State::Retiring;
@@ -136,6 +143,7 @@ impl<B: Backend> Engine<B> {
             self.directory.leaving.push(key);
         }
         self.activity += 1;
+        self.announce_if_ended(ending);
         self.retire(tag);
     }
 
@@ -154,6 +162,9 @@ impl<B: Backend> Engine<B> {
         let progress = self.links.backend.progress();
         if !self.pending.is_empty() {
             self.retry_pending();
+        }
+        if !self.held_back.is_empty() {
+            self.retry_held_back();
         }
         self.flush();
         progress

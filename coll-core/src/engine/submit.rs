@@ -11,7 +11,7 @@ use crate::reduce::Kernel;
 use crate::request::{Fragment, Job, Prepared, Request, RequestKey, State};
 use crate::team::TeamKey;
 use crate::tuning::Choice;
-use crate::{Algorithm, Call, Collective, Datatype, Operator, Result};
+use crate::{Algorithm, Call, Collective, Datatype, Operator, Result, Trigger};
 
 impl<B: Backend> Engine<B> {
     /// Starts a call. Gives `None` if it is already complete, and otherwise its request.
@@ -35,27 +35,32 @@ impl<B: Backend> Engine<B> {
         call: &Call,
         spin: impl FnMut() -> bool,
     ) -> Result<Option<RequestKey>> {
+        // SAFETY: as the caller promises.
+        let job = unsafe { self.job(team, call) }?;
+        self.start(&job, spin)
+    }
+
+    /// Checks and plans the team's next call.
+    ///
+    /// # Safety
+    /// The call's parts must live for as long as the job is used.
+    #[inline(always)]
+    pub(super) unsafe fn job(&mut self, team: TeamKey, call: &Call) -> Result<Job> {
         let state = &self.teams[team.0];
         let (rank, ranks) = (state.ledger.rank.index(), state.members.len());
         let bytes = call.check(rank, ranks)?;
         if call.collective.is_uneven() {
             // SAFETY: as the caller promises.
-            return unsafe { self.submit_uneven(team, call, bytes) };
+            return unsafe { self.uneven_job(team, call, bytes) };
         }
         let fingerprint = Fingerprint::of(call, bytes, state.is_reproducible);
-        let job = self.prepare(team, call, bytes, fingerprint)?;
-        self.start(&job, spin)
+        self.prepare(team, call, bytes, fingerprint)
     }
 
     /// Ranks know different lengths, so all cut blocks of any length alike, and each has as many
     /// fragments as its longest block needs.
     #[inline(never)]
-    unsafe fn submit_uneven(
-        &mut self,
-        team: TeamKey,
-        call: &Call,
-        own: usize,
-    ) -> Result<Option<RequestKey>> {
+    unsafe fn uneven_job(&mut self, team: TeamKey, call: &Call, own: usize) -> Result<Job> {
         let state = &self.teams[team.0];
         // SAFETY: the caller vouches for the call's parts.
         let uneven =
@@ -65,7 +70,7 @@ impl<B: Backend> Engine<B> {
         job.prepared.layout.fragments =
             uneven.longest().div_ceil(job.prepared.layout.width()).max(1);
         job.uneven = Some(uneven);
-        self.start(&job, || false)
+        Ok(job)
     }
 
     /// The algorithm that a call would run by. Only its collective and elements count.
@@ -175,25 +180,34 @@ impl<B: Backend> Engine<B> {
     }
 
     #[inline]
-    fn start(&mut self, job: &Job, spin: impl FnMut() -> bool) -> Result<Option<RequestKey>> {
+    pub(super) fn start(
+        &mut self,
+        job: &Job,
+        spin: impl FnMut() -> bool,
+    ) -> Result<Option<RequestKey>> {
         let team = &mut self.teams[job.team.0];
         let request = match job.prepared.layout.fragments {
             0 => {
                 team.ledger.record(job.prepared.fingerprint);
+                self.links.counters.calls += 1;
                 return Ok(None);
             }
             1 if team.is_idle() => self.run_eagerly(job, spin),
-            _ => Ok(Some(self.enqueue(job))),
+            _ => Ok(Some(self.enqueue(job, None))),
         };
         self.flush();
         request
     }
 
     #[inline(never)]
-    fn enqueue(&mut self, job: &Job) -> RequestKey {
+    pub(super) fn enqueue(&mut self, job: &Job, trigger: Option<Box<Trigger>>) -> RequestKey {
         let request = self.insert(job);
-        self.teams[job.team.0].queue.push_back(request);
-        self.pump(job.team);
+        self.requests[request.0].trigger = trigger;
+        let team = &mut self.teams[job.team.0];
+        team.queue.push_back(request);
+        if !team.is_held_back {
+            self.pump(job.team);
+        }
         request
     }
 
@@ -255,6 +269,7 @@ impl<B: Backend> Engine<B> {
         };
         if outcome.is_ok() && fragment.state == State::Done && !fragment.is_in_flight() {
             self.teams[job.team.0].ledger.record(job.prepared.fingerprint);
+            self.links.counters.calls += 1;
             self.return_scratch(&mut fragment, job.prepared.scratch);
             return Ok(None);
         }
@@ -285,7 +300,9 @@ impl<B: Backend> Engine<B> {
     fn insert(&mut self, job: &Job) -> RequestKey {
         self.teams[job.team.0].ledger.record(job.prepared.fingerprint);
         self.plans.hold(job.prepared.plan);
+        self.links.counters.calls += 1;
         self.links.counters.requests += 1;
+        self.unfinished += 1;
         self.activity += 1;
         RequestKey(self.requests.insert(Request::new(*job)))
     }

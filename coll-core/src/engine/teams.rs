@@ -97,7 +97,9 @@ impl<B: Backend> Engine<B> {
     ) -> Result<TeamKey> {
         let team = self.teams[parent.0].child(ranks, label, &self.placement)?;
         let id = team.ledger.id;
+        let timeout = self.teams[parent.0].vigil.timeout;
         let key = TeamKey(self.teams.insert(team));
+        self.set_timeout(key, timeout);
         self.directory.live.insert(id, key);
         let early = self.directory.early.remove(&id).unwrap_or_default();
         for (link, source, parcel) in early.parcels {
@@ -126,6 +128,16 @@ impl<B: Backend> Engine<B> {
     /// has said otherwise.
     pub fn hosts(&self, team: TeamKey) -> impl Iterator<Item = u32> {
         self.teams[team.0].members.links().map(|link| self.placement.host(link))
+    }
+
+    /// A team's name, which unlike its key is never used again.
+    pub fn team_id(&self, team: TeamKey) -> TeamId {
+        self.teams[team.0].ledger.id
+    }
+
+    /// The team of that name, unless it has gone or is yet to be made.
+    pub fn find_team(&self, id: TeamId) -> Option<TeamKey> {
+        self.directory.find(id)
     }
 
     /// Says whether a team's later reductions, and those of teams later made from it, must keep the
@@ -165,6 +177,7 @@ impl<B: Backend> Engine<B> {
                 })
                 .collect();
             self.empty_inboxes(key);
+            self.held_back.retain(|&team| team != key);
             self.links.due.retain(|&(team, _)| team != key);
             self.directory.remember(self.teams.remove(key.0));
             unanswered.into_iter().for_each(|(link, claim)| self.refuse(link, claim));

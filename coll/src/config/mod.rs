@@ -146,6 +146,10 @@ mod tests {
             ("COLL_VERBS_TRAFFIC_CLASS", "106", "106"),
             ("COLL_VERBS_RING_SIZE", "64k", "64 KiB"),
             ("COLL_START_TIMEOUT", "90 s", "1m 30s"),
+            ("COLL_PROGRESS_THREAD", "Off", "0"),
+            ("COLL_PROGRESS_CORE", " 3", "3"),
+            ("COLL_WARN_AFTER", "0", "never"),
+            ("COLL_TIMEOUT", "10 min", "10m"),
         ];
         for (name, value, shown) in typed {
             for value in [value, shown] {

@@ -7,7 +7,10 @@ use coll_sm::Geometry;
 
 use super::algorithms::Algorithms;
 use super::key::JobKey;
-use super::text::{or_auto, parse_size_within, parse_switch, parse_time, show_auto, show_size};
+use super::text::{
+    or_auto, parse_core, parse_limit, parse_size_within, parse_switch, parse_time, show_auto,
+    show_limit, show_size,
+};
 use super::text::{parse_labels, show_labels};
 use super::verbs;
 use crate::control::Interfaces;
@@ -32,6 +35,10 @@ pub(crate) struct Values {
     pub(crate) reproducible: bool,
     pub(crate) interfaces: Interfaces,
     pub(crate) host_timeout: Duration,
+    pub(crate) progress_thread: bool,
+    pub(crate) progress_core: Option<usize>,
+    pub(crate) warn_after: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
 }
 
 impl Default for Values {
@@ -51,6 +58,10 @@ impl Default for Values {
             reproducible: false,
             interfaces: Interfaces::default(),
             host_timeout: coll_tcp::socket::HOST_TIMEOUT,
+            progress_thread: true,
+            progress_core: None,
+            warn_after: Some(Duration::from_secs(60)),
+            timeout: None,
         }
     }
 }
@@ -178,6 +189,34 @@ pub(super) const SETTINGS: &[Spec] = &[
     verbs::QUEUE_DEPTH,
     verbs::RING_SIZE,
     verbs::RENDEZVOUS_SIZE,
+    Spec {
+        name: "COLL_PROGRESS_THREAD",
+        help: "0 leaves requests to advance only within the program's own calls",
+        is_shared: false,
+        read: |values, text| store(&mut values.progress_thread, parse_switch(text)),
+        show: |values| u8::from(values.progress_thread).to_string(),
+    },
+    Spec {
+        name: "COLL_PROGRESS_CORE",
+        help: "The core that the progress thread has to itself: a number, or auto for the rank's",
+        is_shared: false,
+        read: |values, text| store(&mut values.progress_core, or_auto(text, parse_core)),
+        show: |values| show_auto(values.progress_core),
+    },
+    Spec {
+        name: "COLL_WARN_AFTER",
+        help: "How long a collective stands still before a rank says who is missing, or never",
+        is_shared: false,
+        read: |values, text| store(&mut values.warn_after, parse_limit(text)),
+        show: |values| show_limit(values.warn_after),
+    },
+    Spec {
+        name: "COLL_TIMEOUT",
+        help: "How long a collective may stand still before it fails, such as 10min, or never",
+        is_shared: false,
+        read: |values, text| store(&mut values.timeout, parse_limit(text)),
+        show: |values| show_limit(values.timeout),
+    },
 ];
 
 /// Keepalive counts in whole seconds, and up to some hours.

@@ -71,6 +71,24 @@ pub(super) fn parse_time(text: &str) -> Result<Duration> {
         .map_err(|_| invalid(format!("{text:?} is not a time, such as 0, 50us, 2ms or 1.5s")))
 }
 
+/// A time, or a word for no limit, which 0 is too.
+pub(super) fn parse_limit(text: &str) -> Result<Option<Duration>> {
+    if ["never", "none", "off", "no"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
+        return Ok(None);
+    }
+    let time = parse_time(text).map_err(|error| invalid(format!("{error}, nor \"never\"")))?;
+    Ok(Some(time).filter(|time| !time.is_zero()))
+}
+
+pub(super) fn show_limit(limit: Option<Duration>) -> String {
+    limit.map_or_else(|| "never".into(), |time| humantime::format_duration(time).to_string())
+}
+
+pub(super) fn parse_core(text: &str) -> Result<usize> {
+    let core = text.parse().ok().filter(|&core| core < 1024);
+    core.ok_or_else(|| invalid(format!("{text:?} is neither auto nor a core from 0 to 1023")))
+}
+
 pub(super) fn parse_switch(text: &str) -> Result<bool> {
     let off = ["0", "no", "off", "false"].map(|word| (word, false));
     let on = ["1", "yes", "on", "true"].map(|word| (word, true));

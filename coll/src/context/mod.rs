@@ -1,19 +1,40 @@
 //! One rank's engine behind its one lock, with the control sockets that speak for it.
 
+mod background;
+mod callbacks;
+#[cfg(test)]
+mod models;
+mod requests;
+mod shift;
 mod station;
 mod wait;
+mod work;
+
+/// What the loom models replace.
+mod sync {
+    pub(super) use std::sync::atomic::{AtomicU32, Ordering};
+    pub(super) use std::thread::{Thread, current, park, park_timeout, yield_now};
+
+    pub(super) use parking_lot::{Condvar, Mutex, MutexGuard};
+
+    pub(super) use crate::transport::Sleeper;
+}
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 use std::{process, thread};
 
-use coll_core::{Call, Progress, RequestKey, TeamKey};
+use background::Background;
+pub(crate) use callbacks::Callbacks;
+use station::{Guard, Station};
+pub(crate) use wait::Hook;
+use wait::Patience;
+use work::Work;
 
 use crate::control::{Addresses, Control, Listener, Secret};
 use crate::transport::Transport;
-use crate::{Error, ErrorKind, Result};
-use station::{Guard, Station};
-pub(crate) use wait::{Hook, Patience};
+use crate::{Config, Error, ErrorKind, Result};
 
 pub(crate) type Engine = coll_core::Engine<Transport>;
 
@@ -34,129 +55,53 @@ pub(crate) struct Context {
     /// A team of one has nobody to talk to.
     control: Option<Control>,
     patience: Patience,
+    background: Option<Background>,
+    /// A progress thread runs, or is to be made when one is needed.
+    has_thread: AtomicBool,
     process_id: u32,
 }
 
 impl Context {
     pub(crate) fn new(
-        engine: Engine,
+        mut engine: Engine,
         neighbours: Option<Neighbours>,
-        patience: Patience,
+        config: &Config,
+        crowded: bool,
     ) -> Result<Self> {
-        let station = Arc::new(Station::new(engine));
+        let (values, sleeper) = (&config.values, engine.backend().sleeper());
+        engine.set_timeout(coll_core::TeamKey::WORLD, values.timeout);
+        let station = Arc::new(Station::new(Work::new(engine, values.warn_after), sleeper));
+        // Locked until the outbox is in place, so that no early event's answer is lost.
+        let mut guard = station.lock();
         let serve = |Neighbours { listener, rank, addresses, secret }| {
             let station = station.clone();
-            Control::start(listener, rank, addresses, secret, move |event, outbox| {
-                station.take_in(event, outbox);
+            Control::start(listener, rank, addresses, secret, move |event, _| {
+                station.lock_aside().take_in(event);
             })
         };
         let control = neighbours.map(serve).transpose().map_err(|cause| {
             Error::new(ErrorKind::Startup, format!("cannot serve the control sockets: {cause}"))
         })?;
-        Ok(Self { station, control, patience, process_id: process::id() })
-    }
-
-    #[inline]
-    fn lock(&self) -> Guard<'_> {
-        self.station.lock(self.control.as_ref().map(Control::outbox))
+        guard.outbox = control.as_ref().map(|control| control.outbox().clone());
+        drop(guard);
+        let background = Background::new(values, crowded);
+        Ok(Self {
+            station,
+            control,
+            patience: Patience::new(values.spin, crowded, config.hook.clone()),
+            has_thread: background.is_some().into(),
+            background,
+            process_id: process::id(),
+        })
     }
 
     pub(crate) fn with_engine<T>(&self, action: impl FnOnce(&mut Engine) -> T) -> T {
-        action(&mut self.lock().engine)
+        action(&mut self.station.lock().engine)
     }
 
     /// Whether this process is a fork of the rank, which must leave the rank's links alone.
     pub(crate) fn is_inherited(&self) -> bool {
         process::id() != self.process_id
-    }
-
-    /// Runs a call to its end.
-    ///
-    /// # Safety
-    /// As for [`Engine::submit`].
-    pub(crate) unsafe fn run(&self, team: TeamKey, call: &Call) -> Result<()> {
-        let mut guard = self.lock();
-        // SAFETY: as the caller promises, and this returns only once the call has ended.
-        match unsafe { guard.engine.submit(team, call, self.patience.spinner()) } {
-            Ok(None) => Ok(()),
-            started => self.see_through(guard, team, started),
-        }
-    }
-
-    pub(crate) fn close(&self, team: TeamKey) -> Result<()> {
-        let mut guard = self.lock();
-        let started = guard.engine.submit_close(team);
-        self.see_through(guard, team, started)
-    }
-
-    #[inline(never)]
-    fn see_through(
-        &self,
-        guard: Guard<'_>,
-        team: TeamKey,
-        started: Result<Option<RequestKey>>,
-    ) -> Result<()> {
-        /// The caller's buffers may go once the call unwinds, which a progress hook can make it.
-        struct Unwinding<'a>(&'a Context, TeamKey, RequestKey);
-        impl Drop for Unwinding<'_> {
-            fn drop(&mut self) {
-                self.0.abort(|engine| {
-                    engine.abort(self.1, "its progress hook panicked");
-                    engine.release(self.2, None);
-                });
-            }
-        }
-        let Ok(Some(request)) = started else { return self.report(guard, started.map(drop)) };
-        let unwinding = Unwinding(self, team, request);
-        let outcome = self.finish_locked(guard, request);
-        std::mem::forget(unwinding);
-        outcome
-    }
-
-    /// Starts a call.
-    ///
-    /// # Safety
-    /// As for [`Engine::submit`].
-    pub(crate) unsafe fn start(&self, team: TeamKey, call: &Call) -> Result<Option<RequestKey>> {
-        let mut guard = self.lock();
-        // SAFETY: as the caller promises.
-        let started = unsafe { guard.engine.submit(team, call, || false) };
-        self.report(guard, started)
-    }
-
-    pub(crate) fn test(&self, request: RequestKey) -> Result<Progress> {
-        let mut guard = self.lock();
-        let status = guard.engine.test(request);
-        if status == Ok(Progress::Started) {
-            // A program that only ever tests must find mismatches and dead ranks too.
-            guard.ask_around(Instant::now());
-        }
-        self.report(guard, status)
-    }
-
-    /// Waits for a request's end, and keeps it.
-    pub(crate) fn wait(&self, request: RequestKey) -> Result<()> {
-        let (guard, outcome) = self.patience.wait(self.lock(), |engine| ended(engine, request));
-        self.report(guard, outcome)
-    }
-
-    /// Waits for a request's end, and releases it.
-    pub(crate) fn finish(&self, request: RequestKey) -> Result<()> {
-        self.finish_locked(self.lock(), request)
-    }
-
-    fn finish_locked(&self, guard: Guard<'_>, request: RequestKey) -> Result<()> {
-        let (mut guard, outcome) = self.patience.wait(guard, |engine| ended(engine, request));
-        guard.engine.release(request, None);
-        self.report(guard, outcome)
-    }
-
-    /// Waits for the end of every request, and for what they sent to be safely on its way.
-    pub(crate) fn finish_all(&self) {
-        self.patience.wait(self.lock(), |engine| {
-            engine.progress();
-            (engine.is_idle() && engine.backend().drain()).then_some(())
-        });
     }
 
     /// Lets `action` poison teams, and sees the news off.
@@ -182,23 +127,20 @@ impl Context {
     }
 }
 
-#[inline]
-fn ended(engine: &mut Engine, request: RequestKey) -> Option<Result<()>> {
-    match engine.test(request) {
-        Ok(Progress::Started) => None,
-        outcome => Some(outcome.map(drop)),
-    }
-}
-
 impl Drop for Context {
     /// The other ranks may need what requests without a handle have yet to send.
     fn drop(&mut self) {
         if self.is_inherited() {
+            self.background.iter_mut().for_each(Background::disown);
+            // A thread that the child lacks may have held the lock, amid changing the engine.
+            std::mem::forget(self.station.clone());
             return;
         }
         if thread::panicking() {
             self.abort(|engine| engine.abort_all("it panicked"));
         }
         self.finish_all();
+        self.station.lock().dismiss();
+        self.background.iter_mut().for_each(Background::join);
     }
 }

@@ -1,147 +1,238 @@
-//! What a rank's threads share: the locked engine, and the way that they sleep on it.
+//! What a rank's threads share: the locked work, and the way that they sleep on it and pass it on.
 //!
 //! At most one thread sleeps on the backend. Any others sleep behind it, and it wakes them
-//! whenever it wakes. Whoever unlocks sends the engine's notices, and wakes that thread if the
-//! engine has moved meanwhile.
+//! whenever it wakes. Whoever unlocks sends the engine's mail, wakes that thread if the engine has
+//! moved meanwhile, rouses the progress thread if it leaves work behind, and runs the callbacks.
+//!
+//! The loom models compile this very file, so all that it uses comes from its parent module.
 
+use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
-use coll_core::{Link, Notice};
-use parking_lot::{Condvar, Mutex, MutexGuard};
-
-use super::Engine;
-use crate::control::{Departure, Event, Outbox};
-use crate::transport::Sleeper;
-use crate::{Error, ErrorKind};
-
-/// How long an engine is idle before it asks the ranks that it waits for what they are doing.
-pub(super) const STALL: Duration = Duration::from_millis(200);
+use super::Work;
+use super::sync::Ordering::Relaxed;
+use super::sync::{AtomicU32, Condvar, Mutex, MutexGuard, Sleeper, Thread};
 
 pub(super) struct Station {
     state: Mutex<State>,
     sleeper: Sleeper,
     followers: Condvar,
+    /// Threads that have found the lock taken. Only a hint, for its holder to let go.
+    queued: AtomicU32,
 }
 
-pub(super) struct State {
-    pub(super) engine: Engine,
+struct State {
+    work: Work,
     /// While a thread sleeps on the backend, the engine's activity as that thread last saw it.
     asleep_at: Option<u64>,
-    /// When the engine last asked about its stalls.
-    asked_at: Instant,
+    /// Callers in a wait, who do the work themselves.
+    waiters: u32,
+    /// What callers have done since the progress thread last looked.
+    signs: Signs,
+    shift: Shift,
+    progress_thread: Option<Thread>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Signs {
+    pub(super) has_started: bool,
+    /// A request was tested, after the latest was started.
+    pub(super) has_tested: bool,
+}
+
+/// What the progress thread is doing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shift {
+    Absent,
+    /// It works, or will look again by itself.
+    Looking,
+    /// It sleeps until it is roused.
+    Parked,
+    Dismissed,
 }
 
 pub(super) struct Guard<'a> {
     state: MutexGuard<'a, State>,
     station: &'a Station,
-    outbox: Option<&'a Outbox>,
+    is_waiter: bool,
+    runs_callbacks: bool,
 }
 
 impl Station {
-    pub(super) fn new(mut engine: Engine) -> Self {
-        let sleeper = engine.backend().sleeper();
-        let state = State { engine, asleep_at: None, asked_at: Instant::now() };
-        Self { state: Mutex::new(state), sleeper, followers: Condvar::new() }
+    pub(super) fn new(work: Work, sleeper: Sleeper) -> Self {
+        let (signs, shift) = (Signs::default(), Shift::Absent);
+        let state =
+            State { work, asleep_at: None, waiters: 0, signs, shift, progress_thread: None };
+        let (followers, queued) = (Condvar::new(), AtomicU32::new(0));
+        Self { state: Mutex::new(state), sleeper, followers, queued }
     }
 
     #[inline]
-    pub(super) fn lock<'a>(&'a self, outbox: Option<&'a Outbox>) -> Guard<'a> {
-        Guard { state: self.state.lock(), station: self, outbox }
+    pub(super) fn lock(&self) -> Guard<'_> {
+        self.guard(self.state.try_lock().unwrap_or_else(|| self.queue_up()))
     }
 
-    /// Runs on the control sockets' thread.
-    pub(super) fn take_in(&self, event: Event, outbox: &Outbox) {
-        let mut guard = self.lock(Some(outbox));
-        match event {
-            Event::Notice { from, bytes } => {
-                if let Some(notice) = Notice::from_bytes(&bytes) {
-                    guard.engine.hear(Link(from as u32), notice);
-                } else {
-                    guard.engine.backend().hear(from, &bytes);
-                }
-            }
-            Event::Gone { rank, how, failures } => {
-                let cause = match how {
-                    Departure::Goodbye => "has left".into(),
-                    Departure::Died => "has died".into(),
-                    Departure::Silent => "is on a host that has stopped answering".into(),
-                    Departure::Unreachable if failures.is_empty() => "has exited or died".into(),
-                    Departure::Unreachable => {
-                        format!("has exited or died, or is out of reach ({failures})")
-                    }
-                };
-                guard.engine.peer_gone(Link(rank as u32), Error::new(ErrorKind::RankGone, cause));
-            }
-            Event::Data { rank, stream } => {
-                guard.engine.backend().connected(rank, stream.map(|stream| stream.0));
-            }
-            Event::Starved { limit } => {
-                if guard.engine.backend().needs_sockets() {
-                    guard.engine.abort_all(&format!("it cannot open a connection: {limit}"));
-                }
-            }
+    /// For a thread that must run no user's code. It leaves the callbacks to the others.
+    pub(super) fn lock_aside(&self) -> Guard<'_> {
+        let mut guard = self.lock();
+        guard.runs_callbacks = false;
+        guard
+    }
+
+    pub(super) fn try_lock(&self) -> Option<Guard<'_>> {
+        self.state.try_lock().map(|state| self.guard(state))
+    }
+
+    #[cold]
+    fn queue_up(&self) -> MutexGuard<'_, State> {
+        self.queued.fetch_add(1, Relaxed);
+        let state = self.state.lock();
+        self.queued.fetch_sub(1, Relaxed);
+        state
+    }
+
+    #[inline]
+    fn guard<'a>(&'a self, state: MutexGuard<'a, State>) -> Guard<'a> {
+        Guard { state, station: self, is_waiter: false, runs_callbacks: true }
+    }
+}
+
+/// The callers' side.
+impl Guard<'_> {
+    /// Says that a request has been left running. Returns whether a progress thread is to be made.
+    #[inline]
+    pub(super) fn note_start(&mut self) -> bool {
+        self.state.signs = Signs { has_started: true, has_tested: false };
+        let is_first = self.state.shift == Shift::Absent;
+        if is_first {
+            self.state.shift = Shift::Looking;
         }
+        is_first
+    }
+
+    pub(super) fn note_test(&mut self) {
+        self.state.signs.has_tested = true;
+    }
+
+    /// Until this guard is dropped, the progress thread leaves the work to its thread.
+    #[inline]
+    pub(super) fn become_waiter(&mut self) {
+        self.state.waiters += u32::from(!mem::replace(&mut self.is_waiter, true));
+    }
+
+    /// Has the progress thread look now, and not at its next tick.
+    pub(super) fn rouse(&mut self) {
+        if self.state.shift == Shift::Parked {
+            self.state.shift = Shift::Looking;
+        }
+        self.state.progress_thread.iter().for_each(Thread::unpark);
+    }
+
+    pub(super) fn dismiss(&mut self) {
+        self.state.shift = Shift::Dismissed;
+        self.rouse();
+        self.station.sleeper.interrupt();
+        self.station.followers.notify_all();
+    }
+}
+
+/// The progress thread's side.
+impl Guard<'_> {
+    /// Gives what the callers have done since the last time, or `None` if it is to end.
+    pub(super) fn report_for_duty(&mut self, me: &Thread) -> Option<Signs> {
+        if self.state.shift == Shift::Dismissed {
+            return None;
+        }
+        self.state.shift = Shift::Looking;
+        self.state.progress_thread.get_or_insert_with(|| me.clone());
+        Some(mem::take(&mut self.state.signs))
+    }
+
+    /// Whether there is work that no caller is waiting on.
+    #[inline]
+    pub(super) fn is_unattended(&self) -> bool {
+        (!self.is_idle() && self.state.waiters == 0) || self.has_callbacks()
+    }
+
+    /// Whether the progress thread should make way, or has nothing more to do.
+    pub(super) fn is_relieved(&self) -> bool {
+        let State { signs, shift, .. } = *self.state;
+        !self.is_unattended() || self.is_wanted() || signs.has_tested || shift == Shift::Dismissed
+    }
+
+    /// From now on, whoever leaves work unattended rouses the progress thread.
+    pub(super) fn go_off_duty(mut self) {
+        self.state.shift = Shift::Parked;
     }
 }
 
 impl Guard<'_> {
-    /// Does what is owed before the lock is given up.
+    /// Whether another thread waits for the lock.
+    #[inline]
+    pub(super) fn is_wanted(&self) -> bool {
+        self.station.queued.load(Relaxed) > 0
+    }
+
+    /// Does what is owed before the lock is given up, but for the callbacks.
     #[inline]
     fn hand_over(&mut self) {
-        let has_mail = self.engine.has_notices() || self.engine.backend().has_letters();
-        if has_mail || self.asleep_at.is_some() {
-            self.spread_news();
+        let leaves_work = self.state.shift == Shift::Parked && self.is_unattended();
+        if self.has_mail() || self.state.asleep_at.is_some() || leaves_work {
+            self.spread_news(leaves_work);
         }
     }
 
     #[cold]
-    fn spread_news(&mut self) {
-        for (link, notice) in self.engine.take_notices() {
-            let send = if notice.is_repeated() { Outbox::offer } else { Outbox::send };
-            self.outbox.inspect(|outbox| send(outbox, link.index(), notice.to_bytes()));
-        }
-        for (to, letter) in self.engine.backend().take_letters() {
-            self.outbox.inspect(|outbox| outbox.send(to, letter));
-        }
-        for to in self.engine.backend().take_dials() {
-            self.outbox.inspect(|outbox| outbox.connect(to.index()));
-        }
-        if self.asleep_at.is_some_and(|activity| activity != self.engine.activity()) {
+    fn spread_news(&mut self, leaves_work: bool) {
+        self.send_mail();
+        if self.state.asleep_at.is_some_and(|activity| activity != self.activity()) {
             self.station.sleeper.interrupt();
         }
+        if leaves_work {
+            self.rouse();
+        }
     }
 
+    /// Runs the callbacks, and then `action`, with no lock held.
     pub(super) fn unlocked(&mut self, action: impl FnOnce()) {
+        let callbacks = self.has_callbacks().then(|| self.take_callbacks());
         self.hand_over();
-        MutexGuard::unlocked(&mut self.state, action);
+        MutexGuard::unlocked(&mut self.state, || {
+            callbacks.into_iter().for_each(|callbacks| callbacks.run());
+            action();
+        });
     }
 
-    /// Asks about stalls, unless that was done lately.
-    pub(super) fn ask_around(&mut self, now: Instant) {
-        if now.saturating_duration_since(self.asked_at) >= STALL {
-            self.asked_at = now;
-            self.engine.report_stalls();
+    #[cold]
+    fn run_callbacks(&mut self) {
+        self.unlocked(|| ());
+    }
+
+    /// Looks into the calls that stand still, if that is due in a wait that began at `since`.
+    pub(super) fn review(&mut self, since: Option<Instant>, now: Instant) {
+        let warnings = self.state.work.review(since, now);
+        if !warnings.is_empty() {
+            self.unlocked(|| warnings.iter().for_each(|warning| crate::warn(warning)));
         }
     }
 
     /// Sleeps until something may have happened, or for `limit`, unless one more look finds work.
     pub(super) fn sleep(&mut self, limit: Duration) {
         let Station { sleeper, followers, .. } = self.station;
-        let leads = self.asleep_at.is_none();
+        let leads = self.state.asleep_at.is_none();
         if leads {
             sleeper.arm();
         }
-        let before = self.engine.activity();
-        self.engine.backend().lose_patience();
-        self.engine.tidy();
-        self.engine.progress();
-        if self.engine.activity() == before {
+        let before = self.activity();
+        self.last_look();
+        if self.activity() == before && !self.has_callbacks() {
+            self.note_sleep();
             self.hand_over();
             if leads {
-                self.asleep_at = Some(before);
+                self.state.asleep_at = Some(before);
                 MutexGuard::unlocked(&mut self.state, || sleeper.sleep(limit));
-                self.asleep_at = None;
+                self.state.asleep_at = None;
                 followers.notify_all();
             } else {
                 followers.wait_for(&mut self.state, limit);
@@ -154,24 +245,30 @@ impl Guard<'_> {
 }
 
 impl Deref for Guard<'_> {
-    type Target = State;
+    type Target = Work;
 
     #[inline]
-    fn deref(&self) -> &State {
-        &self.state
+    fn deref(&self) -> &Work {
+        &self.state.work
     }
 }
 
 impl DerefMut for Guard<'_> {
     #[inline]
-    fn deref_mut(&mut self) -> &mut State {
-        &mut self.state
+    fn deref_mut(&mut self) -> &mut Work {
+        &mut self.state.work
     }
 }
 
 impl Drop for Guard<'_> {
     #[inline]
     fn drop(&mut self) {
+        if self.is_waiter {
+            self.state.waiters -= 1;
+        }
+        if self.runs_callbacks && self.has_callbacks() {
+            self.run_callbacks();
+        }
         self.hand_over();
     }
 }

@@ -1,11 +1,11 @@
-//! How a rank waits: it spins, then yields its core, then sleeps.
+//! How a thread waits: it spins, then yields its core, then sleeps.
 
+use std::hint;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{hint, thread};
 
-use super::Engine;
-use super::station::{Guard, STALL};
+use super::station::Guard;
+use super::sync::yield_now;
 
 /// What an embedding runtime wants called while a rank waits.
 pub(crate) type Hook = Arc<dyn Fn() + Send + Sync>;
@@ -17,7 +17,8 @@ const YIELD_FROM: Duration = Duration::from_micros(100);
 /// The longest sleep between two calls of a hook, which has no way to wake the rank.
 const HOOK_SLEEP: Duration = Duration::from_millis(1);
 
-pub(crate) struct Patience {
+#[derive(Clone)]
+pub(super) struct Patience {
     polls: u32,
     yield_from: Duration,
     sleep_from: Duration,
@@ -26,66 +27,78 @@ pub(crate) struct Patience {
 
 impl Patience {
     /// A rank that is `crowded` never spins, since the one it waits for may need its core.
-    pub(crate) fn new(sleep_from: Duration, crowded: bool, hook: Option<Hook>) -> Self {
+    pub(super) fn new(sleep_from: Duration, crowded: bool, hook: Option<Hook>) -> Self {
         let spins = !crowded && !sleep_from.is_zero();
         let (polls, yield_from) = if spins { (POLLS, YIELD_FROM) } else { (0, Duration::ZERO) };
         Self { polls, yield_from, sleep_from, hook }
     }
 
-    /// Says yes, after a pause, for as long as the lock may be held without work.
     #[inline]
-    pub(super) fn spinner(&self) -> impl FnMut() -> bool + use<> {
-        let mut left = self.polls;
-        move || {
-            hint::spin_loop();
-            left.checked_sub(1).map(|fewer| left = fewer).is_some()
-        }
+    pub(super) fn spinner(&self) -> Spinner {
+        Spinner { left: self.polls }
     }
 
-    /// Calls `poll`, which must advance the engine, until it gives something.
+    /// Calls `poll`, which must advance the engine, until it gives something or `deadline` passes.
     #[inline]
     pub(super) fn wait<'a, T>(
         &self,
-        mut guard: Guard<'a>,
-        mut poll: impl FnMut(&mut Engine) -> Option<T>,
-    ) -> (Guard<'a>, T) {
+        guard: &mut Guard<'a>,
+        deadline: Option<Instant>,
+        mut poll: impl FnMut(&mut Guard<'a>) -> Option<T>,
+    ) -> Option<T> {
         let mut idle = Idle::default();
         loop {
-            let mut spin = self.spinner();
+            let mut spinner = self.spinner();
             loop {
-                if let Some(outcome) = poll(&mut guard.engine) {
-                    return (guard, outcome);
+                if let Some(outcome) = poll(guard) {
+                    return Some(outcome);
                 }
-                if !spin() {
+                if !spinner.spins() || guard.has_callbacks() {
                     break;
                 }
             }
-            self.rest(&mut guard, &mut idle);
+            self.rest(guard, &mut idle, deadline)?;
         }
     }
 
+    /// Gives `None` if the deadline has passed.
     #[inline(never)]
-    fn rest(&self, guard: &mut Guard<'_>, idle: &mut Idle) {
-        let (now, activity) = (Instant::now(), guard.engine.activity());
-        let began = *idle.waiting_since.get_or_insert(now);
-        let since = match idle.unmoved {
-            Some((seen, since)) if seen == activity => since,
-            _ => idle.unmoved.insert((activity, now)).1,
-        };
+    fn rest(&self, guard: &mut Guard<'_>, idle: &mut Idle, until: Option<Instant>) -> Option<()> {
+        let now = Instant::now();
+        let left = until.map_or(Some(Duration::MAX), |until| until.checked_duration_since(now))?;
+        let seen = guard.activity();
         // Traffic on other teams must not put this off, so it goes by the whole wait.
-        if now - began >= STALL {
-            guard.ask_around(now);
-        }
+        guard.review(Some(*idle.waiting_since.get_or_insert(now)), now);
+        let since = match idle.unmoved {
+            Some((activity, since)) if activity == seen => since,
+            _ => idle.unmoved.insert((seen, now)).1,
+        };
         let idle_for = now - since;
-        if idle_for >= self.sleep_from {
-            guard.sleep(if self.hook.is_some() { HOOK_SLEEP } else { STALL });
+        // The review may have ended the very request that is waited for.
+        if idle_for >= self.sleep_from && guard.activity() == seen {
+            let longest = if self.hook.is_some() { HOOK_SLEEP } else { Duration::MAX };
+            guard.sleep(guard.longest_sleep(idle_for).min(longest).min(left));
         }
         guard.unlocked(|| {
             self.hook.iter().for_each(|hook| hook());
             if (self.yield_from..self.sleep_from).contains(&idle_for) {
-                thread::yield_now();
+                yield_now();
             }
         });
+        Some(())
+    }
+}
+
+pub(crate) struct Spinner {
+    left: u32,
+}
+
+impl Spinner {
+    /// Says yes, after a pause, for as long as the lock may be held without work.
+    #[inline]
+    pub(crate) fn spins(&mut self) -> bool {
+        hint::spin_loop();
+        self.left.checked_sub(1).map(|fewer| self.left = fewer).is_some()
     }
 }
 

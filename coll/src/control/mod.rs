@@ -21,12 +21,11 @@ mod socket;
 #[cfg(test)]
 mod tests;
 
-use std::mem::{self, MaybeUninit};
 use std::net::TcpStream;
 use std::os::fd::AsRawFd;
 use std::thread::{self, JoinHandle, ThreadId};
 use std::time::{Duration, Instant};
-use std::{io, process, ptr};
+use std::{io, mem, process};
 
 use coll_tcp::socket::explain;
 use parking_lot::Mutex;
@@ -39,6 +38,8 @@ pub(crate) use listener::Listener;
 use outbox::Closing;
 pub(crate) use outbox::Outbox;
 use service::Service;
+
+use crate::spawn::spawn_with_signals_blocked;
 
 /// The most bytes that a notice may have.
 pub(crate) const MAX_NOTICE: usize = 64 << 10;
@@ -111,7 +112,7 @@ impl Control {
         let me = Identity { rank, secret };
         let service = Service::new(listener, me, addresses, Box::new(handler))?;
         let outbox = service.outbox().clone();
-        let thread = spawn_with_signals_blocked(move || service.run())?;
+        let thread = spawn_with_signals_blocked("coll-control", move || service.run())?;
         let thread_id = thread.thread().id();
         Ok(Self { outbox, thread: Mutex::new(Some(thread)), thread_id, process_id: process::id() })
     }
@@ -169,22 +170,4 @@ impl Config {
         let ips: Vec<_> = ips.iter().take(Addresses::MOST).map(ToString::to_string).collect();
         Ok(format!("TCP, at {}", ips.join(", ")))
     }
-}
-
-/// A thread inherits its creator's mask, so blocking here leaves it no moment to take a signal.
-fn spawn_with_signals_blocked(run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    let mut all = MaybeUninit::<libc::sigset_t>::zeroed();
-    let mut before = MaybeUninit::<libc::sigset_t>::zeroed();
-    // SAFETY: both pointers are to live signal sets.
-    let status = unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr())
-    };
-    if status != 0 {
-        return Err(io::Error::from_raw_os_error(status));
-    }
-    let thread = thread::Builder::new().name("coll-control".into()).spawn(run);
-    // SAFETY: the successful call above filled `before`.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    thread
 }

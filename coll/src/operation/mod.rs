@@ -10,6 +10,7 @@ use coll_core::Collective;
 
 use crate::buffer::Held;
 use crate::{Buffer, BufferMut, Parts, Reduction};
+pub(crate) use shape::Places;
 use shape::Shape;
 
 /// A collective that can be started without waiting for it. It holds its buffers, `B`, which its
@@ -41,9 +42,16 @@ unsafe impl<B: Send> Send for Operation<B> {}
 /// What a call points to beside its buffers.
 #[derive(Default)]
 pub(crate) struct Extras {
-    closure: Option<Arc<dyn Send + Sync>>,
+    /// An operator's closure, or a trigger's counter, or both.
+    shared: Option<Arc<dyn Send + Sync>>,
     input_parts: Option<Parts>,
     output_parts: Option<Parts>,
+}
+
+impl Extras {
+    pub(crate) fn keep(&mut self, also: Arc<dyn Send + Sync>) {
+        self.shared = Some(Arc::new((self.shared.take(), also)));
+    }
 }
 
 impl<B> Operation<B> {
@@ -55,12 +63,17 @@ impl<B> Operation<B> {
 
     #[inline]
     fn reducing<T>(mut self, operator: impl Reduction<T> + 'static) -> Self {
-        (self.shape.reducer, self.extras.closure) = operator.keep();
+        (self.shape.reducer, self.extras.shared) = operator.keep();
         self
     }
 }
 
 impl Operation<()> {
+    /// No buffers and no call: a stand-in, beside a raw call.
+    pub(crate) fn raw() -> Self {
+        Self::barrier()
+    }
+
     #[inline]
     fn signal(collective: Collective) -> Self {
         Self { buffers: Held::new(()), shape: Shape::new(collective, 0), extras: Extras::default() }
@@ -90,9 +103,7 @@ impl<B: BufferMut> Operation<B> {
     fn in_place(collective: Collective, buffer: B) -> Self {
         let mut buffers = Held::new(buffer);
         let mut shape = Shape::new(collective, size_of::<B::Element>());
-        let output = buffers.get().elements_mut();
-        shape.output = output.len();
-        shape.call = shape.call.output(output.as_mut_ptr().cast());
+        shape.set_output(buffers.get().elements());
         Self { buffers, shape, extras: Extras::default() }
     }
 
@@ -163,9 +174,8 @@ impl<I: Buffer, O: BufferMut<Element = I::Element>> Operation<(I, O)> {
         let mut buffers = Held::new((input, output));
         let mut shape = Shape::new(collective, size_of::<I::Element>());
         let (input, output) = buffers.get();
-        let (input, output) = (input.elements(), output.elements_mut());
-        (shape.input, shape.output) = (Some(input.len()), output.len());
-        shape.call = shape.call.input(input.as_ptr().cast()).output(output.as_mut_ptr().cast());
+        shape.set_input(input.elements());
+        shape.set_output(output.elements());
         Self { buffers, shape, extras: Extras::default() }
     }
 

@@ -15,22 +15,44 @@ pub(crate) struct Shape {
     pub(super) root: usize,
     pub(super) reducer: Reducer,
     element_size: usize,
-    /// The buffers' lengths, in elements. There is no input in place.
-    pub(super) input: Option<usize>,
-    pub(super) output: usize,
+    pub(crate) places: Places,
+}
+
+/// Where the buffers' elements start, and how many they are. There is no input in place.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Places {
+    pub(crate) input: Option<(*mut u8, usize)>,
+    pub(crate) output: (*mut u8, usize),
 }
 
 impl Shape {
     #[inline]
     pub(super) fn new(collective: Collective, element_size: usize) -> Self {
         let (call, reducer) = (Call::new(collective), Reducer::None);
-        Self { collective, call, root: 0, reducer, element_size, input: None, output: 0 }
+        Self { collective, call, root: 0, reducer, element_size, places: Places::default() }
+    }
+
+    #[inline]
+    pub(super) fn set_input<T>(&mut self, input: *mut [T]) {
+        self.places.input = Some((input.cast(), input.len()));
+        self.call = self.call.input(input.cast());
+    }
+
+    #[inline]
+    pub(super) fn set_output<T>(&mut self, output: *mut [T]) {
+        self.places.output = (output.cast(), output.len());
+        self.call = self.call.output(output.cast());
+    }
+
+    #[inline]
+    fn lengths(&self) -> (Option<usize>, usize) {
+        (self.places.input.map(|(_, len)| len), self.places.output.1)
     }
 
     /// The call that rank `rank` of `ranks` makes, if the buffers' lengths fit it.
     #[inline(always)]
     pub(crate) fn call(&self, extras: &Extras, rank: usize, ranks: usize) -> Result<Call> {
-        let Self { collective, input, output, .. } = *self;
+        let (collective, (input, output)) = (self.collective, self.lengths());
         let mut call = self.call.root(self.root);
         let is_each = |whole: usize, block: usize| block.checked_mul(ranks) == Some(whole);
         let (count, fits) = match (collective.deals(), collective.collects(), input) {
@@ -82,22 +104,23 @@ impl Shape {
                 "entry {entry} ({part:?}) of `{name}` runs past the {len} elements of `{buffer}`"
             )))
         };
-        let Some(input) = self.input else {
-            check(&extras.input_parts, "parts", "buffer", self.output)?;
-            return check(&extras.output_parts, "parts", "buffer", self.output).map(|()| 0);
+        let (input, output) = self.lengths();
+        let Some(input) = input else {
+            check(&extras.input_parts, "parts", "buffer", output)?;
+            return check(&extras.output_parts, "parts", "buffer", output).map(|()| 0);
         };
         check(&extras.input_parts, "input_parts", "input", input)?;
-        check(&extras.output_parts, "output_parts", "output", self.output)?;
+        check(&extras.output_parts, "output_parts", "output", output)?;
         Ok(match (self.collective.deals(), self.collective.collects()) {
             (true, true) => 0,
-            (true, false) => self.output,
+            (true, false) => output,
             (false, _) => input,
         })
     }
 
     #[cold]
     fn misfit(&self, ranks: usize) -> Error {
-        let output = self.output;
+        let (input, output) = self.lengths();
         let uneven = |name, len| {
             format!("`{name}` has {len} elements, which do not make {ranks} equal blocks")
         };
@@ -108,7 +131,7 @@ impl Shape {
                  of {ranks} ranks"
             )
         };
-        self.invalid(&match (self.collective.deals(), self.collective.collects(), self.input) {
+        self.invalid(&match (self.collective.deals(), self.collective.collects(), input) {
             (_, _, None) => uneven("buffer", output),
             (false, true, Some(input)) => each("output", output, "input", input),
             (true, false, Some(input)) => each("input", input, "output", output),

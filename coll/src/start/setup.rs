@@ -5,7 +5,7 @@ use coll_sm::{Door, Geometry, Host, Segment, SharedMemory};
 
 use super::offer::Offer;
 use super::plan::Plan;
-use crate::context::{Context, Engine, Neighbours, Patience};
+use crate::context::{Context, Engine, Neighbours};
 use crate::control::{Addresses, Listener};
 use crate::network::{Network, Reach, Site};
 use crate::transport::{Router, Transport};
@@ -137,8 +137,7 @@ fn context(
     neighbours: Option<Neighbours>,
     crowded: bool,
 ) -> Result<Context> {
-    let patience = Patience::new(config.values.spin, crowded, config.hook.clone());
-    Context::new(engine, neighbours, patience)
+    Context::new(engine, neighbours, config, crowded)
 }
 
 pub(super) fn failed(what: &str, cause: impl std::fmt::Display) -> Error {

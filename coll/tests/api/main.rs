@@ -1,13 +1,16 @@
 //! The safe API, as a program uses it.
 
 mod arguments;
+mod background;
 mod closures;
 mod collectives;
 mod failures;
 mod numeric;
+mod prepared;
 mod processes;
 mod raw;
 mod requests;
+mod stalls;
 mod starting;
 mod teams;
 mod uneven;
@@ -20,6 +23,9 @@ use std::time::Duration;
 use std::{process, thread};
 
 use coll::{Config, Error, ErrorKind, Result, Team};
+
+/// `COLL_BACKEND` and `COLL_PORTABLE`, for what must work on every backend.
+const BACKENDS: [(&str, &str); 3] = [("sm", "0"), ("sm", "1"), ("tcp", "0")];
 
 /// Ends the test program if `work` hangs.
 fn watched<R>(work: impl FnOnce() -> R) -> R {

@@ -27,7 +27,10 @@ fn a_dropped_request_runs_on_and_frees_its_buffers_only_afterwards() {
             assert!(team.start(operation)?.wait()?.1 == vec![2; LONG]);
         }
         team.barrier()?;
-        assert_eq!(Arc::strong_count(&input), 1);
+        // The progress thread may be the one to free them, just after it lets the barrier end.
+        while Arc::strong_count(&input) > 1 {
+            std::thread::yield_now();
+        }
         Ok(())
     });
 }

@@ -1,0 +1,215 @@
+//! Starting, testing and waiting for a context's requests.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
+use std::time::Instant;
+
+use coll_core::{Progress, RequestKey, TeamKey, Watcher};
+
+use super::station::Guard;
+use super::wait::Spinner;
+use super::{Context, Engine};
+use crate::Result;
+
+impl Context {
+    /// Sees through what `submit` starts, which may spin for as long as its second argument says.
+    #[inline(always)]
+    pub(crate) fn run(
+        &self,
+        team: TeamKey,
+        submit: impl FnOnce(&mut Engine, Spinner) -> Result<Option<RequestKey>>,
+    ) -> Result<()> {
+        let mut guard = self.station.lock();
+        match submit(&mut guard.engine, self.patience.spinner()) {
+            Ok(None) => Ok(()),
+            started => self.see_through(guard, team, started),
+        }
+    }
+
+    #[inline(never)]
+    fn see_through(
+        &self,
+        guard: Guard<'_>,
+        team: TeamKey,
+        started: Result<Option<RequestKey>>,
+    ) -> Result<()> {
+        /// The caller's buffers may go once the call unwinds, which a progress hook can make it.
+        struct Unwinding<'a>(&'a Context, TeamKey, RequestKey);
+        impl Drop for Unwinding<'_> {
+            fn drop(&mut self) {
+                self.0.abort(|engine| {
+                    engine.abort(self.1, "its progress hook panicked");
+                    engine.release(self.2, None);
+                });
+            }
+        }
+        let Ok(Some(request)) = started else { return self.report(guard, started.map(drop)) };
+        let unwinding = Unwinding(self, team, request);
+        let outcome = self.finish_locked(guard, request);
+        std::mem::forget(unwinding);
+        outcome
+    }
+
+    /// Leaves running what `submit` starts. Its second argument says whether a thread will take
+    /// the work over.
+    #[inline]
+    pub(crate) fn start(
+        &self,
+        submit: impl FnOnce(&mut Engine, bool) -> Result<Option<RequestKey>>,
+    ) -> Result<Option<RequestKey>> {
+        let mut guard = self.station.lock();
+        let started = submit(&mut guard.engine, self.has_thread.load(Relaxed));
+        if matches!(started, Ok(Some(_))) && guard.note_start() {
+            drop(guard);
+            self.make_thread();
+            return started;
+        }
+        self.report(guard, started)
+    }
+
+    #[cold]
+    fn make_thread(&self) {
+        let spawn = |background: &super::Background| background.spawn(&self.station);
+        if let Some(Err(cause)) = self.background.as_ref().map(spawn) {
+            self.has_thread.store(false, Relaxed);
+            crate::warn(&format!(
+                "cannot start a progress thread, so requests advance only in calls: {cause}"
+            ));
+        }
+    }
+
+    /// Advances every request, and gives what `look` sees then.
+    fn visit<T>(
+        &self,
+        look: impl FnOnce(&mut Guard<'_>) -> Option<Result<T>>,
+    ) -> Option<Result<T>> {
+        let mut guard = self.station.lock();
+        let seen = look(&mut guard);
+        if seen.is_none() {
+            // A program that only ever tests must find mismatches and dead ranks too.
+            guard.review(None, Instant::now());
+        }
+        self.report(guard, seen.transpose()).transpose()
+    }
+
+    /// Says whether a request has ended.
+    pub(crate) fn test(&self, request: RequestKey) -> bool {
+        let look = |guard: &mut Guard<'_>| {
+            ended(guard, request).or_else(|| {
+                guard.note_test();
+                None
+            })
+        };
+        self.visit(look).is_some()
+    }
+
+    /// Says whether every request has ended.
+    pub(crate) fn progress(&self) -> bool {
+        let look = |guard: &mut Guard<'_>| {
+            guard.progress();
+            guard.note_test();
+            guard.is_idle().then_some(Ok(()))
+        };
+        self.visit(look).is_some()
+    }
+
+    /// Says whether a request has ended. If not, `waker` is woken when it has; or, if no thread
+    /// would advance it meanwhile, at once.
+    pub(crate) fn poll(&self, request: RequestKey, waker: &Waker) -> bool {
+        let (mut replaced, has_thread) = (None, self.has_thread.load(Relaxed));
+        let mut kept = has_thread.then(|| waker.clone());
+        let look = |guard: &mut Guard<'_>| {
+            ended(guard, request).or_else(|| {
+                let waker = kept.take()?;
+                replaced = guard.engine.watch(request, Box::new(|_| waker.wake()));
+                guard.rouse();
+                None
+            })
+        };
+        let has_ended = self.visit(look).is_some();
+        if !has_ended && !has_thread {
+            waker.wake_by_ref();
+        }
+        has_ended
+    }
+
+    /// Has `watcher` called once a request has ended.
+    pub(crate) fn watch(&self, request: RequestKey, watcher: Watcher) {
+        let replaced = self.with_engine(|engine| engine.watch(request, watcher));
+        drop(replaced);
+    }
+
+    /// Waits until one of the requests has ended, or until `deadline`. Gives its place and outcome.
+    pub(crate) fn wait_any(
+        &self,
+        requests: &[RequestKey],
+        deadline: Option<Instant>,
+    ) -> Option<(usize, Result<()>)> {
+        let (mut guard, mut seen) = (self.station.lock(), None);
+        let mut first_ended = |guard: &Guard<'_>| {
+            if seen.replace(guard.activity()) == seen {
+                return None;
+            }
+            let outcomes = requests.iter().map(|&request| outcome(guard.engine.status(request)));
+            outcomes.enumerate().find_map(|(nth, outcome)| Some((nth, outcome?)))
+        };
+        guard.become_waiter();
+        let (nth, outcome) = first_ended(&guard).or_else(|| {
+            self.patience.wait(&mut guard, deadline, |guard| {
+                guard.progress();
+                first_ended(guard)
+            })
+        })?;
+        Some((nth, self.report(guard, outcome)))
+    }
+
+    /// Waits for a request's end, and keeps it.
+    pub(crate) fn wait(&self, request: RequestKey) -> Result<()> {
+        let mut guard = self.station.lock();
+        let outcome = self.wait_for(&mut guard, |guard| ended(guard, request));
+        self.report(guard, outcome)
+    }
+
+    /// Waits for a request's end, and releases it.
+    #[inline]
+    pub(crate) fn finish(&self, request: RequestKey) -> Result<()> {
+        self.finish_locked(self.station.lock(), request)
+    }
+
+    fn finish_locked(&self, mut guard: Guard<'_>, request: RequestKey) -> Result<()> {
+        let outcome = self.wait_for(&mut guard, |guard| ended(guard, request));
+        guard.engine.release(request, None);
+        self.report(guard, outcome)
+    }
+
+    /// Waits for the end of every request, and for what they sent to be safely on its way.
+    pub(crate) fn finish_all(&self) {
+        self.wait_for(&mut self.station.lock(), |guard| {
+            guard.progress();
+            (guard.is_idle() && guard.engine.backend().drain()).then_some(())
+        });
+    }
+
+    #[inline]
+    fn wait_for<'a, T>(
+        &self,
+        guard: &mut Guard<'a>,
+        poll: impl FnMut(&mut Guard<'a>) -> Option<T>,
+    ) -> T {
+        guard.become_waiter();
+        self.patience.wait(guard, None, poll).expect("only a deadline ends a wait early")
+    }
+}
+
+#[inline]
+fn ended(guard: &mut Guard<'_>, request: RequestKey) -> Option<Result<()>> {
+    outcome(guard.engine.test(request))
+}
+
+#[inline]
+fn outcome(status: Result<Progress>) -> Option<Result<()>> {
+    match status {
+        Ok(Progress::Started) => None,
+        ended => Some(ended.map(drop)),
+    }
+}

@@ -1,0 +1,45 @@
+//! The progress thread's loop. It advances the requests that no caller is attending to.
+//!
+//! While requests are being started it looks for them on a timer, so that starting one makes no
+//! system call. It only ever tries the lock, and lets go as soon as a caller wants it.
+
+use std::time::{Duration, Instant};
+
+use super::station::Station;
+use super::sync::{current, park, park_timeout};
+use super::wait::Patience;
+
+/// The time between two looks: this after it has been of use, and twice as long each time that it
+/// has not, up to the second.
+const TICKS: (Duration, Duration) = (Duration::from_micros(100), Duration::from_micros(400));
+
+/// Works until it is dismissed. After `linger` looks with no new request, it stops looking.
+pub(super) fn work(station: &Station, patience: &Patience, linger: u32) {
+    let (me, mut tick, mut quiet) = (current(), TICKS.0, 0);
+    loop {
+        tick = (2 * tick).min(TICKS.1);
+        if let Some(mut guard) = station.try_lock() {
+            let Some(signs) = guard.report_for_duty(&me) else { return };
+            quiet = if signs.has_started { 0 } else { linger.min(quiet + 1) };
+            if guard.is_unattended() {
+                let before = guard.activity();
+                if !signs.has_tested {
+                    patience.wait(&mut guard, None, |guard| {
+                        guard.progress();
+                        guard.is_relieved().then_some(())
+                    });
+                    // Callers may keep each of its waits too short to be reviewed.
+                    guard.review(None, Instant::now());
+                }
+                if guard.activity() != before {
+                    tick = TICKS.0;
+                }
+            } else if quiet == linger {
+                guard.go_off_duty();
+                park();
+                continue;
+            }
+        }
+        park_timeout(tick);
+    }
+}

@@ -1,0 +1,139 @@
+//! What a context's lock guards: the engine, with the mail and the reviews that it is owed.
+
+use std::time::{Duration, Instant};
+
+use coll_core::{Link, Notice};
+
+use super::Engine;
+use super::callbacks::Callbacks;
+use crate::control::{Departure, Event, Outbox};
+use crate::{Error, ErrorKind};
+
+/// How long a rank waits before it asks the ranks that it waits for what they are doing, and then
+/// between two such questions. A timeout shortens it, down to the second of these.
+const REVIEW: Duration = Duration::from_millis(200);
+const SOONEST_REVIEW: Duration = Duration::from_millis(5);
+/// The bounds of a sleep during which a trigger may be raised, which wakes nobody.
+const TRIGGER_SLEEPS: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(1));
+
+pub(super) struct Work {
+    pub(super) engine: Engine,
+    /// A team of one has nobody to talk to.
+    pub(super) outbox: Option<Outbox>,
+    warn_after: Option<Duration>,
+    began: Instant,
+    reviewed_at: Instant,
+}
+
+impl Work {
+    pub(super) fn new(engine: Engine, warn_after: Option<Duration>) -> Self {
+        let now = Instant::now();
+        Self { engine, outbox: None, warn_after, began: now, reviewed_at: now }
+    }
+
+    #[inline]
+    pub(super) fn activity(&self) -> u64 {
+        self.engine.activity()
+    }
+
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.engine.is_idle()
+    }
+
+    pub(super) fn progress(&mut self) {
+        self.engine.progress();
+    }
+
+    /// Does all that a rank must do before it sleeps.
+    pub(super) fn last_look(&mut self) {
+        self.engine.backend().lose_patience();
+        self.engine.tidy();
+        self.engine.progress();
+    }
+
+    pub(super) fn note_sleep(&mut self) {
+        self.engine.note_sleep();
+    }
+
+    pub(super) fn longest_sleep(&self, idle_for: Duration) -> Duration {
+        match self.engine.is_holding_back() {
+            true => (idle_for / 8).clamp(TRIGGER_SLEEPS.0, TRIGGER_SLEEPS.1),
+            false => self.review_interval(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_callbacks(&self) -> bool {
+        self.engine.has_ended()
+    }
+
+    pub(super) fn take_callbacks(&mut self) -> Callbacks {
+        Callbacks::new(self.engine.take_ended())
+    }
+
+    #[inline]
+    pub(super) fn has_mail(&mut self) -> bool {
+        self.engine.has_notices() || self.engine.backend().has_letters()
+    }
+
+    pub(super) fn send_mail(&mut self) {
+        let (notices, letters) = (self.engine.take_notices(), self.engine.backend().take_letters());
+        let dials = self.engine.backend().take_dials();
+        let Some(outbox) = &self.outbox else { return };
+        for (link, notice) in notices {
+            let send = if notice.is_repeated() { Outbox::offer } else { Outbox::send };
+            send(outbox, link.index(), notice.to_bytes());
+        }
+        letters.for_each(|(to, letter)| outbox.send(to, letter));
+        dials.into_iter().for_each(|to| outbox.connect(to.index()));
+    }
+
+    /// Takes in what a control socket has brought.
+    pub(super) fn take_in(&mut self, event: Event) {
+        match event {
+            Event::Notice { from, bytes } => match Notice::from_bytes(&bytes) {
+                Some(notice) => self.engine.hear(Link(from as u32), notice),
+                None => self.engine.backend().hear(from, &bytes),
+            },
+            Event::Gone { rank, how, failures } => {
+                let cause = match how {
+                    Departure::Goodbye => "has left".into(),
+                    Departure::Died => "has died".into(),
+                    Departure::Silent => "is on a host that has stopped answering".into(),
+                    Departure::Unreachable if failures.is_empty() => "has exited or died".into(),
+                    Departure::Unreachable => {
+                        format!("has exited or died, or is out of reach ({failures})")
+                    }
+                };
+                self.engine.peer_gone(Link(rank as u32), Error::new(ErrorKind::RankGone, cause));
+            }
+            Event::Data { rank, stream } => {
+                self.engine.backend().connected(rank, stream.map(|stream| stream.0));
+            }
+            Event::Starved { limit } => {
+                if self.engine.backend().needs_sockets() {
+                    self.engine.abort_all(&format!("it cannot open a connection: {limit}"));
+                }
+            }
+        }
+    }
+
+    /// Looks into the calls that stand still, unless that was done lately, or the wait that began
+    /// at `since` is young. Returns the warnings.
+    pub(super) fn review(&mut self, since: Option<Instant>, now: Instant) -> Vec<String> {
+        let latest = since.map_or(self.reviewed_at, |since| since.max(self.reviewed_at));
+        let elapsed = now.saturating_duration_since(latest);
+        if elapsed < SOONEST_REVIEW || elapsed < self.review_interval() {
+            return Vec::new();
+        }
+        self.reviewed_at = now;
+        self.engine.report_stalls();
+        self.engine.review_stalls(now.saturating_duration_since(self.began), self.warn_after)
+    }
+
+    fn review_interval(&self) -> Duration {
+        let timeout = self.engine.shortest_timeout();
+        timeout.map_or(REVIEW, |timeout| (timeout / 8).clamp(SOONEST_REVIEW, REVIEW))
+    }
+}

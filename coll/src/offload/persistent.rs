@@ -1,0 +1,166 @@
+//! Collectives that are planned once and run many times.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use coll_core::Call;
+
+use crate::buffer::Held;
+use crate::context::Context;
+use crate::operation::{Extras, Places};
+use crate::{Error, ErrorKind, Failure, Operation, Request, Result, Team};
+
+/// An operation that has been checked and planned for one team, with its buffers, `B`.
+///
+/// Each run takes the next place in the team's order, and matches the same collective on other
+/// ranks in any form. Between runs the buffers' elements can be read and written.
+///
+/// ```
+/// use coll::{Operation, Sum};
+///
+/// coll::threads(3, |mut team| {
+///     let mut sum = team.persist(Operation::allreduce(vec![0; 100], Sum))?;
+///     for step in 0..10 {
+///         sum.buffer().fill(step);
+///         let request = sum.start(&mut team)?;
+///         // Other work goes here.
+///         sum = request.wait()?;
+///         assert_eq!(sum.buffer()[99], 3 * step);
+///     }
+///     Ok(())
+/// })?;
+/// # Ok::<(), coll::Error>(())
+/// ```
+///
+/// During a run they cannot:
+///
+/// ```compile_fail,E0382
+/// let mut team = coll::init()?;
+/// let mut sum = team.persist(coll::Operation::allreduce(vec![0; 100], coll::Sum))?;
+/// let request = sum.start(&mut team)?;
+/// sum.buffer()[0] = 1;
+/// # Ok::<(), coll::Error>(())
+/// ```
+pub struct Persistent<B>(Box<(Planned, Operation<B>)>);
+
+struct Planned {
+    /// Weak, because a dropped request leaves this with the context.
+    context: Weak<Context>,
+    /// `None` only while it is dropped.
+    call: Option<coll_core::Persistent>,
+}
+
+impl Team {
+    /// Checks and plans an operation once, to be run many times. It sends nothing, and takes no
+    /// place in the team's order.
+    ///
+    /// # Errors
+    /// If the arguments are bad, or the team has failed. The buffers come back with the error.
+    pub fn persist<B: Send>(
+        &mut self,
+        operation: Operation<B>,
+    ) -> Result<Persistent<B>, Failure<B>> {
+        let call = operation.shape.call(&operation.extras, self.rank(), self.size());
+        // SAFETY: the lengths fit the call, which points into the operation.
+        unsafe { self.persist_call(call, operation) }
+    }
+
+    /// # Safety
+    /// `call` must be safe to start for as long as `operation` is kept.
+    pub(crate) unsafe fn persist_call<B>(
+        &mut self,
+        call: Result<Call>,
+        operation: Operation<B>,
+    ) -> Result<Persistent<B>, Failure<B>> {
+        // SAFETY: as the caller promises.
+        let plan =
+            |call| self.context.with_engine(|engine| unsafe { engine.persist(self.key, &call) });
+        match call.and_then(plan) {
+            Ok(call) => {
+                let planned = Planned { context: Arc::downgrade(&self.context), call: Some(call) };
+                Ok(Persistent(Box::new((planned, operation))))
+            }
+            Err(error) => Err(Failure { error, buffers: operation.buffers.into_inner() }),
+        }
+    }
+}
+
+impl Planned {
+    /// The engine checks the team, once it is known to be the right engine.
+    #[inline]
+    fn call_on(&mut self, team: &Team) -> Result<&mut coll_core::Persistent> {
+        let is_its_context = self.context.as_ptr() == Arc::as_ptr(&team.context);
+        self.call.as_mut().filter(|_| is_its_context).ok_or_else(|| {
+            let why = "cannot start a persistent collective: it was made for another job's team";
+            Error::new(ErrorKind::InvalidArgument, why)
+        })
+    }
+}
+
+impl<B> Persistent<B> {
+    /// Runs it once, to its end.
+    ///
+    /// # Errors
+    /// As for the [blocking collectives](Team#blocking-collectives), or if it was made for another
+    /// team.
+    #[inline]
+    pub fn run(&mut self, team: &mut Team) -> Result<()> {
+        let (call, key) = (self.0.0.call_on(team)?, team.key);
+        // SAFETY: this holds the buffers, and is borrowed until the call has ended.
+        team.context.run(key, |engine, mut spinner| unsafe {
+            engine.restart(key, call, || spinner.spins())
+        })
+    }
+
+    /// Starts it once. The request gives it back.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run). It comes back with the error.
+    #[inline]
+    pub fn start(mut self, team: &mut Team) -> Result<Request<Self>, Failure<Self>>
+    where
+        B: Send + 'static,
+    {
+        let key = team.key;
+        let started = self.0.0.call_on(team).and_then(|call| {
+            // SAFETY: the request holds the buffers, which borrow nothing, or hands them on.
+            team.leave_running(|engine, has_thread| unsafe {
+                match has_thread {
+                    true => engine.restart_detached(key, call),
+                    false => engine.restart(key, call, || false),
+                }
+            })
+        });
+        match started {
+            Ok(ticket) => Ok(Request::new(ticket, Held::new(self), Extras::default())),
+            Err(error) => Err(Failure { error, buffers: self }),
+        }
+    }
+
+    /// Gives the buffers back for good.
+    pub fn into_buffers(self) -> B {
+        self.0.1.buffers.into_inner()
+    }
+
+    fn places(&self) -> Places {
+        self.0.1.shape.places
+    }
+}
+
+super::lends_elements!(Persistent);
+
+impl Drop for Planned {
+    fn drop(&mut self) {
+        if let (Some(context), Some(call)) = (self.context.upgrade(), self.call.take())
+            && !context.is_inherited()
+        {
+            context.with_engine(|engine| engine.forget(call));
+        }
+    }
+}
+
+impl<B> fmt::Debug for Persistent<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Persistent").field(&self.0.1).finish()
+    }
+}
