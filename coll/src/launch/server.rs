@@ -74,8 +74,12 @@ impl Link {
         loop {
             match &mut self.state {
                 State::Reading(request) => {
-                    let body = request.first_chunk().map_or(Ok(0), |&h| wire::body_length(h))?;
-                    let missing = HEADER + body + DEADLINE - request.len();
+                    // The header comes by itself, so that a bad length is refused at once.
+                    let rest = match request.first_chunk() {
+                        Some(&header) => wire::body_length(header)? + DEADLINE,
+                        None => 0,
+                    };
+                    let missing = HEADER + rest - request.len();
                     if missing == 0 {
                         let (entry, deadline) = wire::decode_request(request);
                         self.state = State::Joined(entry, deadline);
