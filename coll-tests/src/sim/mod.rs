@@ -14,6 +14,7 @@
 //! ```
 
 mod calls;
+mod clock;
 mod drive;
 mod monitor;
 mod network;
@@ -23,6 +24,7 @@ mod wire;
 use std::collections::VecDeque;
 
 pub use calls::{CallId, Outcome};
+pub use clock::{Tap, Timed, Trace};
 use coll_core::inspect::Census;
 use coll_core::{Engine, Tuning, VectorLevel};
 pub use monitor::Monitor;
@@ -100,6 +102,12 @@ impl<N: Network> Sim<N> {
             regroups: tuning.regroups && !tuning.reproducible,
             eager_waits: 0,
         }
+    }
+
+    /// Puts rank `r` on host `hosts[r]`, before any call. The network treats all links alike.
+    pub fn place(&mut self, hosts: &[u32], between: Tuning) {
+        (0..self.ranks()).for_each(|rank| self.engine(rank).place(hosts, between));
+        self.regroups |= between.regroups;
     }
 
     /// How many ranks the job began with.

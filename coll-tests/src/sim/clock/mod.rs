@@ -1,0 +1,157 @@
+//! Production engines on a virtual clock, for figures at sizes that no test machine has.
+//!
+//! ```
+//! use coll_core::{Collective, Costs, Tuning};
+//! use coll_tests::sim::Timed;
+//!
+//! let tuning = Tuning { costs: Costs::NETWORK, ..Tuning::default() };
+//! let trace = Timed::spread(2, tuning).run(Collective::FanOut, 0, 0);
+//! assert_eq!(trace.nanoseconds, 200 + 1500 + 200);
+//! ```
+
+mod fabric;
+mod tap;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use coll_core::{Call, Collective, Datatype, Engine, Progress, TeamKey, Tuning, VectorLevel};
+use fabric::Fabric;
+pub use tap::Tap;
+
+/// What one call took. Bytes are payload, without headers.
+#[derive(Clone, Debug, Default)]
+pub struct Trace {
+    /// From the moment that all ranks enter it until the last has left.
+    pub nanoseconds: u64,
+    /// The bytes that each rank sent.
+    pub sent: Vec<usize>,
+    /// The bytes that left each host.
+    pub left: Vec<usize>,
+    /// The bytes that entered each host.
+    pub entered: Vec<usize>,
+    /// The messages between hosts.
+    pub crossings: usize,
+    /// The bytes in the longest message.
+    pub longest: usize,
+}
+
+impl Trace {
+    fn new(ranks: usize, hosts: usize) -> Self {
+        let (left, entered) = (vec![0; hosts], vec![0; hosts]);
+        Self { sent: vec![0; ranks], left, entered, ..Self::default() }
+    }
+}
+
+/// A job whose messages take what its tunings' costs say. Unlike a [`Sim`](super::Sim) it does no
+/// work for a rank that has nothing to do, so it can have thousands.
+pub struct Timed {
+    /// By rank.
+    pub engines: Vec<Engine<Tap>>,
+    fabric: Rc<RefCell<Fabric>>,
+}
+
+impl Timed {
+    /// Each rank is alone on a host.
+    pub fn spread(ranks: usize, tuning: Tuning) -> Self {
+        Self::new((0..ranks as u32).collect(), tuning, tuning)
+    }
+
+    /// Rank `r` is on host `hosts[r]`.
+    pub fn placed(hosts: &[u32], inside: Tuning, between: Tuning) -> Self {
+        let mut job = Self::new(hosts.to_vec(), inside, between);
+        job.engines.iter_mut().for_each(|engine| engine.place(hosts, between));
+        job
+    }
+
+    fn new(hosts: Vec<u32>, inside: Tuning, between: Tuning) -> Self {
+        let ranks = hosts.len();
+        let fabric = Rc::new(RefCell::new(Fabric::new(hosts, inside.costs, between.costs)));
+        let engine = |rank| {
+            Engine::new(
+                Tap::new(rank, Rc::clone(&fabric)),
+                rank,
+                ranks,
+                inside,
+                VectorLevel::best(),
+            )
+        };
+        Self { engines: (0..ranks).map(engine).collect(), fabric }
+    }
+
+    /// Has all ranks enter a call at once, in place, on blocks of `bytes` of `u32` to be summed.
+    ///
+    /// # Panics
+    /// If it fails, hangs or gives a wrong result, or if it is none of barrier, fan-in, fan-out,
+    /// bcast, reduce, allreduce and allgather.
+    pub fn run(&mut self, collective: Collective, bytes: usize, root: usize) -> Trace {
+        use Collective::*;
+        let has_data = matches!(collective, Bcast | Reduce | Allreduce | Allgather);
+        assert!(has_data || !collective.moves_data(), "there are no buffers for {collective}");
+        let data = Data { collective, count: bytes / 4, ranks: self.engines.len(), root };
+        let mut buffers: Vec<_> = (0..data.ranks).map(|rank| data.before(rank)).collect();
+        let call = Call::new(collective).elements(data.count, Datatype::U32).root(root);
+        let submit = |(engine, buffer): (&mut Engine<Tap>, &mut Vec<u32>)| {
+            let call = call.output(buffer.as_mut_ptr().cast());
+            // SAFETY: the buffer fits the call, and is left alone until that has ended.
+            unsafe { engine.submit(TeamKey::WORLD, &call, || false) }.expect("the call starts")
+        };
+        let mut requests: Vec<_> = self.engines.iter_mut().zip(&mut buffers).map(submit).collect();
+        let mut end = self.fabric.borrow().clocks.iter().copied().max().unwrap_or(0);
+        let advance = || self.fabric.borrow_mut().advance();
+        while let Some(rank) = advance() {
+            let engine = &mut self.engines[rank];
+            engine.progress();
+            let is_over = |request: &mut _| engine.status(*request) == Ok(Progress::Complete);
+            if let Some(request) = requests[rank].take_if(is_over) {
+                engine.release(request, None);
+                end = end.max(self.fabric.borrow().clocks[rank]);
+            }
+        }
+        for (rank, request) in requests.into_iter().enumerate() {
+            let status = request.map(|request| self.engines[rank].status(request));
+            assert_eq!(status, None, "rank {rank} does not finish the {collective}");
+        }
+        data.check(&buffers);
+        Trace { nanoseconds: end, ..self.fabric.borrow_mut().restart() }
+    }
+}
+
+/// Data whose sum has a closed form: the reference would take n² steps to check n ranks.
+struct Data {
+    collective: Collective,
+    count: usize,
+    ranks: usize,
+    root: usize,
+}
+
+impl Data {
+    /// Rank `r` contributes the multiple `r + 1`.
+    fn multiple(&self, factor: usize) -> Vec<u32> {
+        (0..self.count as u32).map(|index| (2 * index + 1).wrapping_mul(factor as u32)).collect()
+    }
+
+    fn before(&self, rank: usize) -> Vec<u32> {
+        if self.collective != Collective::Allgather {
+            return self.multiple(rank + 1);
+        }
+        let mut blocks = vec![0; self.ranks * self.count];
+        blocks[rank * self.count..][..self.count].copy_from_slice(&self.multiple(rank + 1));
+        blocks
+    }
+
+    fn check(&self, buffers: &[Vec<u32>]) {
+        let sum = || self.multiple(self.ranks * (self.ranks + 1) / 2);
+        let (result, receivers) = match self.collective {
+            Collective::Bcast => (self.multiple(self.root + 1), buffers),
+            Collective::Reduce => (sum(), &buffers[self.root..=self.root]),
+            Collective::Allreduce => (sum(), buffers),
+            Collective::Allgather => {
+                ((1..=self.ranks).flat_map(|factor| self.multiple(factor)).collect(), buffers)
+            }
+            _ => return,
+        };
+        let wrong = receivers.iter().position(|buffer| *buffer != result);
+        assert_eq!(wrong, None, "a rank has a wrong result of the {}", self.collective);
+    }
+}
