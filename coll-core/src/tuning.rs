@@ -97,7 +97,7 @@ impl Forced {
 const STASH_BYTES: usize = 32 << 20;
 
 /// Stands in for the length of uneven blocks, which ranks do not know alike.
-pub(crate) const UNEVEN_BYTES: usize = 256 << 10;
+const UNEVEN_BYTES: usize = 256 << 10;
 
 /// How to run a call.
 #[derive(Clone, Copy, Debug)]

@@ -70,6 +70,8 @@ fn shape(collective: Collective, ranks: usize, method: Method, is_shared: bool) 
         }
         (Ring, Allreduce) => all_alike(2.0 * others, 2.0 * others, 2.0 * others / n, 1.0),
         (Ring | Pairwise, _) => all_alike(others, others, others, 1.0),
+        // A network moves a link's bytes in and out at once. A core copies one, then the other.
+        (Chain, _) if is_shared => rooted(others, others.min(2.0), others.min(2.0), 2.0 * others),
         (Chain, _) => rooted(others, others.min(2.0), others.min(1.0), others),
         (Bruck, Allgather) => all_alike(depth, depth, others + n / 2.0, 1.0),
         (Bruck, _) => all_alike(depth, depth, n * (1.0 + depth), 1.0),
@@ -93,10 +95,15 @@ pub(super) fn time(tunings: &Tunings, problem: Problem, method: Method) -> f64 {
     let Problem { collective, ranks, reach, .. } = problem;
     let (tuning, Choice { layout, load, .. }) = (tunings.of(reach), tunings.cut(problem, method));
     let active = (tuning.pipeline_bytes / load.max(1)).clamp(1, tuning.depth);
+    let fragments = if collective.is_uneven() {
+        problem.bytes.div_ceil(layout.width())
+    } else {
+        layout.fragments
+    };
     let amount = Amount {
         ranks,
-        fragments: layout.fragments as f64,
-        waves: layout.fragments.div_ceil(active) as f64,
+        fragments: fragments as f64,
+        waves: fragments.div_ceil(active) as f64,
         bytes: if collective.moves_data() { problem.bytes as f64 } else { 0.0 },
         width: layout.width() as f64,
     };
@@ -172,18 +179,20 @@ fn staged_allgather(
     Tunings { inside, between, .. }: &Tunings,
     algorithm: Algorithm,
     Stages { hosts, radix, .. }: Stages,
-    Spread { most, .. }: Spread,
+    Spread { fewest, most, .. }: Spread,
     amount: Amount,
 ) -> f64 {
     let (n, here) = (amount.ranks as f64, most as f64);
     let bundles = Amount { ranks: hosts, bytes: amount.bytes * n / hosts as f64, ..amount };
-    let leaders = shape(Collective::Allgather, hosts, Method::new(algorithm, 2), false);
-    let (steps, busiest) = match algorithm {
+    let mut leaders = shape(Collective::Allgather, hosts, Method::new(algorithm, 2), false);
+    let (steps, busiest, messages) = if algorithm == Algorithm::Bruck {
         // Every block is copied out of the bundle too.
-        Algorithm::Bruck => (1.0 + f64::from(levels(most, radix)), (2.0 * here, 2.0 * n)),
-        _ => (n / here, (2.0 * n, n)),
+        (1.0 + f64::from(levels(most, radix)), (2.0 * here, 2.0 * n), 2.0 * here)
+    } else {
+        // Each block crosses alone, and the emptiest host has the fewest ranks to take them in.
+        (leaders.busiest.0, leaders.total.0) = (n / fewest as f64 - 1.0, n * (hosts - 1) as f64);
+        (n / here, (2.0 * n, n), n * here)
     };
-    let messages = if algorithm == Algorithm::Bruck { 2.0 * here } else { n * here };
     let total = (messages, here * busiest.1);
     let local = Shape { steps, busiest, total, flows_away: false, fan_in: here };
     price(inside, local, Amount { ranks: most, ..amount }) + price(between, leaders, bundles)

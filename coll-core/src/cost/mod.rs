@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 
 use crate::placement::{Reach, Spread};
 use crate::plan::{Method, Order, Stages};
-use crate::tuning::{Tunings, UNEVEN_BYTES};
-use crate::{Algorithm, Collective};
+use crate::tuning::Tunings;
+use crate::{Algorithm, Collective, Tuning};
 
 /// What a backend's messages cost. Only the proportions matter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +34,14 @@ impl Costs {
     pub const NETWORK: Self = Self { latency: 1500, overhead: 200, kibibyte: 85, is_shared: false };
 }
 
+/// On a network each peer costs a connection and its buffers, so past this many, a rank avoids
+/// talking to all.
+const MOST_CONNECTIONS: usize = 256;
+/// A wide team does not split a vector into parts of fewer bytes.
+const SMALLEST_PART: usize = 512;
+/// What uneven blocks are taken to hold. An algorithm for small blocks loses little on large ones,
+/// while one for large blocks takes a step for each rank.
+const UNEVEN_GUESS: usize = 4 << 10;
 /// Past this many remembered choices, all are forgotten.
 const REMEMBERED: usize = 4096;
 
@@ -56,7 +64,7 @@ pub(crate) struct Choices(FxHashMap<Problem, Method>);
 impl Choices {
     /// Sizes within a factor of two share a choice, so that there are few to make.
     pub(crate) fn best(&mut self, tunings: &Tunings, problem: Problem) -> Method {
-        let bytes = if problem.collective.is_uneven() { UNEVEN_BYTES } else { problem.bytes };
+        let bytes = if problem.collective.is_uneven() { UNEVEN_GUESS } else { problem.bytes };
         let problem =
             Problem { bytes: (1_usize << bytes.max(1).ilog2()).max(problem.element), ..problem };
         if self.0.len() == REMEMBERED {
@@ -69,19 +77,28 @@ impl Choices {
 fn cheapest(tunings: &Tunings, problem: Problem) -> Method {
     let tuning = tunings.of(problem.reach);
     let forced = tuning.forced.get(problem.collective);
-    let is_too_wide = |method: Method| {
-        let has_alternative = !problem.collective.has_rank_blocks();
-        let ranks = method.stages.map_or(problem.ranks, |stages| stages.hosts);
-        method.algorithm == Algorithm::Flat && has_alternative && ranks > tuning.direct_ranks
-    };
     let rank = |method: Method| {
-        let standing =
-            (Some(method.algorithm) != forced, method.stages.is_none(), is_too_wide(method));
+        let is_unwanted = Some(method.algorithm) != forced;
+        let standing = (is_unwanted, method.stages.is_none(), is_too_wide(tuning, problem, method));
         (standing, estimate::time(tunings, problem, method), method)
     };
     let ranked = possible(tunings, problem).into_iter().map(rank);
     let best = ranked.min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
     best.expect("every collective has an algorithm without conditions").2
+}
+
+/// Whether a method has each rank deal with more peers than is wise, whatever that takes in time.
+fn is_too_wide(tuning: &Tuning, problem: Problem, method: Method) -> bool {
+    use Collective::*;
+    let ranks = method.stages.map_or(problem.ranks, |stages| stages.hosts);
+    let (is_wide, is_dense) =
+        (ranks > tuning.direct_ranks, !tuning.costs.is_shared && ranks > MOST_CONNECTIONS);
+    match (method.algorithm, problem.collective) {
+        (Algorithm::Flat, Allgather | Allgatherv | ReduceScatter) => is_dense,
+        (Algorithm::Flat, collective) => is_wide && !collective.has_rank_blocks(),
+        (Algorithm::Split, _) => is_dense || (is_wide && problem.bytes < ranks * SMALLEST_PART),
+        _ => false,
+    }
 }
 
 /// The methods that give the right result, with messages no longer than a fragment.
@@ -126,4 +143,50 @@ fn stagings(
 fn radices(widest: usize, ranks: usize) -> impl Iterator<Item = usize> {
     let widest = widest.min(ranks.next_power_of_two()).max(2);
     iter::successors(Some(2), |radix| Some(radix * 2)).take_while(move |&radix| radix <= widest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Algorithm::*;
+    use crate::Collective::*;
+
+    fn choice(reach: Reach, collective: Collective, ranks: usize, bytes: usize) -> Algorithm {
+        let inside = Tuning::default();
+        let between = Tuning { costs: Costs::NETWORK, radix: 2, direct_ranks: 4, ..inside };
+        let problem = Problem { collective, ranks, bytes, element: 1, order: Order::Any, reach };
+        Choices::default().best(&Tunings::new(inside, between), problem).algorithm
+    }
+
+    #[test]
+    fn a_large_bcast_on_shared_memory_is_written_once() {
+        assert_eq!(choice(Reach::Inside, Bcast, 8, 64 << 20), Flat);
+    }
+
+    #[test]
+    fn a_few_bytes_are_not_split_among_the_ranks() {
+        for ranks in 5..=32 {
+            assert_eq!(choice(Reach::Between, Bcast, ranks, 8), Tree);
+            assert_eq!(choice(Reach::Between, Allreduce, ranks, 8), Doubling);
+        }
+    }
+
+    #[test]
+    fn blocks_of_unknown_length_do_not_take_a_step_for_each_rank() {
+        for reach in [Reach::Inside, Reach::Between] {
+            for collective in [Allgatherv, Alltoallv] {
+                assert_eq!([8, 64].map(|ranks| choice(reach, collective, ranks, 0)), [Flat; 2]);
+            }
+        }
+    }
+
+    #[test]
+    fn thousands_of_ranks_connect_all_to_all_only_to_deal_out_blocks() {
+        for collective in [Bcast, Reduce, Allreduce, Allgather, Allgatherv] {
+            for bytes in (0..34).map(|power| 1 << power) {
+                let algorithm = choice(Reach::Between, collective, 3000, bytes);
+                assert!(!matches!(algorithm, Flat | Split), "{collective} of {bytes} bytes");
+            }
+        }
+    }
 }

@@ -9,6 +9,7 @@ use coll::{Config, Max, Sum, Team};
 use coll_core::{Collective, Datatype};
 use coll_tests::conformance::Watchdog;
 use coll_tests::reference::Case;
+use coll_tests::sim::Timed;
 
 /// One thread's use of the heap.
 #[derive(Clone, Copy, Default)]
@@ -119,4 +120,19 @@ fn a_large_allreduce_needs_the_same_few_mebibytes_at_any_size() {
             assert!(peak < 4 << 20, "{mebibytes} MiB on {ranks} ranks took {peak} bytes");
         }
     }
+}
+
+#[test]
+fn the_state_of_a_rank_that_makes_small_calls_grows_with_the_logarithm_of_its_team() {
+    let [few, many] = [512, 4096].map(|ranks| {
+        let mut job = Timed::spread(ranks, coll_verbs::tuning());
+        for collective in [Collective::Barrier, Collective::Bcast, Collective::Allreduce] {
+            job.run(collective, 8, 0);
+        }
+        let states = job.engines.drain(..).map(|engine| -measure(|| drop(engine)).bytes);
+        states.max().unwrap()
+    });
+    println!("an engine holds at most {few} bytes among 512 ranks, and {many} among 4,096");
+    // One more byte for each rank of the team would not fit.
+    assert!(few > 0 && many <= few * 12 / 9 && many - few < 4096 - 512);
 }

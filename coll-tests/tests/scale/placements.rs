@@ -3,7 +3,7 @@
 use coll_core::Collective::{self, Allreduce, Reduce};
 use coll_core::{Algorithm, Datatype, ErrorKind, Forced, Operator, Tuning};
 use coll_tests::reference::{Case, User};
-use coll_tests::sim::{Conditions, Outcome, Sim, Team};
+use coll_tests::sim::{Conditions, Outcome, Sim, Team, Timed};
 
 use crate::{dealt, in_blocks, inside, network};
 
@@ -54,6 +54,14 @@ fn every_collective_is_right_on_every_placement() {
             run_at_each_size(sim, Team::WORLD, floats(collective, 0).operator(Operator::Average));
         }
     });
+}
+
+/// Shows that the other tests reach lanes.
+#[test]
+fn all_ranks_of_even_hosts_share_the_work_of_a_large_sum() {
+    let mut job = Timed::placed(&in_blocks(&[4, 4]), fine(inside()), fine(network()));
+    // Three quarters to the other lanes, a quarter across, and that to three neighbours.
+    assert_eq!(job.run(Allreduce, 576, 0).sent, [576 * 7 / 4; 8]);
 }
 
 #[test]

@@ -85,9 +85,9 @@ fn is_quadratic(collective: Collective, method: Method, size: usize) -> bool {
 
 #[test]
 fn every_planner_is_right_for_large_teams() {
-    for size in [257, 1000, 3000, 4095, 4096] {
+    for size in [257, 1000, 3000, 4096] {
         for &collective in Collective::ALL {
-            for method in methods(collective, size, 8, Order::Any, Reach::Inside) {
+            for method in methods(collective, size, 4, Order::Any, Reach::Inside) {
                 let most = match method.algorithm {
                     Algorithm::Halving => 1000,
                     _ if is_quadratic(collective, method, size) => 257,

@@ -13,6 +13,7 @@ mod fabric;
 mod tap;
 
 use std::cell::RefCell;
+use std::iter;
 use std::rc::Rc;
 
 use coll_core::{Call, Collective, Datatype, Engine, Progress, TeamKey, Tuning, VectorLevel};
@@ -98,13 +99,16 @@ impl Timed {
         };
         let mut requests: Vec<_> = self.engines.iter_mut().zip(&mut buffers).map(submit).collect();
         let mut end = self.fabric.borrow().clocks.iter().copied().max().unwrap_or(0);
+        // Some ranks need no message to finish, so each gets a turn first.
         let advance = || self.fabric.borrow_mut().advance();
-        while let Some(rank) = advance() {
-            let engine = &mut self.engines[rank];
+        for rank in (0..data.ranks).chain(iter::from_fn(advance)) {
+            let (engine, was_running) = (&mut self.engines[rank], requests[rank].is_some());
             engine.progress();
             let is_over = |request: &mut _| engine.status(*request) == Ok(Progress::Complete);
             if let Some(request) = requests[rank].take_if(is_over) {
                 engine.release(request, None);
+            }
+            if was_running {
                 end = end.max(self.fabric.borrow().clocks[rank]);
             }
         }
