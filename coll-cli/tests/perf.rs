@@ -87,7 +87,7 @@ fn a_forced_algorithm_that_cannot_be_used_is_not_claimed() {
 
 #[test]
 fn every_mode_runs_every_collective() {
-    for mode in ["nonblocking", "overlap"] {
+    for mode in ["nonblocking", "persistent", "overlap"] {
         let results = results(&format!("-n 3 --sizes 8,200K --calls 2 --mode {mode}"));
         for result in &results {
             assert_eq!(result["mode"], mode);

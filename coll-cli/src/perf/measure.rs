@@ -39,7 +39,7 @@ pub(super) fn measure(
     let algorithm = team.algorithm(&call)?;
     // SAFETY: the buffers were made for this rank of this team, they outlive the caller, and they
     // are touched only between calls.
-    let mut caller = unsafe { Caller::new(call, options.mode) };
+    let mut caller = unsafe { Caller::new(team, call, options.mode) }?;
 
     buffers.fill(3 * number);
     let latency = timing::time(team, &mut caller, options.calls)?;

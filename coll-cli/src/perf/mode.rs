@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use clap::ValueEnum;
-use coll::Team;
 use coll::raw::Call;
+use coll::{Persistent, Team};
 
 /// In an overlapped call, the caller sleeps for this many times as long as the call takes alone,
 /// and a little more, in which a progress thread can wake.
@@ -19,6 +19,8 @@ pub(super) enum Mode {
     /// Start, then wait
     #[value(alias = "non-blocking")]
     Nonblocking,
+    /// Prepare once, then start and wait each time
+    Persistent,
     /// Start, sleep, then wait: the share of a collective's time left free while the caller sleeps
     Overlap,
 }
@@ -38,6 +40,8 @@ pub(super) struct Caller {
 enum Way {
     Blocking,
     Nonblocking,
+    /// Its request holds it during a run, and a failure drops it.
+    Persistent(Option<Persistent<()>>),
     Sleeping(Duration),
 }
 
@@ -45,13 +49,15 @@ impl Caller {
     /// For overlap it makes blocking calls, until it is told to [`overlap`](Self::overlap).
     ///
     /// # Safety
-    /// Whenever it is run, `call` must be fit for [`Team::run_raw`] on the team that is given.
-    pub(super) unsafe fn new(call: Call, mode: Mode) -> Self {
+    /// It must be run only on `team`, and whenever it is, `call` must be fit for [`Team::run_raw`].
+    pub(super) unsafe fn new(team: &mut Team, call: Call, mode: Mode) -> coll::Result<Self> {
         let way = match mode {
             Mode::Blocking | Mode::Overlap => Way::Blocking,
             Mode::Nonblocking => Way::Nonblocking,
+            // SAFETY: as the caller promises.
+            Mode::Persistent => Way::Persistent(Some(unsafe { team.persist_raw(&call) }?)),
         };
-        Self { call, way }
+        Ok(Self { call, way })
     }
 
     /// From now on, sleeps between start and wait for long enough that a call which takes `alone`
@@ -70,6 +76,10 @@ impl Caller {
             match &mut self.way {
                 Way::Blocking => team.run_raw(&self.call)?,
                 Way::Nonblocking => team.start_raw(&self.call)?.wait()?,
+                Way::Persistent(persistent) => {
+                    let idle = persistent.take().expect("no run follows one that failed");
+                    *persistent = Some(idle.start(team)?.wait()?);
+                }
                 Way::Sleeping(time) => {
                     let request = team.start_raw(&self.call)?;
                     before_sleep = stopwatch.elapsed();
