@@ -112,6 +112,8 @@ impl Team {
     /// Makes the team of `ranks` of this one, in that order. Each of those ranks makes the same
     /// call, and no other does. It sends nothing and waits for nobody.
     ///
+    /// Until it is dropped, this team keeps a counter of at most 40 bytes for each distinct list.
+    ///
     /// # Errors
     /// If `ranks` has a rank twice, or one outside this team, or lacks the calling rank.
     pub fn subteam(&mut self, ranks: &[usize]) -> Result<Self> {

@@ -21,6 +21,7 @@ impl<N: Network> Driver<N> {
     pub(super) fn new(setup: &Setup<N::Settings>, model: Model) -> Self {
         let ranks = setup.teams[0].len();
         let mut sim = Sim::on_network(ranks, setup.tuning, &setup.settings, setup.seed);
+        (0..ranks).for_each(|rank| sim.engine(rank).place(&setup.hosts[..ranks], setup.tuning));
         let mut teams = vec![Team::WORLD];
         teams.extend(setup.teams[1..].iter().map(|ranks| sim.define_team(Team::WORLD, ranks)));
         if let Some(Stall::Asleep { rank }) = setup.stall {

@@ -1,4 +1,4 @@
-//! What stays the same throughout a job: its ranks, teams, tuning and network.
+//! What stays the same throughout a job: its ranks, hosts, teams, tuning and network.
 
 use coll_core::{Algorithm, Costs, Forced, Tuning};
 use proptest::collection::vec;
@@ -7,11 +7,15 @@ use proptest::sample::{select, subsequence};
 
 use super::Theme;
 
+const MOST_RANKS: usize = 7;
+
 #[derive(Clone, Debug)]
 pub(super) struct Setup<S> {
     pub(super) theme: Theme,
     /// The members of each team, in its order. The first team is the world.
     pub(super) teams: Vec<Vec<usize>>,
+    /// Each rank's host. It may be longer than the job.
+    pub(super) hosts: Vec<u32>,
     pub(super) stall: Option<Stall>,
     pub(super) tuning: Tuning,
     pub(super) settings: S,
@@ -29,15 +33,16 @@ pub(super) enum Stall {
 impl<S: Arbitrary + Clone + 'static> Setup<S> {
     pub(super) fn strategy(theme: Theme) -> BoxedStrategy<Self> {
         let stall = (any::<bool>(), 0..60usize, 0..60usize);
-        let parts = (teams(theme), stall, tuning(), any::<S>(), any::<u64>().no_shrink());
-        let setup = move |(teams, (is_asleep, team, member), tuning, settings, seed)| {
+        let hosts = (1..=3u32).prop_flat_map(|hosts| vec(0..hosts, MOST_RANKS));
+        let parts = (teams(theme), hosts, stall, tuning(), any::<S>(), any::<u64>().no_shrink());
+        let setup = move |(teams, hosts, (is_asleep, team, member), tuning, settings, seed)| {
             let teams: Vec<Vec<usize>> = teams;
             let (team, member): (usize, usize) = (team % teams.len(), member);
             let rank = teams[team][member % teams[team].len()];
             let stall =
                 if is_asleep { Stall::Asleep { rank } } else { Stall::Absent { rank, team } };
             let stall = (theme == Theme::Stalled).then_some(stall);
-            Self { theme, teams, stall, tuning, settings, seed }
+            Self { theme, teams, hosts, stall, tuning, settings, seed }
         };
         parts.prop_map(setup).boxed()
     }
@@ -45,7 +50,7 @@ impl<S: Arbitrary + Clone + 'static> Setup<S> {
 
 fn teams(theme: Theme) -> impl Strategy<Value = Vec<Vec<usize>>> {
     let (ranks, others) =
-        if theme == Theme::OneTeam { (1..=7usize, 0..=0) } else { (2..=5, 1..=3) };
+        if theme == Theme::OneTeam { (1..=MOST_RANKS, 0..=0) } else { (2..=5, 1..=3) };
     ranks.prop_flat_map(move |ranks: usize| {
         let world: Vec<_> = (0..ranks).collect();
         let team = subsequence(world.clone(), ranks.min(2)..=ranks).prop_shuffle();
