@@ -90,7 +90,7 @@ fn thresholds(script: &mut Script, sizes: &Sizes) {
     for (lap, collective) in those(Collective::moves_data).enumerate() {
         for (nth, &bytes) in sizes.thresholds.iter().enumerate() {
             // Large blocks are slow to check, so the collectives take turns at them.
-            let has_turn = bytes <= 2 << 10 || (lap + nth + script.ranks()) % 4 == 0;
+            let has_turn = bytes <= 2 << 10 || (lap + nth + script.ranks()).is_multiple_of(4);
             if has_turn && bytes <= sizes.most {
                 around(script, Case::new(collective), bytes);
             }
@@ -115,7 +115,8 @@ fn types(script: &mut Script, _: &Sizes) {
     for (lap, collective) in those(Collective::reduces).enumerate() {
         for (nth, case) in Case::new(collective).with_every_operator().into_iter().enumerate() {
             // The loops are the same in all collectives, so the others take turns.
-            if collective == Collective::Allreduce || (nth + lap + script.ranks()) % 5 == 0 {
+            if collective == Collective::Allreduce || (nth + lap + script.ranks()).is_multiple_of(5)
+            {
                 let case = Case { count: 128 / case.element_size() + 3, ..case };
                 script.run(WORLD, case.in_place(cycle(&IN_PLACE, nth)).root(nth % script.ranks()));
             }
