@@ -32,6 +32,12 @@ fn a_setting_that_was_changed_is_not_marked_as_the_default() {
 }
 
 #[test]
+fn the_jobs_key_is_not_shown() {
+    let text = succeed(shell("COLL_JOB_KEY=sesame \"$COLL\" info")).stdout;
+    assert!(text.contains("  COLL_JOB_KEY=(hidden)\n") && !text.contains("sesame"), "{text}");
+}
+
+#[test]
 fn a_bad_setting_is_an_error_that_lists_the_valid_values() {
     assert_fails(shell("COLL_BACKEND=pigeon \"$COLL\" info"), 2, &["COLL_BACKEND", "pigeon", "sm"]);
 }

@@ -5,7 +5,7 @@
 //! that names it.
 //!
 //! ```
-//! let mut team = coll::init()?; // Under `coll run`; alone, a team of one.
+//! let mut team = coll::init()?; // Under `coll run`, mpiexec, srun or torchrun; alone, a team of one.
 //! let mut gradient = vec![team.rank() as f32; 1 << 20];
 //! team.allreduce(&mut gradient, coll::Sum)?;
 //! # Ok::<(), coll::Error>(())

@@ -50,9 +50,10 @@ impl Launcher {
                     && (is_set(ROOT_VARIABLE) || !is_set(LAUNCHER_VARIABLE))
             }
             Self::CollRun => is_set(LAUNCHER_VARIABLE),
-            Self::Torchrun => Self::LikeTorchrun.is_present() && is_set("TORCHELASTIC_RUN_ID"),
+            Self::Torchrun => is_set("RANK") && is_set("TORCHELASTIC_RUN_ID"),
             Self::Pmi | Self::Pmix | Self::Rsh => self.marks().iter().any(|name| is_set(name)),
-            Self::LikeTorchrun => is_set("RANK") && is_set("WORLD_SIZE"),
+            // Scripts set a world of one just to satisfy PyTorch.
+            Self::LikeTorchrun => is_set("RANK") && is_set("WORLD_SIZE") && !self.has_one_rank(),
             // A batch script has `SLURM_NTASKS` too, but is no step.
             Self::Srun => is_set("SLURM_STEP_NUM_TASKS"),
         }
@@ -69,6 +70,10 @@ impl Launcher {
             Self::Rsh => &["MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"],
             Self::Srun => &["SLURM_STEP_ID", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
         }
+    }
+
+    fn has_one_rank(self) -> bool {
+        Place::from_env(self.place()).is_ok_and(|place| place.size == 1)
     }
 
     /// The variables that hold the rank and the size.
@@ -89,11 +94,15 @@ fn is_slurms_pmix() -> bool {
 }
 
 /// A process has the variables of every launcher above it. The innermost is the one whose variables
-/// the fewest of its ancestors have too.
+/// the fewest of its ancestors have too. If that leaves a doubt, a job of one loses, since to pick
+/// it wrongly would go unnoticed. `coll run` is exempt, because its socket shows whose it is.
 fn innermost() -> Option<Launcher> {
     let present: Vec<_> = Launcher::ALL.into_iter().filter(|one| one.is_present()).collect();
     let ancestors = if present.len() > 1 { ancestry::environments() } else { Vec::new() };
-    present.into_iter().min_by_key(|launcher| ancestry::sharing(&ancestors, launcher.marks()))
+    present.into_iter().min_by_key(|launcher| {
+        let is_doubtful = *launcher != Launcher::CollRun && launcher.has_one_rank();
+        (ancestry::sharing(&ancestors, launcher.marks()), is_doubtful)
+    })
 }
 
 /// Running as so many teams of one would give wrong results without a word, so whatever looks like
@@ -103,11 +112,11 @@ pub(super) fn route() -> Result<Route> {
     if launcher == Launcher::CollRun {
         return Ok(Route::CollRun);
     }
-    let [rank, size] = launcher.place();
-    let place = Place::from_env([rank, size]);
-    if place.as_ref().is_ok_and(|place| place.size == 1) {
+    if launcher.has_one_rank() {
         return Ok(Route::Alone);
     }
+    let [rank, size] = launcher.place();
+    let place = Place::from_env([rank, size]);
     if let Some(root) = variables::text(ROOT_VARIABLE) {
         return Ok(Route::Meet(place?, Root::parse(&root)?));
     }

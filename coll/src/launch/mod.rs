@@ -1,4 +1,5 @@
-//! Starts ranks as processes of this host, as `coll run` does.
+//! Starts ranks as processes of this host, as `coll run` does. [`init`](crate::init) joins such a
+//! job, and those of other launchers.
 //!
 //! Each rank inherits one end of a socket pair, over which the launcher serves rounds of allgather.
 //! Nothing has a name, so no other process can join and nothing is left behind.

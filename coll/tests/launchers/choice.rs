@@ -45,6 +45,15 @@ fn a_batch_script_or_a_job_of_one_is_a_team_of_one() {
 }
 
 #[test]
+fn variables_of_a_job_of_one_do_not_split_a_larger_job() {
+    for stale in ["RANK=0 WORLD_SIZE=1", "COLL_RANK=0 COLL_SIZE=1", "PMI_RANK=0 PMI_SIZE=1"] {
+        let task = start(&format!("{stale} SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=4"));
+        assert_refused([task], &["srun started 4 tasks"]);
+    }
+    assert_succeed(coll_run(1, command("SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=4")));
+}
+
+#[test]
 fn a_plain_srun_needs_only_a_root() {
     let port = Port::any();
     let job = format!("SLURM_STEP_NUM_TASKS=2 COLL_ROOT=127.0.0.1:{}", port.number);

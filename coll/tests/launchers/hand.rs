@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::process::Child;
-use std::thread;
+use std::{iter, thread};
 
 use crate::ports::Port;
 use crate::{CONTEXTS, assert_refused, assert_succeed, outcome, start, success, wrapped};
@@ -74,20 +74,30 @@ fn strangers_are_dropped_and_the_job_starts() {
     assert_succeed([root, rank(&port, 1, 2, key)]);
 }
 
+/// Starts rank 1 behind a relay to the running rank 0, and returns the relay's two connections.
+fn relayed(port: &Port, size: usize, more: &str) -> (Child, TcpStream, TcpStream) {
+    drop(port.connect());
+    let relay = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let rank = start(&format!("{} {more}", variables(relay.local_addr().unwrap().port(), 1, size)));
+    (rank, relay.accept().unwrap().0, port.connect())
+}
+
+/// Passes on what has arrived, and returns it.
+fn pass(mut from: &TcpStream, mut to: &TcpStream) -> Vec<u8> {
+    let mut buffer = [0; 4096];
+    let count = from.read(&mut buffer).unwrap_or(0);
+    to.write_all(&buffer[..count]).unwrap();
+    buffer[..count].to_vec()
+}
+
 #[test]
 fn the_key_is_not_on_the_wire() {
     let (port, key) = (Port::any(), "COLL_JOB_KEY=open-sesame");
     let root = rank(&port, 0, 2, key);
-    drop(port.connect());
-    let relay = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-    let other = start(&format!("{} {key}", variables(relay.local_addr().unwrap().port(), 1, 2)));
-    let (near, far) = (relay.accept().unwrap().0, port.connect());
-    let copy = |mut from: &TcpStream, mut to: &TcpStream| {
-        let (mut seen, mut buffer) = (Vec::new(), [0; 4096]);
-        while let Ok(count @ 1..) = from.read(&mut buffer) {
-            seen.extend(&buffer[..count]);
-            to.write_all(&buffer[..count]).unwrap();
-        }
+    let (other, near, far) = relayed(&port, 2, key);
+    let copy = |from, to: &TcpStream| {
+        let parts = iter::repeat_with(|| pass(from, to)).take_while(|part| !part.is_empty());
+        let seen: Vec<_> = parts.flatten().collect();
         let _ = to.shutdown(Shutdown::Write);
         seen
     };
@@ -97,6 +107,22 @@ fn the_key_is_not_on_the_wire() {
     });
     assert_succeed([root, other]);
     assert!(!String::from_utf8_lossy(&seen).contains("sesame"));
+}
+
+#[test]
+fn a_rank_that_arrives_and_dies_is_named() {
+    let port = Port::any();
+    let root = rank(&port, 0, 3, "");
+    let (mut doomed, near, far) = relayed(&port, 3, "");
+    // The greeting, the hello and the welcome.
+    for (from, to) in [(&far, &near), (&near, &far), (&far, &near)] {
+        assert!(!pass(from, to).is_empty());
+    }
+    doomed.kill().and_then(|()| doomed.wait()).unwrap();
+    far.shutdown(Shutdown::Write).unwrap();
+    // Rank 0 hangs up once it has noticed.
+    (&far).read_to_end(&mut Vec::new()).unwrap();
+    assert_refused([root, rank(&port, 2, 3, "")], &["rank 1 left before all had arrived"]);
 }
 
 #[test]
