@@ -9,6 +9,10 @@ fn it_shows_the_version_backends_vector_level_and_every_setting() {
     let text = succeed(coll("info")).stdout;
     assert!(text.starts_with(&format!("coll {}\n", env!("CARGO_PKG_VERSION"))));
     assert!(text.lines().any(|line| line.starts_with("  sm ") && line.contains("works")), "{text}");
+    assert!(
+        text.lines().any(|line| line.starts_with("  tcp ") && line.contains("works")),
+        "{text}"
+    );
     let config = coll::Config::from_env().unwrap();
     assert!(text.contains("Vector level\n"));
     for setting in config.settings() {

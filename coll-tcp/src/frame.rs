@@ -3,8 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 use coll_core::backend::Header;
 
-/// The most payload in one message. Only a single element can be longer than a fragment.
-pub const MAX_PAYLOAD: usize = 1 << 30;
+/// The most payload in one message, far above any fragment.
+pub const MAX_PAYLOAD: usize = 64 << 20;
 
 pub(crate) const HEAD: usize = size_of::<Head>();
 

@@ -86,6 +86,12 @@ pub fn on_processes(
     }
 }
 
+/// Ends a rank's process at once, with no goodbye to the others, as one that has passed.
+pub fn pass_and_exit() -> ! {
+    println!("{PASSED}");
+    std::process::exit(0)
+}
+
 /// The job as it is configured, and then those that force each algorithm.
 fn jobs(config: &Config) -> impl Iterator<Item = (Config, Option<Forcing>)> {
     let forced = Forcing::all().map(|forcing| {
