@@ -52,13 +52,13 @@ for n in 0 1 2 3; do
     ((n >= 2)) || ip -n "host$n" route add 192.168.122.0/24 via 10.77.0.13
     # As on Debian, a host's own name resolves to loopback.
     for other in 0 1 2 3; do
-        ((other == n)) && echo "127.0.1.1 host$other" || echo "10.77.0.1$other host$other"
+        if ((other == n)); then echo "127.0.1.1 host$n"; else echo "10.77.0.1$other host$other"; fi
     done >"/run/hosts$n"
 done
 # The kernel takes a moment to see that a link is up.
 for n in 0 1 2 3; do
     for _ in {1..100}; do
-        ip -n "host$n" link show | grep -Eq 'state (DOWN|LOWERLAYERDOWN).*group.*qlen.*$' || break
+        [[ $(ip -n "host$n" link show up) == *NO-CARRIER* ]] || break
         sleep 0.05
     done
 done

@@ -3,6 +3,7 @@
 mod delivery;
 mod dialling;
 mod processes;
+mod properties;
 mod strangers;
 
 use std::io::{Read, Write};
@@ -13,7 +14,9 @@ use std::time::Duration;
 use bytemuck::{Pod, bytes_of, bytes_of_mut};
 
 use super::handshake::{Greeting, Identity, Proof, Purpose};
-use super::{Addresses, Control, Departure, Event, Listener, MAX_NOTICE, Outbox, Secret, frame};
+use super::{
+    Addresses, Control, Departure, Event, Listener, MAX_NOTICE, Outbox, Secret, frame, handshake,
+};
 
 const SECRET: Secret = [7; 32];
 /// Only a failing test waits this long.

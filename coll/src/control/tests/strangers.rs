@@ -90,3 +90,18 @@ fn a_rank_that_is_turned_away_for_being_slow_dials_again_and_loses_nothing() {
     assert_eq!(Wire::accept(&puppet).welcome().receive(), b"kept");
     zero.loses(1, Departure::Died);
 }
+
+#[test]
+fn the_parsers_take_any_bytes() {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::TestRunner;
+
+    // Mostly zeros, so that many lengths are short.
+    let byte = prop_oneof![12 => Just(0), 2 => 0..9_u8, 1 => Just(0xff), 1 => any::<u8>()];
+    let check = |input: Vec<u8>| {
+        properties::check(&input);
+        Ok(())
+    };
+    TestRunner::deterministic().run(&vec(byte, 0..300), check).unwrap();
+}
