@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../../.."
 
 if [[ ${1-} != --inside ]]; then
-    program=$(cargo test -p coll-tests --test tcp --no-run --message-format json-render-diagnostics |
+    program=$(cargo test --workspace --test tcp --no-run --message-format json-render-diagnostics |
         sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' | tail -n 1)
     isolate=(unshare --net --mount --pid --fork --kill-child --mount-proc)
     ((EUID == 0)) || isolate+=(--map-root-user)
