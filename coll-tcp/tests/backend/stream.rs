@@ -13,8 +13,11 @@ use coll_tcp::{MAX_PAYLOAD, Tcp};
 const LINK: Link = Link(1);
 const HEAD: usize = 4 + size_of::<Header>();
 
-/// Each frame whose head is whole, with its payload if that is too; and whether a huge one follows.
-fn parse(mut stream: &[u8]) -> (Vec<(&[u8], Option<&[u8]>)>, bool) {
+/// A header, and the payload if all of it is there.
+type Frame<'a> = (&'a [u8], Option<&'a [u8]>);
+
+/// Each frame whose head is whole, and whether a huge one follows.
+fn parse(mut stream: &[u8]) -> (Vec<Frame<'_>>, bool) {
     let mut frames = Vec::new();
     while let Some((head, rest)) = stream.split_at_checked(HEAD) {
         let len = u32::from_le_bytes(head[..4].try_into().unwrap()) as usize;
