@@ -47,7 +47,7 @@ mod transport;
 
 pub use buffer::{Buffer, BufferMut};
 pub use bytemuck::Pod;
-pub use coll_core::{Algorithm, Counters, Error, ErrorKind, Parts, Result, VectorLevel};
+pub use coll_core::{Algorithm, Counters, Error, ErrorKind, Layout, Parts, Result, VectorLevel};
 pub use config::{Config, Setting, parse_size};
 pub use element::{Bool, Fractional, Integer, Located, Logical, Number, Real};
 pub use half::{bf16, f16};
