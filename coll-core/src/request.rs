@@ -47,12 +47,6 @@ pub(crate) struct Job {
     pub(crate) uneven: Option<Uneven>,
 }
 
-pub(crate) enum Handle {
-    Held,
-    /// The user has let go. What keeps the buffers alive waits here for the release.
-    Dropped(#[expect(dead_code, reason = "kept only to be dropped")] Option<Box<dyn Send>>),
-}
-
 /// One collective call on one rank, which has outlived the call that started it.
 ///
 /// `net_complete` ≤ `user_complete` ≤ `admitted` ≤ `fragments`.
@@ -65,7 +59,7 @@ pub(crate) struct Request {
     pub(crate) user_complete: usize,
     /// Those of them that the backend has finished with too.
     pub(crate) net_complete: usize,
-    pub(crate) handle: Handle,
+    pub(crate) has_handle: bool,
     pub(crate) failure: Option<Error>,
     /// These two go when it ends.
     pub(crate) trigger: Option<Box<Trigger>>,
@@ -81,7 +75,7 @@ impl Request {
             admitted: 0,
             user_complete: 0,
             net_complete: 0,
-            handle: Handle::Held,
+            has_handle: true,
             failure: None,
             trigger: None,
             watcher: None,
@@ -98,7 +92,7 @@ impl Request {
     }
 
     pub(crate) fn can_be_released(&self) -> bool {
-        self.net_complete == self.fragments && matches!(self.handle, Handle::Dropped(_))
+        self.net_complete == self.fragments && !self.has_handle
     }
 }
 

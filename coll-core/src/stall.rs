@@ -67,7 +67,7 @@ fn listed(ranks: &[Rank], one: &str, many: &str) -> Option<String> {
     let last = match ranks.len() {
         0 => return None,
         1 => return Some(format!("rank {} {one}", ranks[0])),
-        ..=LISTED => names.pop()?,
+        2..=LISTED => names.pop()?,
         all => format!("{} more", all - LISTED),
     };
     Some(format!("ranks {} and {last} {many}", names.join(", ")))

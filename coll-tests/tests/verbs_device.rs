@@ -57,7 +57,7 @@ impl Rank<'_> {
         let Some(request) = started? else { return Ok(()) };
         let ended = self
             .wait(|engine| Some(engine.status(request)).filter(|it| *it != Ok(Progress::Started)));
-        self.with(|engine| engine.release(request, None));
+        self.with(|engine| engine.release(request));
         ended.map(drop)
     }
 

@@ -91,7 +91,7 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         if let Some(key) = self.key.filter(|_| !self.context.is_inherited()) {
-            self.context.with_engine(|engine| engine.release(key, None));
+            self.context.with_engine(|engine| engine.release(key));
         }
     }
 }
@@ -259,7 +259,9 @@ impl<B> Request<B> {
         let watcher: Box<dyn FnOnce(Result<()>) + Send + '_> = Box::new(|_| drop(kept));
         // SAFETY: it only drops the buffers. Each either owns all that it points to or is a
         // reference, so that dropping it late touches nothing that it borrowed.
-        context.watch(key, unsafe { mem::transmute::<Box<dyn FnOnce(_) + Send + '_>, _>(watcher) });
+        context.watch(key, unsafe {
+            mem::transmute::<Box<dyn FnOnce(_) + Send + '_>, Watcher>(watcher)
+        });
     }
 }
 

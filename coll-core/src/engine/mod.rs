@@ -21,7 +21,7 @@ use crate::cost::Choices;
 use crate::links::Links;
 use crate::placement::Placement;
 use crate::plan::PlanCache;
-use crate::request::{Fragment, Handle, Request, RequestKey, Watcher};
+use crate::request::{Fragment, Request, RequestKey, Watcher};
 use crate::team::{MAX_RANKS, Rank, Team, TeamId, TeamKey};
 use crate::{Notice, Result, Tuning, VectorLevel};
 
@@ -224,10 +224,10 @@ impl<B: Backend> Engine<B> {
         }
     }
 
-    /// Drops the handle on a request. An unfinished one runs on, and `keep`, which may own its
-    /// buffers, is dropped once the backend too has finished with it.
-    pub fn release(&mut self, request: RequestKey, keep: Option<Box<dyn Send>>) {
-        self.requests[request.0].handle = Handle::Dropped(keep);
+    /// Drops the handle on a request. An unfinished one runs on, and is freed once the backend too
+    /// has finished with it.
+    pub fn release(&mut self, request: RequestKey) {
+        self.requests[request.0].has_handle = false;
         self.reap(request);
     }
 

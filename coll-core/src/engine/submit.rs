@@ -291,7 +291,7 @@ impl<B: Backend> Engine<B> {
         match self.status(request) {
             Ok(crate::Progress::Started) => Ok(Some(request)),
             ended => {
-                self.release(request, None);
+                self.release(request);
                 ended.map(|_| None)
             }
         }

@@ -57,7 +57,7 @@ impl Running {
             if rank.status(request).unwrap() == Progress::Started {
                 return false;
             }
-            rank.release(request, None);
+            rank.release(request);
             self.request = None;
         }
         assert!(self.buffer == self.expected, "a wrong result of {} elements", self.buffer.len());

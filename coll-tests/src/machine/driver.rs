@@ -6,7 +6,13 @@ use super::Coverage;
 use super::model::{Entry, Model, Seat};
 use super::setup::{Setup, Stall};
 use super::step::Step;
-use crate::sim::{CallId, Network, Outcome, Sim, Team};
+use crate::sim::{CallId, Form, Network, Outcome, Sim, Team};
+
+/// The forms that calls take by turns, so that the ranks of one collective differ.
+const FORMS: [Form; 7] = {
+    use Form::*;
+    [Plain, Detached, Plain, Triggered, Plain, Persistent, Plain]
+};
 
 pub(super) struct Driver<N: Network> {
     sim: Sim<N>,
@@ -15,6 +21,7 @@ pub(super) struct Driver<N: Network> {
     stall: Option<Stall>,
     calls: Vec<(Entry, CallId)>,
     abandoned: u64,
+    raised: u64,
 }
 
 impl<N: Network> Driver<N> {
@@ -27,7 +34,7 @@ impl<N: Network> Driver<N> {
         if let Some(Stall::Asleep { rank }) = setup.stall {
             sim.set_asleep(rank, true);
         }
-        Self { sim, model, teams, stall: setup.stall, calls: Vec::new(), abandoned: 0 }
+        Self { sim, model, teams, stall: setup.stall, calls: Vec::new(), abandoned: 0, raised: 0 }
     }
 
     pub(super) fn take(&mut self, step: Step) {
@@ -63,6 +70,12 @@ impl<N: Network> Driver<N> {
                 self.abandoned += u64::from(self.sim.can_wait_on(call));
                 self.sim.drop_handle(call);
             }
+            Step::Watch(age) => self.sim.watch(self.call(age)?),
+            Step::Raise(age) => {
+                let held: Vec<_> = self.held().map(|(_, call)| call).collect();
+                self.sim.raise(*held.iter().nth_back(age % held.len().max(1))?);
+                self.raised += 1;
+            }
             Step::Wait(age) => {
                 self.sim.wait(self.call(age)?);
                 self.check_nothing_waits_in_vain();
@@ -90,6 +103,11 @@ impl<N: Network> Driver<N> {
     fn call(&self, age: usize) -> Option<CallId> {
         let (entry, call) = self.calls.iter().nth_back(age % self.calls.len().max(1))?;
         self.sim.is_available(entry.seat.rank).then_some(*call)
+    }
+
+    /// The calls that wait for their triggers.
+    fn held(&self) -> impl Iterator<Item = (Entry, CallId)> {
+        self.calls.iter().copied().filter(|&(_, call)| self.sim.awaits_trigger(call))
     }
 
     fn abort(&mut self, seat: Seat) {
@@ -129,7 +147,13 @@ impl<N: Network> Driver<N> {
 
     /// For a job that stands still.
     fn check_nothing_waits_in_vain(&self) {
-        for (entry, call) in self.calls.iter().filter(|(entry, _)| self.model.is_owed(entry)) {
+        let held: Vec<_> = self.held().map(|(entry, _)| entry).collect();
+        let is_owed = |entry: &Entry| {
+            let is_ahead =
+                |held: &Entry| held.seat.team == entry.seat.team && held.nth <= entry.nth;
+            self.model.is_owed(entry) && !held.iter().any(is_ahead)
+        };
+        for (entry, call) in self.calls.iter().filter(|(entry, _)| is_owed(entry)) {
             assert!(!self.sim.can_wait_on(*call), "6, 7, 8: all have entered, yet {entry:?} hangs");
         }
     }
@@ -137,6 +161,7 @@ impl<N: Network> Driver<N> {
     /// Has every program make its remaining calls and close its teams, and checks the end.
     pub(super) fn finish(mut self, coverage: &mut Coverage) {
         self.seats().into_iter().for_each(|seat| self.catch_up(seat));
+        self.calls.iter().for_each(|&(_, call)| self.sim.raise(call));
         self.sim.run_until_quiet();
         self.check_nothing_waits_in_vain();
         if let Some(stall) = self.stall {
@@ -176,6 +201,7 @@ impl<N: Network> Driver<N> {
         }
         coverage.eager += self.sim.eager_waits;
         coverage.abandoned += self.abandoned;
+        coverage.raised += self.raised;
         for rank in 0..self.sim.ranks() {
             if self.sim.is_available(rank) {
                 let counters = self.sim.engine(rank).counters();
@@ -201,6 +227,10 @@ fn enter<N: Network>(
         return;
     };
     let (entry @ Entry { seat, case, .. }, mut left) = (entries.remove(next), 0..spins);
+    if spins == 0 {
+        let form = FORMS[(case.seed as usize + 3 * seat.rank) % FORMS.len()];
+        return calls.push((entry, sim.submit_as(seat.rank, teams[seat.team], case, form)));
+    }
     let call = sim.submit_spinning(seat.rank, teams[seat.team], case, |sim| {
         let spins_on = left.next().is_some();
         if spins_on {

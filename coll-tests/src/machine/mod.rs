@@ -57,6 +57,8 @@ pub struct Coverage {
     pub requests: u64,
     /// Handles that were dropped before their call had ended.
     pub abandoned: u64,
+    /// Triggers that were raised amid other steps.
+    pub raised: u64,
     /// Calls that were still stuck in a stalled team when all other teams had finished.
     pub stuck: u64,
     /// Times that a fragment joined the pending queue.

@@ -28,9 +28,12 @@ pub(super) enum Step {
     Deliver(usize),
     /// This many small things happen, anywhere.
     Stir(usize),
-    /// For these three, the number counts back from the latest call.
+    /// For these five, the number counts back from the latest call.
     Test(usize),
     DropHandle(usize),
+    Watch(usize),
+    /// The count is of the calls that wait for their triggers.
+    Raise(usize),
     /// The job runs until it stands still, one rank testing only this request.
     Wait(usize),
     /// A member makes the calls that it still owes, and drops the team, which takes no new ones.
@@ -91,6 +94,8 @@ fn sound() -> BoxedStrategy<Step> {
         14 => (1..60usize).prop_map(Step::Stir),
         10 => small().prop_map(Step::Test),
         14 => small().prop_map(Step::DropHandle),
+        6 => small().prop_map(Step::Watch),
+        10 => small().prop_map(Step::Raise),
         10 => small().prop_map(Step::Wait),
         1 => pick().prop_map(Step::Leave),
     ]

@@ -115,6 +115,12 @@ impl Buffers {
         }
     }
 
+    /// Makes every byte wrong, or the second time, right again.
+    pub fn invert(&mut self) {
+        let buffers = self.input.iter_mut().chain(&mut self.output);
+        buffers.flat_map(Guarded::bytes_mut).for_each(|byte| *byte = !*byte);
+    }
+
     /// Overwrites the buffers, as a caller may once the call has returned.
     pub fn scribble(&mut self) {
         for buffer in self.input.iter_mut().chain(&mut self.output) {

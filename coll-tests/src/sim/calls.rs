@@ -1,15 +1,14 @@
 //! Submitting calls, and checking each one as soon as it has ended.
 
-use std::sync::Arc;
-
 use coll_core::{Collective, Error, Progress, RequestKey, Result, TeamKey};
 
+use super::offload::{Counters, Witness};
 use super::{Network, Sim, SimEngine, Team};
 use crate::reference::{Buffers, Case};
 
 /// One call on one rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CallId(usize);
+pub struct CallId(pub(super) usize);
 
 /// What has become of a call.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,8 +19,6 @@ pub enum Outcome {
     Done,
     /// It has failed.
     Failed(Error),
-    /// It was released with no handle to tell of a failure, and this is wrong with its result.
-    Spoilt(String),
 }
 
 pub(super) struct Submitted {
@@ -31,10 +28,10 @@ pub(super) struct Submitted {
     nth: usize,
     pub(super) case: Case,
     /// `None` once it has ended.
-    buffers: Option<Box<Buffers>>,
+    pub(super) buffers: Option<Box<Buffers>>,
     pub(super) handle: Option<RequestKey>,
-    /// The engine has a clone from the drop of the handle until it releases the request.
-    pub(super) witness: Arc<()>,
+    pub(super) witness: Option<Witness>,
+    pub(super) counters: Option<Box<Counters>>,
     pub(super) outcome: Outcome,
 }
 
@@ -53,7 +50,7 @@ impl<N: Network> Sim<N> {
         case: Case,
         mut spin: impl FnMut(&mut Self) -> bool,
     ) -> CallId {
-        self.start(rank, team, case, |sim, engine, key, buffers| {
+        self.start(rank, team, case, |sim, engine, key, buffers, _| {
             let mut has_waited = false;
             let spin = || {
                 has_waited = true;
@@ -69,10 +66,10 @@ impl<N: Network> Sim<N> {
     /// Starts closing a team on one rank.
     pub fn submit_close(&mut self, rank: usize, team: Team) -> CallId {
         let barrier = Case::new(Collective::Barrier);
-        self.start(rank, team, barrier, |_, engine, key, _| engine.submit_close(key))
+        self.start(rank, team, barrier, |_, engine, key, _, _| engine.submit_close(key))
     }
 
-    fn start(
+    pub(super) fn start(
         &mut self,
         rank: usize,
         team: Team,
@@ -82,6 +79,7 @@ impl<N: Network> Sim<N> {
             &mut SimEngine<N>,
             TeamKey,
             &mut Buffers,
+            &mut Option<Box<Counters>>,
         ) -> Result<Option<RequestKey>>,
     ) -> CallId {
         let (key, case) = (self.make_team(rank, team), case.exact(self.regroups));
@@ -91,14 +89,25 @@ impl<N: Network> Sim<N> {
         roster.entered[position] += 1;
         let mut buffers = Box::new(case.buffers(position, roster.entered.len()));
         let mut engine = self.nodes[rank].engine.take().expect("the rank can make a call");
-        let started = submit(self, &mut engine, key, &mut buffers);
+        let mut counters = None;
+        let started = submit(self, &mut engine, key, &mut buffers, &mut counters);
         self.nodes[rank].engine = Some(engine);
         let (call, handle) = (CallId(self.calls.len()), started.clone().ok().flatten());
-        let (buffers, witness, outcome) = (Some(buffers), Arc::new(()), Outcome::Pending);
-        self.calls.push(Submitted { rank, team, nth, case, buffers, handle, witness, outcome });
+        let (buffers, witness, outcome) = (Some(buffers), None, Outcome::Pending);
+        self.calls.push(Submitted {
+            rank,
+            team,
+            nth,
+            case,
+            buffers,
+            handle,
+            witness,
+            counters,
+            outcome,
+        });
         match started {
             Ok(Some(_)) => self.nodes[rank].running[team.0].push_back(call),
-            ended => self.end(call, Some(ended.map(drop))),
+            ended => self.end(call, ended.map(drop)),
         }
         self.check(rank);
         call
@@ -132,20 +141,22 @@ impl<N: Network> Sim<N> {
         }
     }
 
-    /// Drops a call's handle, if it has one. An unfinished call is checked when it is released.
+    /// Drops a call's handle, if it has one. An unfinished call is checked when its watcher is told.
     pub fn drop_handle(&mut self, call: CallId) {
+        self.watch(call);
         let submitted = &mut self.calls[call.0];
         let Some(request) = submitted.handle.take() else { return };
-        let (node, witness) = (&mut self.nodes[submitted.rank], Arc::clone(&submitted.witness));
+        let node = &mut self.nodes[submitted.rank];
         if submitted.outcome == Outcome::Pending {
             node.running[submitted.team.0].retain(|&other| other != call);
             node.abandoned.push(call);
         }
         let rank = submitted.rank;
-        self.with_engine(rank, |engine| engine.release(request, Some(Box::new(witness))));
+        self.with_engine(rank, |engine| engine.release(request));
     }
 
     pub(super) fn collect_outcomes(&mut self, rank: usize) {
+        self.engine(rank).take_ended().into_iter().for_each(|(watcher, outcome)| watcher(outcome));
         for team in 0..self.teams.len() {
             while let Some(&call) = self.nodes[rank].running[team].front() {
                 let request = self.calls[call.0].handle.expect("a running call has a handle");
@@ -154,27 +165,30 @@ impl<N: Network> Sim<N> {
                     break;
                 }
                 self.nodes[rank].running[team].pop_front();
-                self.end(call, Some(status.map(drop)));
+                self.end(call, status.map(drop));
             }
         }
-        let is_released = |call: &mut CallId| Arc::strong_count(&self.calls[call.0].witness) == 1;
-        let released: Vec<_> = self.nodes[rank].abandoned.extract_if(.., is_released).collect();
-        released.into_iter().for_each(|call| self.end(call, None));
+        for call in std::mem::take(&mut self.nodes[rank].abandoned) {
+            match self.calls[call.0].witness.as_ref().and_then(|witness| witness.get()) {
+                Some(told) => self.end(call, told.clone()),
+                None => self.nodes[rank].abandoned.push(call),
+            }
+        }
     }
 
-    /// `told` is what the engine said of the call, if there was a handle to ask with.
-    fn end(&mut self, call: CallId, told: Option<Result<()>>) {
+    /// `told` is what the engine said of the call.
+    fn end(&mut self, call: CallId, told: Result<()>) {
+        let Submitted { witness, counters, .. } = &self.calls[call.0];
+        assert!(witness.as_ref().is_none_or(|it| it.get() == Some(&told)), "a watcher is not told");
+        counters.iter().for_each(|counters| counters.check_end(&told));
+        self.raise(call);
         let mut buffers = self.calls[call.0].buffers.take().expect("a call ends once");
         let monitor = self.engine(self.calls[call.0].rank).backend();
         buffers.addresses().for_each(|buffer| monitor.check_not_borrowed(&buffer));
         let verdict = || buffers.check().and_then(|()| self.check_synchronised(call));
         let outcome = match told {
-            Some(Ok(())) => verdict().map(|()| Outcome::Done),
-            Some(Err(error)) => buffers.check_bounds().map(|()| Outcome::Failed(error)),
-            None => match verdict() {
-                Ok(()) => Ok(Outcome::Done),
-                Err(fault) => buffers.check_bounds().map(|()| Outcome::Spoilt(fault)),
-            },
+            Ok(()) => verdict().map(|()| Outcome::Done),
+            Err(error) => buffers.check_bounds().map(|()| Outcome::Failed(error)),
         };
         self.calls[call.0].outcome = outcome.unwrap_or_else(|fault| panic!("{fault}"));
         buffers.scribble();

@@ -1,7 +1,5 @@
 //! Moving the job on: the network, the engines and the control plane.
 
-use std::sync::Arc;
-
 use coll_core::{Error, ErrorKind, Link, Notice, Progress};
 use rand::Rng;
 use rand::seq::SliceRandom;
@@ -162,7 +160,7 @@ impl<N: Network> Sim<N> {
             assert_eq!((held, census.scratch), ([0; 3], 0), "1: rank {rank} keeps {census:?}");
         }
         for call in self.calls.iter().filter(|call| self.is_available(call.rank)) {
-            assert_eq!(Arc::strong_count(&call.witness), 1, "5: a request was never released");
+            assert_ne!(call.outcome, Outcome::Pending, "5: a watcher was never told");
         }
     }
 

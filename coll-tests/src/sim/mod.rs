@@ -18,6 +18,7 @@ mod clock;
 mod drive;
 mod monitor;
 mod network;
+mod offload;
 mod teams;
 mod wire;
 
@@ -29,6 +30,7 @@ use coll_core::inspect::Census;
 use coll_core::{Engine, Tuning, VectorLevel};
 pub use monitor::Monitor;
 pub use network::Network;
+pub use offload::Form;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 pub use teams::Team;
@@ -64,7 +66,7 @@ struct Node<N: Network> {
     awaited: Option<CallId>,
     /// Calls with a handle whose end has not been seen, by team, oldest first.
     running: Vec<VecDeque<CallId>>,
-    /// Calls without a handle that have not been released.
+    /// Calls without a handle that have not ended.
     abandoned: Vec<CallId>,
 }
 

@@ -12,7 +12,10 @@ fn explore_widely(theme: Theme) -> Coverage {
     let Coverage { done, eager, requests, abandoned, .. } = seen;
     let Coverage { parks, window_stalls, credit_messages, spills, .. } = seen;
     let counts = [done, eager, requests, abandoned, parks, window_stalls, credit_messages, spills];
-    assert!(counts.iter().all(|&count| count >= 100), "a path was hardly taken: {seen:?}");
+    assert!(
+        counts.iter().chain([&seen.raised]).all(|&count| count >= 100),
+        "a path was hardly taken: {seen:?}"
+    );
     seen
 }
 

@@ -112,7 +112,7 @@ impl Job {
         let outcome = |call: Pending| {
             let status = self.status(&call);
             if let Ok(Some(request)) = call.1 {
-                self.engines[call.0].release(request, None);
+                self.engines[call.0].release(request);
             }
             assert_eq!(status?, Progress::Complete, "rank {} hangs in {case:?}", call.0);
             buffers[call.0].check().unwrap();

@@ -39,7 +39,7 @@ impl Context {
             fn drop(&mut self) {
                 self.0.abort(|engine| {
                     engine.abort(self.1, "its progress hook panicked");
-                    engine.release(self.2, None);
+                    engine.release(self.2);
                 });
             }
         }
@@ -178,7 +178,7 @@ impl Context {
 
     fn finish_locked(&self, mut guard: Guard<'_>, request: RequestKey) -> Result<()> {
         let outcome = self.wait_for(&mut guard, |guard| ended(guard, request));
-        guard.engine.release(request, None);
+        guard.engine.release(request);
         self.report(guard, outcome)
     }
 

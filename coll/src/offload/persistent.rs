@@ -56,7 +56,7 @@ impl Team {
     ///
     /// # Errors
     /// If the arguments are bad, or the team has failed. The buffers come back with the error.
-    pub fn persist<B: Send>(
+    pub fn persist<B: Send + 'static>(
         &mut self,
         operation: Operation<B>,
     ) -> Result<Persistent<B>, Failure<B>> {

@@ -106,7 +106,7 @@ impl Timed {
             engine.progress();
             let is_over = |request: &mut _| engine.status(*request) == Ok(Progress::Complete);
             if let Some(request) = requests[rank].take_if(is_over) {
-                engine.release(request, None);
+                engine.release(request);
             }
             if was_running {
                 end = end.max(self.fabric.borrow().clocks[rank]);
