@@ -1,213 +1,134 @@
-//! The verbs backend on a real device, with a thread for each rank. Without a device it fails.
+//! The verbs backend on a real device. Without a device it fails. `.ci/verbs` runs it.
 
-use std::sync::{Barrier, Mutex, mpsc};
+#[path = "verbs/api.rs"]
+mod api;
+
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use coll_core::Collective::{self, Allreduce, Bcast};
-use coll_core::{Call, Datatype, Engine, Link, Progress, Result, TeamKey, VectorLevel};
-use coll_tests::reference::Case;
+use coll::Config;
+use coll_core::Collective::Bcast;
+use coll_core::{Call, Datatype, Engine, Link, Progress, RequestKey, TeamKey, VectorLevel};
+use coll_tests::conformance::{Watchdog, run_on_processes};
 use coll_verbs::rdma::{self, Rdma};
-use coll_verbs::{Counters, Options, Verbs};
+use coll_verbs::{Options, Verbs};
 
-/// A sleep lasts this long unless it is woken, so a lost wake-up fails the test.
-const LIMIT: Duration = Duration::from_secs(60);
-
-/// From whom, to whom and what. `None` ends the service thread.
-type Mail = Option<(Link, Link, Vec<u8>)>;
-
-struct Rank<'a> {
-    rank: usize,
-    engines: &'a [Mutex<Engine<Verbs<Rdma>>>],
-    mail: &'a mpsc::Sender<Mail>,
-    everyone: &'a Barrier,
-}
-
-impl Rank<'_> {
-    fn with<T>(&self, act: impl FnOnce(&mut Engine<Verbs<Rdma>>) -> T) -> T {
-        let engine = &mut *self.engines[self.rank].lock().unwrap();
-        let result = act(engine);
-        for (to, letter) in engine.backend().take_letters() {
-            self.mail.send(Some((Link(self.rank as u32), to, letter))).unwrap();
-        }
-        result
-    }
-
-    fn wait<T>(&self, mut end: impl FnMut(&mut Engine<Verbs<Rdma>>) -> Option<T>) -> T {
-        let (sleeper, start) = (self.with(|engine| engine.backend().sleeper()), Instant::now());
-        loop {
-            sleeper.arm();
-            let (ended, is_idle) = self.with(|engine| {
-                let before = engine.activity();
-                engine.progress();
-                (end(engine), engine.activity() == before)
-            });
-            assert!(start.elapsed() < LIMIT, "rank {} hangs", self.rank);
-            match ended {
-                Some(ended) => return ended,
-                None if is_idle => sleeper.sleep(LIMIT),
-                None => {}
-            }
-        }
-    }
-
-    fn call(&self, call: &Call) -> Result<()> {
-        // SAFETY: the caller keeps the buffers, and this returns only once the call has ended.
-        let started = self.with(|engine| unsafe { engine.submit(TeamKey::WORLD, call, || false) });
-        let Some(request) = started? else { return Ok(()) };
-        let ended = self
-            .wait(|engine| Some(engine.status(request)).filter(|it| *it != Ok(Progress::Started)));
-        self.with(|engine| engine.release(request));
-        ended.map(drop)
-    }
-
-    fn run(&self, case: Case) {
-        let mut buffers = case.exact(true).buffers(self.rank, self.engines.len());
-        self.call(&buffers.call()).unwrap();
-        buffers.check().unwrap();
-    }
-
-    fn counters(&self) -> Counters {
-        self.with(|engine| engine.backend().counters())
-    }
-}
-
-fn job(size: usize, options: &Options, body: impl Fn(&Rank) + Sync) {
-    let engine = |rank| {
-        let backend =
-            rdma::open(Options { backends_in_process: size, ..options.clone() }, rank, size)
-                .unwrap();
-        Mutex::new(Engine::new(backend, rank, size, coll_verbs::tuning(), VectorLevel::best()))
-    };
-    let engines: Vec<_> = (0..size).map(engine).collect();
-    let ((mail, inbox), everyone) = (mpsc::channel::<Mail>(), Barrier::new(size));
-    let rank = |rank| Rank { rank, engines: &engines, mail: &mail, everyone: &everyone };
-    let play = |nth| {
-        let me = rank(nth);
-        body(&me);
-        me.with(|engine| engine.backend().solicit());
-        me.wait(|engine| engine.backend().is_drained().then_some(()));
-    };
-    thread::scope(|scope| {
-        scope.spawn(move || {
-            for (from, to, letter) in inbox.iter().map_while(|mail| mail) {
-                rank(to.index()).with(|engine| engine.backend().hear(from, &letter));
-            }
-        });
-        let ranks: Vec<_> = (0..size).map(|nth| scope.spawn(move || play(nth))).collect();
-        let ends: Vec<_> = ranks.into_iter().map(|rank| rank.join()).collect();
-        mail.send(None).unwrap();
-        assert!(ends.iter().all(Result::is_ok), "a rank has panicked");
-    });
-}
-
-fn bytes(collective: Collective, count: usize) -> Case {
-    Case::new(collective).elements(count, Datatype::U8).seed(count as u64)
-}
-
-fn bcast(buffer: &mut [u8]) -> Call {
-    Call::new(Bcast).elements(buffer.len(), Datatype::U8).output(buffer.as_mut_ptr())
-}
-
-fn everything(me: &Rank, lens: &[usize]) {
-    for &collective in Collective::ALL {
-        for (nth, &len) in lens.iter().enumerate() {
-            me.run(bytes(collective, len).root(nth % me.engines.len()).in_place(nth as u64));
-        }
-    }
+/// All links on the device.
+fn config(options: Options) -> Config {
+    let mut config = Config::from_env().unwrap();
+    config.set("COLL_BACKEND", "verbs").unwrap();
+    config.set("COLL_VERBS_RENDEZVOUS_SIZE", &options.rendezvous_bytes.to_string()).unwrap();
+    config
 }
 
 #[test]
 fn the_survey_agrees_with_the_kernel() {
     let survey = rdma::survey(&Options::default());
-    println!("{survey}");
     assert!(coll_verbs::devices_in_sysfs().contains(&survey.choice.unwrap().device));
 }
 
 #[test]
-fn every_collective_is_right() {
-    for size in [2, 3, 5] {
-        job(size, &Options::default(), |me| everything(me, &[1, 3000, 140_000]));
+fn processes_conform() {
+    run_on_processes("processes_conform", &[("COLL_BACKEND", "verbs")]);
+}
+
+#[test]
+fn processes_conform_asleep_with_one_entry_and_one_slot() {
+    let settings = [
+        ("COLL_BACKEND", "verbs"),
+        ("COLL_SPIN", "0"),
+        ("COLL_VERBS_QUEUE_DEPTH", "1"),
+        ("COLL_VERBS_RING_SIZE", "1k"),
+        ("COLL_VERBS_RENDEZVOUS_SIZE", "2000"),
+    ];
+    run_on_processes("processes_conform_asleep_with_one_entry_and_one_slot", &settings);
+}
+
+#[test]
+#[ignore = "must be started by hand as four ranks, of which the first two share a host"]
+fn one_collective_uses_shared_memory_and_verbs() {
+    let mut team = coll::init().unwrap();
+    let host = team.split_by_host();
+    assert_eq!((team.size(), team.backend()), (4, "verbs"));
+    assert_eq!((host.size(), host.rank(), host.backend()), (2, team.rank() % 2, "sm"));
+    let mut sum = vec![team.rank() as u32; 1 << 18];
+    team.allreduce(&mut sum, coll::Sum).unwrap();
+    assert!(sum.iter().all(|&sum| sum == 6));
+    team.close().unwrap();
+}
+
+/// Two engines that one thread drives, so that a test decides what happens first.
+struct Pair([Engine<Verbs<Rdma>>; 2]);
+
+impl Pair {
+    fn new(options: &Options) -> Self {
+        Self([0, 1].map(|rank| {
+            let backend = rdma::open(options.clone(), rank, 2).unwrap();
+            Engine::new(backend, rank, 2, coll_verbs::tuning(), VectorLevel::best())
+        }))
+    }
+
+    /// # Safety
+    /// The buffer must stay until the call has ended.
+    unsafe fn bcast(&mut self, rank: usize, buffer: &mut [u8]) -> Option<RequestKey> {
+        let call =
+            Call::new(Bcast).elements(buffer.len(), Datatype::U8).output(buffer.as_mut_ptr());
+        // SAFETY: as the caller promises.
+        unsafe { self.0[rank].submit(TeamKey::WORLD, &call, || false) }.unwrap()
+    }
+
+    /// Drives one rank, and carries letters both ways.
+    fn drive(&mut self, rank: usize, mut is_done: impl FnMut(&mut Engine<Verbs<Rdma>>) -> bool) {
+        loop {
+            for from in 0..2 {
+                for (to, letter) in self.0[from].backend().take_letters() {
+                    self.0[to.index()].backend().hear(Link(from as u32), &letter);
+                }
+            }
+            self.0[rank].progress();
+            if is_done(&mut self.0[rank]) {
+                return;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 }
 
 #[test]
-fn every_collective_is_right_with_one_entry_and_one_slot() {
-    let (queue_depth, ring_bytes, rendezvous_bytes) = (1, 1024, 8000);
-    let options = Options { queue_depth, ring_bytes, rendezvous_bytes, ..Options::default() };
-    job(3, &options, |me| {
-        everything(me, &[1, 3000, 9000]);
-        let parks = || me.with(|engine| engine.counters().parks);
-        let before = parks();
-        (0..50).for_each(|_| me.run(bytes(Bcast, 8)));
-        assert!(me.rank != 0 || parks() > before);
-    });
-}
-
-#[test]
-fn small_allreduces_are_one_request_each_seldom_signalled_and_carry_the_credits() {
-    job(2, &Options::default(), |me| {
-        (0..640).for_each(|_| me.run(bytes(Allreduce, 8)));
-        let counters = me.counters();
-        assert_eq!((counters.work_requests, counters.credit_messages), (640, 0));
-        assert!(counters.signalled_completions <= 640 / 16, "{counters:?}");
-    });
-}
-
-#[test]
-fn the_cpu_copies_no_byte_of_a_large_bcast() {
-    job(2, &Options::default(), |me| {
-        me.run(bytes(Bcast, 4 << 20));
-        assert_eq!(me.counters().bytes_copied, 0);
-    });
-}
-
-#[test]
-fn a_megabyte_through_the_ring_has_four_work_requests_for_a_doorbell() {
-    job(2, &Options { rendezvous_bytes: usize::MAX, ..Options::default() }, |me| {
-        me.run(bytes(Bcast, 1 << 20));
-        let counters = me.counters();
-        assert!(me.rank != 0 || counters.work_requests >= 4 * counters.doorbells, "{counters:?}");
-    });
-}
-
-#[test]
-fn the_librarys_buffers_need_no_registration() {
-    job(2, &Options::default(), |me| {
-        let mut buffer = me.with(|engine| engine.backend().allocate(1 << 20)).unwrap();
-        buffer.fill(7 + me.rank as u8);
-        me.call(&bcast(&mut buffer)).unwrap();
-        assert!(buffer.iter().all(|&byte| byte == 7));
-        assert_eq!((me.counters().registrations, me.counters().bytes_copied), (0, 0));
-    });
+fn sends_park_on_a_queue_of_one_entry() {
+    let _watchdog = Watchdog::new("parking");
+    let mut buffers = [[7; 8]; 20];
+    let mut pair = Pair::new(&Options { queue_depth: 1, ..Options::default() });
+    // SAFETY: the buffers outlive the engines.
+    unsafe { pair.bcast(0, &mut buffers[0]) };
+    pair.drive(0, |engine| engine.is_idle());
+    let parks = pair.0[0].counters().parks;
+    for buffer in &mut buffers[1..] {
+        // SAFETY: as above.
+        unsafe { pair.bcast(0, buffer) };
+    }
+    pair.drive(0, |engine| engine.is_idle());
+    assert!(pair.0[0].counters().parks > parks);
 }
 
 #[test]
 fn a_read_with_a_revoked_key_fails_and_names_the_status() {
-    job(2, &Options::default(), |me| {
-        me.run(Case::new(Collective::Barrier));
-        let mut buffer = vec![1 - me.rank as u8; 50_000];
-        if me.rank == 0 {
-            // SAFETY: the abort below ends the call before the buffer goes.
-            me.with(|engine| unsafe {
-                engine.submit(TeamKey::WORLD, &bcast(&mut buffer), || false)
-            })
-            .unwrap();
-            me.with(|engine| engine.backend().solicit());
-            me.wait(|engine| engine.backend().is_drained().then_some(()));
-        }
-        me.everyone.wait();
-        // The reader takes in the advert, and will not poll again before it reads.
-        me.with(|engine| engine.progress());
-        me.everyone.wait();
-        if me.rank == 0 {
-            me.with(|engine| engine.abort(TeamKey::WORLD, "enough"));
-        }
-        me.everyone.wait();
-        if me.rank == 1 {
-            let error = me.call(&bcast(&mut buffer)).unwrap_err().to_string();
-            assert!(error.contains("rank 0") && error.contains("REM_ACCESS_ERR"), "{error}");
-            assert!(buffer.iter().all(|&byte| byte == 0));
-        }
+    let _watchdog = Watchdog::new("a read with a revoked key");
+    let (mut lent, mut into) = (vec![1; 50_000], vec![0; 50_000]);
+    let mut pair = Pair::new(&Options::default());
+    // SAFETY: the buffer outlives the engines.
+    unsafe { pair.bcast(0, &mut lent) };
+    pair.drive(0, |engine| {
+        engine.backend().solicit();
+        engine.backend().counters().work_requests > 0 && engine.backend().is_drained()
     });
+    // The reader takes in the advert, and will not poll again before it reads.
+    pair.0[1].progress();
+    pair.0[0].abort(TeamKey::WORLD, "enough");
+    // SAFETY: as above.
+    let request = unsafe { pair.bcast(1, &mut into) }.unwrap();
+    pair.drive(1, |engine| engine.status(request) != Ok(Progress::Started));
+    let error = pair.0[1].status(request).unwrap_err().to_string();
+    assert!(error.contains("rank 0") && error.contains("REM_ACCESS_ERR"), "{error}");
+    assert!(into.iter().all(|&byte| byte == 0));
 }

@@ -8,7 +8,7 @@ use super::buffers::Buffers;
 use super::case::Case;
 use super::mode::{Caller, Mode};
 use super::timing::{self, Latency};
-use super::{Options, ordering};
+use super::{Options, counters, ordering};
 use crate::failure::{Failure, Result};
 
 pub(super) struct Measurement {
@@ -16,6 +16,8 @@ pub(super) struct Measurement {
     pub(super) latency: Latency,
     /// For overlap, the median nanoseconds that start and wait took from a caller that slept.
     pub(super) taken: Option<u64>,
+    /// If asked for, what a call adds to each of the network's counters.
+    pub(super) counters: Vec<(&'static str, f64)>,
 }
 
 impl Measurement {
@@ -45,6 +47,11 @@ pub(super) fn measure(
     let latency = timing::time(team, &mut caller, options.calls)?;
     agree(team, buffers.check())?;
 
+    let mut counters = Vec::new();
+    if options.counters {
+        counters = counters::count(team, &mut caller, latency.calls)?;
+    }
+
     let mut taken = None;
     if options.mode == Mode::Overlap {
         caller.overlap(Duration::from_nanos(latency.median));
@@ -62,7 +69,7 @@ pub(super) fn measure(
         ordering::check(team, case, &mut caller)?
     };
     agree(team, checked)?;
-    Ok(Measurement { algorithm, latency, taken })
+    Ok(Measurement { algorithm, latency, taken, counters })
 }
 
 /// Makes every rank fail if any has, and leaves the message with the lowest of those alone.

@@ -4,6 +4,7 @@
 
 mod buffers;
 mod case;
+mod counters;
 mod layout;
 mod measure;
 mod memory;
@@ -61,6 +62,9 @@ pub(crate) struct Options {
     /// Time this many calls of each size [default: as many as fit in 30 ms]
     #[arg(long, value_name = "C", value_parser = up_to::<10_000_000>)]
     calls: Option<usize>,
+    /// Also show how much each call adds to the network's counters
+    #[arg(long)]
+    counters: bool,
     /// How to print the results
     #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Table)]
     format: Format,

@@ -111,7 +111,7 @@ impl<'a> Report<'a> {
     fn record(&self, row: &Row<'_>) -> Value {
         let Row { case, thread, measured } = row;
         let latency = &measured.latency;
-        json!({
+        let mut record = json!({
             "collective": case.collective.to_string(),
             "backend": self.backend,
             "ranks": self.ranks,
@@ -127,7 +127,9 @@ impl<'a> Report<'a> {
             "thread": thread,
             "caller_us": measured.taken.map(microseconds),
             "overlap_percent": measured.overlap(),
-        })
+        });
+        measured.counters.iter().for_each(|&(name, count)| record[name] = count.into());
+        record
     }
 
     fn csv_lines(&self, row: &Row<'_>) -> String {
@@ -154,6 +156,11 @@ impl<'a> Report<'a> {
             text += "\n";
         }
         text.extend(columns.iter().map(|(_, width, cell)| format!(" {cell:>0$}", width - 1)));
+        if self.options.counters {
+            let counts = row.measured.counters.iter().map(|(name, n)| format!("{name} {n}"));
+            let counts = counts.reduce(|all, next| format!("{all}, {next}"));
+            text += &format!("\n{:14}per call: {}", "", counts.as_deref().unwrap_or("no network"));
+        }
         text + "\n"
     }
 

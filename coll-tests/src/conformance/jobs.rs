@@ -28,8 +28,17 @@ pub fn run_on_threads(settings: &[(&str, &str)]) {
     for (name, value) in settings {
         config.set(name, value).expect("a valid setting");
     }
-    for ranks in team_sizes() {
-        for (config, forcing) in jobs(&config) {
+    run_on_threads_of(&config, &team_sizes());
+}
+
+/// Runs the suite on jobs of threads of these sizes. This is how a network that
+/// [`Config::network`] has plugged in is tested.
+///
+/// # Panics
+/// If a rank fails.
+pub fn run_on_threads_of(config: &Config, sizes: &[usize]) {
+    for &ranks in sizes {
+        for (config, forcing) in jobs(config) {
             let rank_main = |team| run_as_rank(team, &config, forcing.as_ref());
             config.threads(ranks, rank_main).expect("the job ends well");
         }

@@ -27,7 +27,9 @@ mod suite;
 mod watchdog;
 
 pub use forcing::Forcing;
-pub use jobs::{on_processes, pass_and_exit, run_on_processes, run_on_threads, team_sizes};
+pub use jobs::{
+    on_processes, pass_and_exit, run_on_processes, run_on_threads, run_on_threads_of, team_sizes,
+};
 pub use on_sim::run_on_sim;
 pub use on_team::run_on_team;
 pub use script::{Script, Step};

@@ -38,14 +38,17 @@ impl Sizes {
         if ranks > SMALL_JOB { self.most.min(128) } else { self.most }
     }
 
-    /// Those that suit a job's settings.
+    /// Those that suit a job's settings, as far as `COLL_TEST_BYTES` if that is set.
     pub fn of(config: &Config) -> Self {
         let fragment = config.settings().into_iter().find(|s| s.name == "COLL_FRAGMENT_SIZE");
-        match fragment.filter(|setting| !setting.is_default) {
+        let sizes = match fragment.filter(|setting| !setting.is_default) {
             Some(setting) => {
                 Self::with_fragments_of(coll::parse_size(&setting.value).expect("a size"))
             }
             None => Self::up_to(usize::MAX),
-        }
+        };
+        let limit =
+            std::env::var("COLL_TEST_BYTES").map_or(Ok(usize::MAX), |it| coll::parse_size(&it));
+        Self { most: sizes.most.min(limit.expect("COLL_TEST_BYTES is a size")), ..sizes }
     }
 }

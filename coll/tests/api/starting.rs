@@ -4,7 +4,7 @@ use std::sync::{Barrier, Mutex};
 use std::thread;
 
 use coll::ErrorKind::{InvalidArgument, Startup};
-use coll::{Config, Error, Result, Team};
+use coll::{Config, Error, JoinStep, Result, Team};
 
 use crate::{assert_counts_its_ranks, assert_fails, watched};
 
@@ -58,6 +58,52 @@ fn the_error_of_an_allgather_is_returned_as_it_is() {
         let outcome = Config::default().join(rank, 2, |_, _| Err(cause.clone()));
         assert_eq!(outcome.unwrap_err(), cause);
     }
+}
+
+#[test]
+fn ranks_on_one_host_need_three_small_allgathers() {
+    let config = Config::default();
+    let mut steps = [0, 1].map(|rank| config.start_join(rank, 2).unwrap());
+    let mut sizes = Vec::new();
+    while let [JoinStep::Allgather(first), JoinStep::Allgather(second)] = steps {
+        let all = [first.bytes(), second.bytes()].concat();
+        sizes.push(first.bytes().len());
+        steps = [first, second].map(|joining| joining.resume(&all).unwrap());
+    }
+    assert!(matches!(steps, [JoinStep::Joined(_), JoinStep::Joined(_)]));
+    assert!(sizes.len() == 3 && sizes.iter().sum::<usize>() <= 400, "{sizes:?}");
+}
+
+#[test]
+fn an_allgather_with_a_result_of_the_wrong_length_or_order_is_an_error() {
+    let start = |rank| match Config::default().start_join(rank, 2).unwrap() {
+        JoinStep::Allgather(joining) => joining,
+        JoinStep::Joined(_) => panic!("it needed no allgather"),
+    };
+    assert_fails(start(0).resume(&[0; 3]), InvalidArgument, &["gave 3 bytes"]);
+    let swapped = [start(1).bytes(), start(0).bytes()].concat();
+    assert_fails(start(0).resume(&swapped), Startup, &["put rank 1 in rank 0's place"]);
+}
+
+#[test]
+fn a_job_that_insists_on_shared_memory_is_refused_if_it_has_two_hosts() {
+    let config = with("COLL_BACKEND", "sm").set("COLL_SPLIT_HOSTS", "0,0,1").unwrap().clone();
+    let words = ["COLL_BACKEND is sm", "rank 2 cannot share memory"];
+    join_all(&[config.clone(), config.clone(), config], |_, team| {
+        assert_fails(team, Startup, &words)
+    });
+}
+
+#[test]
+fn the_librarys_buffers_are_zeroed_and_aligned_and_absurd_ones_are_refused() {
+    let team = Config::default().join(0, 1, |_, _| unreachable!()).unwrap();
+    for len in [0, 1, 5000] {
+        let buffer = team.allocate::<u128>(len).unwrap();
+        assert_eq!((&*buffer, buffer.as_ptr().addr() % 4096), (&*vec![0; len], 0));
+    }
+    assert_fails(team.allocate::<u64>(usize::MAX / 4), InvalidArgument, &["not that much memory"]);
+    assert_fails(team.allocate::<u8>(usize::MAX), InvalidArgument, &["not that much memory"]);
+    assert_fails(team.allocate::<()>(1), InvalidArgument, &["must have a size"]);
 }
 
 #[test]

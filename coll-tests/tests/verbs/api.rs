@@ -1,0 +1,86 @@
+//! Verbs through the public API, on whichever device the test program has: the model, or a real one.
+
+use coll::{ErrorKind, Operation, Sum, Team};
+use coll_tests::conformance::Watchdog;
+use coll_verbs::Options;
+
+fn job(ranks: usize, options: Options, rank_main: impl Fn(&mut Team) -> coll::Result<()> + Sync) {
+    let _watchdog = Watchdog::new("a job over verbs");
+    crate::config(options).threads(ranks, |mut team| rank_main(&mut team)).unwrap();
+}
+
+fn counter(team: &Team, name: &str) -> u64 {
+    let counters = team.network_counters();
+    counters.iter().find(|counter| counter.0 == name).expect("verbs counts that").1
+}
+
+fn bcast(team: &mut Team, buffer: &mut [u8]) -> coll::Result<()> {
+    buffer.fill(7 + team.rank() as u8);
+    team.bcast(buffer, 0)?;
+    assert!(buffer.iter().all(|&byte| byte == 7));
+    Ok(())
+}
+
+#[test]
+fn small_allreduces_are_one_request_each_seldom_signalled_and_carry_the_credits() {
+    job(2, Options::default(), |team| {
+        for round in 0..640 {
+            let mut sum = [round];
+            team.allreduce(&mut sum, Sum)?;
+            assert_eq!(sum, [2 * round]);
+        }
+        assert_eq!((counter(team, "work_requests"), counter(team, "credit_messages")), (640, 0));
+        assert!(counter(team, "signalled_completions") <= 640 / 16);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_cpu_copies_no_byte_of_a_large_bcast() {
+    job(3, Options::default(), |team| {
+        bcast(team, &mut vec![0; 4 << 20])?;
+        assert_eq!(counter(team, "bytes_copied"), 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_megabyte_through_the_ring_has_four_work_requests_for_a_doorbell() {
+    job(2, Options { rendezvous_bytes: 1 << 30, ..Options::default() }, |team| {
+        bcast(team, &mut vec![0; 1 << 20])?;
+        let (requests, doorbells) = (counter(team, "work_requests"), counter(team, "doorbells"));
+        assert!(team.rank() != 0 || requests >= 4 * doorbells, "{requests} for {doorbells}");
+        Ok(())
+    });
+}
+
+#[test]
+fn the_librarys_buffers_need_no_registration_and_outlive_their_team() {
+    let rank_main = |mut team: Team| {
+        let mut buffer = team.allocate::<u8>(1 << 20)?;
+        bcast(&mut team, &mut buffer)?;
+        buffer.fill(team.rank() as u8);
+        let buffer = team.start(Operation::bcast(buffer, 1))?.wait()?;
+        assert_eq!((counter(&team, "registrations"), counter(&team, "bytes_copied")), (0, 0));
+        Ok(buffer)
+    };
+    let buffers = crate::config(Options::default()).threads(2, rank_main).unwrap();
+    assert!(buffers.iter().all(|buffer| **buffer == vec![1; 1 << 20]));
+}
+
+#[test]
+fn what_a_rank_sent_arrives_though_it_leaves_at_once() {
+    job(3, Options::default(), |team| (0..100).try_for_each(|_| bcast(team, &mut [0; 1000])));
+}
+
+#[test]
+fn a_rank_that_only_receives_learns_that_its_sender_has_left() {
+    job(2, Options::default(), |team| {
+        team.barrier()?;
+        if team.rank() == 1 {
+            let error = team.bcast(&mut [0], 0).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::RankGone, "{error}");
+        }
+        Ok(())
+    });
+}
