@@ -108,6 +108,15 @@ fn overlap_is_the_share_left_free_and_the_table_says_so() {
 }
 
 #[test]
+fn counters_are_what_one_call_adds_and_shared_memory_has_none() {
+    let options = "bcast -n 2 --sizes 8 --calls 20 --counters";
+    let table = succeed(coll(&format!("perf {options}"))).stdout;
+    assert!(table.contains("per call: no network"), "{table}");
+    let rows = results(&format!("{options} --backend tcp"));
+    assert_eq!(column(&rows, "messages_sent"), json!([1.0]));
+}
+
+#[test]
 fn each_thread_has_a_result_of_its_own() {
     let results = results("allreduce alltoallv -n 2 --threads 3 --sizes 100K --calls 2");
     assert_eq!(column(&results, "thread"), json!([0, 1, 2, 0, 1, 2]));

@@ -9,7 +9,7 @@ use std::time::Duration;
 use coll::Config;
 use coll_core::Collective::Bcast;
 use coll_core::{Call, Datatype, Engine, Link, Progress, RequestKey, TeamKey, VectorLevel};
-use coll_tests::conformance::{Watchdog, run_on_processes};
+use coll_tests::conformance::{Sizes, Watchdog, run_on_processes, run_on_team, suite};
 use coll_verbs::rdma::{self, Rdma};
 use coll_verbs::{Options, Verbs};
 
@@ -46,14 +46,17 @@ fn processes_conform_asleep_with_one_entry_and_one_slot() {
 
 #[test]
 #[ignore = "must be started by hand as four ranks, of which the first two share a host"]
-fn one_collective_uses_shared_memory_and_verbs() {
-    let mut team = coll::init().unwrap();
+fn two_hosts_conform_on_shared_memory_and_verbs() {
+    let config = Config::from_env().unwrap();
+    let mut team = config.init().unwrap();
     let host = team.split_by_host();
     assert_eq!((team.size(), team.backend()), (4, "verbs"));
     assert_eq!((host.size(), host.rank(), host.backend()), (2, team.rank() % 2, "sm"));
     let mut sum = vec![team.rank() as u32; 1 << 18];
     team.allreduce(&mut sum, coll::Sum).unwrap();
     assert!(sum.iter().all(|&sum| sum == 6));
+    assert!(host.rank() != 0 || team.network_counters().iter().any(|counter| counter.1 > 0));
+    suite(4, &Sizes::of(&config)).iter().for_each(|script| run_on_team(script, &mut team));
     team.close().unwrap();
 }
 

@@ -3,6 +3,7 @@
 mod addresses;
 mod api;
 mod failures;
+mod fall_back;
 mod figures;
 mod job;
 mod memory;
