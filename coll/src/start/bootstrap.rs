@@ -98,7 +98,7 @@ pub(super) fn join(
     config: &Config,
     rank: usize,
     size: usize,
-    allgather: &mut dyn FnMut(&[u8], &mut [u8]) -> Result<()>,
+    allgather: &mut impl FnMut(&[u8], &mut [u8]) -> Result<()>,
 ) -> Result<Team> {
     let mut step = config.start_join(rank, size)?;
     loop {
