@@ -10,8 +10,8 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<(Vec<u8>, u16)>, Vec<u8>)| {
     let (pieces, choices) = input;
     let mut bytes = Vec::new();
     for (piece, filler) in pieces.iter().take(8) {
-        bytes.extend(piece);
-        bytes.extend((0..*filler).map(|nth| (nth % 251) as u8));
+        bytes.extend_from_slice(piece);
+        bytes.extend_from_slice(&b"filler!".repeat(usize::from(*filler) / 7));
     }
     let mut choices = choices.into_iter();
     stream::check(&bytes, || choices.next().unwrap_or(u8::MAX));
