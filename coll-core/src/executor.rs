@@ -11,9 +11,9 @@ use std::ptr;
 use smallvec::SmallVec;
 
 use crate::backend::{Backend, Header, Link, Outgoing, Posted, Tag};
+use crate::cut::Slice;
 use crate::fingerprint::Fingerprint;
 use crate::flow::{Body, Identity};
-use crate::layout::Slice;
 use crate::links::{Health, Links};
 use crate::plan::{Area, Operand, Plan, Span, Task};
 use crate::request::{Fragment, Job, State};
@@ -45,7 +45,7 @@ impl<B: Backend> Executor<'_, B> {
     /// Runs as far as it can, and leaves the reason for stopping in the fragment's state.
     #[inline]
     pub(crate) fn run(mut self) -> Result<()> {
-        let slice = self.job.prepared.layout.slice(self.fragment.index);
+        let slice = self.job.prepared.cut.slice(self.fragment.index);
         let mut cursor = self.fragment.cursor;
         // Whether the task before this one was posted just now, so that its copy can be shared.
         let mut unbroken = false;
@@ -113,7 +113,7 @@ impl<B: Backend> Executor<'_, B> {
         };
         let (len, index) = (uneven.block(span).1, self.fragment.index);
         self.fingerprint = self.job.prepared.fingerprint.for_part(len);
-        index == 0 || index * self.job.prepared.layout.width() < len
+        index == 0 || index * self.job.prepared.cut.width() < len
     }
 
     /// The address and length of a span.
@@ -121,9 +121,7 @@ impl<B: Backend> Executor<'_, B> {
     fn bind(&mut self, slice: &Slice, span: Span) -> (*mut u8, usize) {
         let (offset, len) = match &self.job.uneven {
             None => slice.blocks(span.first as usize, span.count as usize),
-            Some(uneven) => {
-                uneven.piece(span, self.fragment.index, self.job.prepared.layout.width())
-            }
+            Some(uneven) => uneven.piece(span, self.fragment.index, self.job.prepared.cut.width()),
         };
         let start = match span.area {
             Area::Signal => ptr::dangling_mut(),

@@ -2,8 +2,8 @@
 
 use crate::backend::Link;
 use crate::buffers::Buffer;
+use crate::cut::Cut;
 use crate::fingerprint::Fingerprint;
-use crate::layout::Layout;
 use crate::ledger::Seq;
 use crate::memory::Stores;
 use crate::parts::Uneven;
@@ -25,7 +25,7 @@ pub(crate) struct Prepared {
     pub(crate) fingerprint: Fingerprint,
     pub(crate) in_place: bool,
     pub(crate) plan: PlanKey,
-    pub(crate) layout: Layout,
+    pub(crate) cut: Cut,
     pub(crate) load: usize,
     /// The scratch memory that a fragment needs.
     pub(crate) scratch: usize,
@@ -71,7 +71,7 @@ impl Request {
         Self {
             job,
             // An empty call that is triggered keeps its place by a fragment without tasks.
-            fragments: job.prepared.layout.fragments.max(1),
+            fragments: job.prepared.cut.fragments.max(1),
             admitted: 0,
             user_complete: 0,
             net_complete: 0,

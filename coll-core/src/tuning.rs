@@ -2,7 +2,7 @@
 //! function of things that the ranks of a team know alike, so they agree without a message.
 
 use crate::cost::{Costs, Problem};
-use crate::layout::{Blocks, Layout};
+use crate::cut::{Blocks, Cut};
 use crate::memory::Stores;
 use crate::placement::Reach;
 use crate::plan::Method;
@@ -103,7 +103,7 @@ const UNEVEN_BYTES: usize = 256 << 10;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Choice {
     pub(crate) method: Method,
-    pub(crate) layout: Layout,
+    pub(crate) cut: Cut,
     /// What a fragment counts against [`Tuning::pipeline_bytes`].
     pub(crate) load: usize,
 }
@@ -174,7 +174,7 @@ impl Tunings {
     pub(crate) fn cut(&self, problem: Problem, method: Method) -> Choice {
         let Problem { collective, ranks, bytes, element, reach, .. } = problem;
         if !collective.moves_data() {
-            return Choice { method, layout: Layout::SIGNAL, load: 0 };
+            return Choice { method, cut: Cut::SIGNAL, load: 0 };
         }
         let bytes =
             if collective.is_uneven() { UNEVEN_BYTES.next_multiple_of(element) } else { bytes };
@@ -187,9 +187,9 @@ impl Tunings {
         // Each of three stages wants a fragment, with one more on its way to the network.
         let overlapping = if method.stages.is_some() { 4 } else { 2 };
         let message = tuning.message(block * run, breadth, overlapping);
-        let layout = Layout::new(bytes, element, blocks, message / run);
-        let load = breadth * (layout.width() * run).next_multiple_of(tuning.granule);
-        Choice { method, layout, load }
+        let cut = Cut::new(bytes, element, blocks, message / run);
+        let load = breadth * (cut.width() * run).next_multiple_of(tuning.granule);
+        Choice { method, cut, load }
     }
 
     /// In a mixed team, messages that leave the host only count against the network's pipeline.

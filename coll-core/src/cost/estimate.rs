@@ -93,19 +93,16 @@ struct Amount {
 /// An estimate, in nanoseconds.
 pub(super) fn time(tunings: &Tunings, problem: Problem, method: Method) -> f64 {
     let Problem { collective, ranks, reach, .. } = problem;
-    let (tuning, Choice { layout, load, .. }) = (tunings.of(reach), tunings.cut(problem, method));
+    let (tuning, Choice { cut, load, .. }) = (tunings.of(reach), tunings.cut(problem, method));
     let active = (tuning.pipeline_bytes / load.max(1)).clamp(1, tuning.depth);
-    let fragments = if collective.is_uneven() {
-        problem.bytes.div_ceil(layout.width())
-    } else {
-        layout.fragments
-    };
+    let fragments =
+        if collective.is_uneven() { problem.bytes.div_ceil(cut.width()) } else { cut.fragments };
     let amount = Amount {
         ranks,
         fragments: fragments as f64,
         waves: fragments.div_ceil(active) as f64,
         bytes: if collective.moves_data() { problem.bytes as f64 } else { 0.0 },
-        width: layout.width() as f64,
+        width: cut.width() as f64,
     };
     match (reach, method.stages) {
         (Reach::Mixed(spread), Some(stages)) if collective.has_rank_blocks() => {

@@ -39,7 +39,7 @@ impl<B: Backend> Engine<B> {
     }
 
     fn start_detached(&mut self, job: &Job) -> Result<Option<RequestKey>> {
-        let (fragments, load) = (job.prepared.layout.fragments, job.prepared.load);
+        let (fragments, load) = (job.prepared.cut.fragments, job.prepared.load);
         if fragments < 2 || fragments.saturating_mul(load) <= self.tuning.pipeline_bytes {
             return self.start(job, || false);
         }

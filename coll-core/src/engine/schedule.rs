@@ -28,7 +28,7 @@ impl<B: Backend> Engine<B> {
                 self.teams[key.0].queue.pop_front();
             }
             let mut fragment = self.new_fragment(&job, index);
-            if job.prepared.layout.fragments == 0 {
+            if job.prepared.cut.fragments == 0 {
                 fragment.cursor = self.plans.get(job.prepared.plan).tasks.len();
             }
             let tag = self.admit(request, fragment);

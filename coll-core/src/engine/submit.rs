@@ -67,8 +67,7 @@ impl<B: Backend> Engine<B> {
             unsafe { Uneven::of(call, own, state.ledger.rank.index(), state.members.len()) }?;
         let fingerprint = Fingerprint::of(call, 0, state.is_reproducible);
         let mut job = self.prepare(team, call, 0, fingerprint)?;
-        job.prepared.layout.fragments =
-            uneven.longest().div_ceil(job.prepared.layout.width()).max(1);
+        job.prepared.cut.fragments = uneven.longest().div_ceil(job.prepared.cut.width()).max(1);
         job.uneven = Some(uneven);
         Ok(job)
     }
@@ -149,7 +148,7 @@ impl<B: Backend> Engine<B> {
         fingerprint: Fingerprint,
     ) -> Result<Prepared> {
         call.check_operator()?;
-        let Choice { method, layout, load } = self.choose(key, call, bytes);
+        let Choice { method, cut, load } = self.choose(key, call, bytes);
         let (team, collective) = (&mut self.teams[key.0], call.collective);
         let built_in = (collective.reduces() && call.user.is_none()).then_some(call.operator);
         let position = Position {
@@ -164,12 +163,12 @@ impl<B: Backend> Engine<B> {
         let plan = self.plans.find(position, team.site.hosts.as_deref());
         let (datatype, operator) =
             built_in.map_or((Datatype::U8, Operator::Sum), |operator| (call.datatype, operator));
-        let scratch = self.plans.get(plan).scratch_slots * layout.width();
+        let scratch = self.plans.get(plan).scratch_slots * cut.width();
         let prepared = Prepared {
             fingerprint,
             in_place: call.is_in_place(),
             plan,
-            layout,
+            cut,
             load,
             scratch,
             kernel: Kernel::new(self.vector, datatype, operator),
@@ -186,7 +185,7 @@ impl<B: Backend> Engine<B> {
         spin: impl FnMut() -> bool,
     ) -> Result<Option<RequestKey>> {
         let team = &mut self.teams[job.team.0];
-        let request = match job.prepared.layout.fragments {
+        let request = match job.prepared.cut.fragments {
             0 => {
                 team.ledger.record(job.prepared.fingerprint);
                 self.links.counters.calls += 1;

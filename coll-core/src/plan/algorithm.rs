@@ -1,7 +1,7 @@
 //! The algorithms, and what each can do.
 
 use crate::Collective;
-use crate::layout::Blocks;
+use crate::cut::Blocks;
 use crate::names::named_enum;
 
 /// The largest team for an algorithm whose steps grow with the team. A header counts them in 16 bits.

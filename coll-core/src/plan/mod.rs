@@ -31,7 +31,7 @@ pub(crate) use canon::levels;
 pub(crate) use task::{Area, Operand, Span, Task};
 
 use crate::Collective;
-use crate::layout::Blocks;
+use crate::cut::Blocks;
 use crate::placement::Hosts;
 use builder::Builder;
 use lens::Lens;

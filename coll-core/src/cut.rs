@@ -31,7 +31,7 @@ impl Slice {
 
 /// The fragments of a request. Every rank of the team arrives at the same ones.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Layout {
+pub(crate) struct Cut {
     pub(crate) fragments: usize,
     /// How far apart fragments start.
     step: usize,
@@ -39,7 +39,7 @@ pub(crate) struct Layout {
     last: Slice,
 }
 
-impl Layout {
+impl Cut {
     /// One fragment with no data.
     pub(crate) const SIGNAL: Self = {
         let nothing = Slice { start: 0, stride: 0, width: 0, end: 0 };
@@ -91,13 +91,13 @@ mod tests {
     fn the_parts_of_all_fragments_cover_a_vector_once_and_in_order() {
         for (count, parts, width) in [(0, 3, 16), (1, 5, 16), (7, 3, 1), (1000, 7, 50), (64, 4, 64)]
         {
-            let layout = Layout::new(count * 4, 4, Blocks::Parts(parts), width);
+            let cut = Cut::new(count * 4, 4, Blocks::Parts(parts), width);
             let mut covered = 0;
-            for fragment in 0..layout.fragments {
+            for fragment in 0..cut.fragments {
                 for part in 0..parts {
-                    let (offset, len) = layout.slice(fragment).blocks(part, 1);
+                    let (offset, len) = cut.slice(fragment).blocks(part, 1);
                     assert_eq!((offset, len % 4), (covered, 0));
-                    assert!(len <= layout.width());
+                    assert!(len <= cut.width());
                     covered += len;
                 }
             }
@@ -108,7 +108,7 @@ mod tests {
     #[test]
     fn offsets_go_past_four_gibibytes() {
         let bytes = (1 << 33) + 8;
-        let layout = Layout::new(bytes, 1, Blocks::Ranks, 1 << 16);
-        assert_eq!(layout.slice(layout.fragments - 1).blocks(3, 1), (3 * bytes + (1 << 33), 8));
+        let cut = Cut::new(bytes, 1, Blocks::Ranks, 1 << 16);
+        assert_eq!(cut.slice(cut.fragments - 1).blocks(3, 1), (3 * bytes + (1 << 33), 8));
     }
 }
