@@ -3,12 +3,24 @@
 use std::any::Any;
 use std::ffi::{CString, c_int};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use coll::{Error, ErrorKind};
+use parking_lot::Mutex;
 
 use crate::host::Host;
 use crate::host::abi::{self, Handle, SUCCESS};
+
+/// Later messages are printed, since asking a host for more codes than it has may end the job.
+const MAX_CODES: usize = 4096;
+
+/// Relaxed: MPI orders every call before finalisation.
+static WORLD_HAS_FAILED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the program has been given an error on the world.
+pub(crate) fn world_has_failed() -> bool {
+    WORLD_HAS_FAILED.load(Relaxed)
+}
 
 /// Runs `action`, and makes an error of a panic, which must not unwind into C.
 #[inline(always)]
@@ -28,19 +40,20 @@ fn describe(payload: Box<dyn Any + Send>) -> Error {
 /// The handler may call MPI, so nothing of the library's state may be borrowed.
 #[cold]
 pub(crate) fn raise(comm: Handle, error: &Error) -> c_int {
-    let Some(host) = Host::get() else { return abi::ERR_OTHER };
+    let Some(host) = Host::get() else { return abi::ERR_ANY };
     let code = code_of(host, error);
-    let mut handler = abi::ERRORS_ARE_FATAL;
+    WORLD_HAS_FAILED.fetch_or(host.abi.clean(comm) == host.abi.comm_world, Relaxed);
+    let mut handler = host.abi.fatal_handlers[0];
     // SAFETY: the host is running, and `comm` is one of its communicators.
     unsafe {
-        let got = (host.comm_get_errhandler)(comm, &mut handler);
-        if matches!(handler, abi::ERRORS_ARE_FATAL | abi::ERRORS_ABORT) {
+        let got = (host.mpi.comm_get_errhandler)(comm, &mut handler);
+        if host.abi.fatal_handlers.contains(&handler) {
             crate::say(error);
         }
         if got == SUCCESS {
-            (host.errhandler_free)(&mut handler);
+            (host.mpi.errhandler_free)(&mut handler);
         }
-        (host.comm_call_errhandler)(comm, code);
+        (host.mpi.comm_call_errhandler)(comm, code);
     }
     code
 }
@@ -52,32 +65,33 @@ struct Codes {
 }
 
 /// A code for which the host's `MPI_Error_string` gives the error's message.
-fn code_of(host: &Host, error: &Error) -> c_int {
+pub(crate) fn code_of(host: &Host, error: &Error) -> c_int {
     static CODES: Mutex<Codes> = Mutex::new(Codes { class: None, known: Vec::new() });
-    let mut codes = CODES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut codes = CODES.lock();
     if let Some(&(_, code)) = codes.known.iter().find(|(known, _)| known == error) {
         return code;
     }
-    let (text, mut class, mut code) = (error_string(error), 0, 0);
+    let (text, mut class, mut code) = (error_string(error, host.abi.max_error_string), 0, 0);
     // SAFETY: the host is running, and copies the text.
     unsafe {
-        if codes.class.is_none() && (host.add_error_class)(&mut class) == SUCCESS {
-            (host.add_error_string)(class, c"coll: a collective failed".as_ptr());
+        if codes.class.is_none() && (host.mpi.add_error_class)(&mut class) == SUCCESS {
+            (host.mpi.add_error_string)(class, c"coll: a collective failed".as_ptr());
             codes.class = Some(class);
         }
-        if codes.class.is_none_or(|class| (host.add_error_code)(class, &mut code) != SUCCESS) {
+        let class = codes.class.filter(|_| codes.known.len() < MAX_CODES);
+        if class.is_none_or(|class| (host.mpi.add_error_code)(class, &mut code) != SUCCESS) {
             crate::say(error);
-            return abi::ERR_OTHER;
+            return host.abi.err_other;
         }
-        (host.add_error_string)(code, text.as_ptr());
+        (host.mpi.add_error_string)(code, text.as_ptr());
     }
     codes.known.push((error.clone(), code));
     code
 }
 
-fn error_string(error: &Error) -> CString {
+fn error_string(error: &Error, room: usize) -> CString {
     let mut text = format!("coll: {error}").replace('\0', " ");
-    while text.len() >= abi::MAX_ERROR_STRING {
+    while text.len() >= room {
         text.pop();
     }
     CString::new(text).unwrap_or_default()
@@ -95,7 +109,7 @@ mod tests {
 
     #[test]
     fn a_long_message_is_cut_between_characters_to_fit_an_error_string() {
-        let text = error_string(&Error::new(ErrorKind::Mismatch, "×".repeat(400)));
+        let text = error_string(&Error::new(ErrorKind::Mismatch, "×".repeat(400)), 512);
         assert_eq!(text.to_str(), Ok(format!("coll: {}", "×".repeat(252)).as_str()));
     }
 }

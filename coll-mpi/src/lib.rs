@@ -4,15 +4,17 @@
 //! library. Each call is either *served* by the engine or *passed on* to its twin `PMPI_X`. All
 //! ranks of a correct program choose alike, without a message. `docs/mpi.md` is the manual.
 
-mod collectives;
+mod calls;
+mod communicators;
 mod data;
 mod errors;
 mod exports;
 mod host;
 mod lifetime;
+mod outcome;
 mod progress;
+mod requests;
 mod stats;
-mod world;
 
 /// Prints a line on standard error, in one piece, and unlike `eprintln!` never panics.
 fn say(message: impl std::fmt::Display) {

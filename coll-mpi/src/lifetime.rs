@@ -1,34 +1,50 @@
 //! Starts the engine when the host has started, and closes it as the host finalizes.
 
-use std::ffi::{c_int, c_void};
-use std::ptr;
-use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
+use std::ffi::c_int;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use coll::{Config, Error, ErrorKind, Result, Team};
 
-use crate::data::Packer;
-use crate::host::abi::{self, BYTE, COMM_SELF, COMM_WORLD, Handle, SUCCESS};
-use crate::host::{Host, check};
-use crate::world::{self, Communicator};
-use crate::{errors, progress, stats};
+use crate::host::abi::{Handle, SUCCESS};
+use crate::host::{Host, State, check};
+use crate::progress::Pacer;
+use crate::{communicators, errors, stats};
 
 /// The room for one rank's reason not to start.
 const REASON_BYTES: usize = 512;
 
-// Relaxed: one thread initialises and finalizes MPI.
-/// Our copy of the world, on which the program never sends.
-static PRIVATE_WORLD: AtomicU32 = AtomicU32::new(0);
-/// What closing the team gave.
+/// What the library has of the host once the engine has started.
+pub(crate) struct Runtime {
+    pub(crate) host: &'static Host,
+    /// Our copy of the world, on which the program never sends.
+    pub(crate) world: Handle,
+    /// A communicator of this rank alone, which returns its errors.
+    pub(crate) alone: Handle,
+    pub(crate) pacer: Arc<Pacer>,
+}
+
+static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+/// What closing the team gave. Relaxed: one thread finalizes MPI.
 static CLOSING_CODE: AtomicI32 = AtomicI32::new(SUCCESS);
+
+impl Runtime {
+    pub(crate) fn get() -> Option<&'static Self> {
+        RUNTIME.get()
+    }
+}
 
 /// Follows the host's initialisation, which returned `code`. Returns the program's code.
 pub(crate) fn after_init(code: c_int) -> c_int {
     if code != SUCCESS {
         return code;
     }
-    match errors::contain(|| Host::get().map_or(Ok(()), start)) {
+    match errors::contain(|| Host::recognise().map_or(Ok(()), start)) {
         Ok(()) => SUCCESS,
-        Err(error) => errors::raise(COMM_WORLD, &error),
+        Err(error) => {
+            errors::raise(Host::get().map(|host| host.abi.comm_world).unwrap_or_default(), &error)
+        }
     }
 }
 
@@ -41,61 +57,67 @@ pub(crate) fn after_finalize(code: c_int) -> c_int {
 /// Fails only if the host does. If the engine cannot start, the host keeps its collectives.
 fn start(host: &'static Host) -> Result<()> {
     let mut job = Job::new(host)?;
-    let team = match job.join() {
-        Ok(team) => team,
+    let pacer = Arc::new(job.pacer());
+    let (team, config) = match job.join(pacer.clone()) {
+        Ok(joined) => joined,
         Err(error) => {
             if job.rank == 0 {
                 crate::say(format_args!("warning: MPI runs its own collectives, because {error}"));
             }
             // SAFETY: the communicator is ours, and no hook is left to use it.
-            return check("MPI_Comm_free", unsafe { (host.comm_free)(&mut job.comm) });
+            return check("MPI_Comm_free", unsafe { (host.mpi.comm_free)(&mut job.comm) });
         }
     };
-    let alone = private_copy(host, COMM_SELF)?;
-    let (mut number, mut key) = (0, 0);
-    let both = (&raw mut number).cast::<u8>();
-    // SAFETY: the buffer holds an `int`, and the attribute has no value to keep alive.
-    let refuses_aliases = unsafe {
+    let alone = private_copy(host, host.abi.comm_self)?;
+    let runtime = RUNTIME.get_or_init(|| Runtime { host, world: job.comm, alone, pacer });
+    let mut key = 0;
+    // SAFETY: the host is running, and the attribute has no value to keep alive.
+    unsafe {
         // The host deletes this communicator's attributes first thing in `MPI_Finalize`, and the
         // oldest last. So the program's own callbacks are still served.
-        let created =
-            (host.comm_create_keyval)(ptr::null(), on_finalize, &mut key, ptr::null_mut());
+        let created = (host.mpi.comm_create_keyval)(never_copy, on_finalize, &mut key, null_mut());
         check("MPI_Comm_create_keyval", created)?;
-        check("MPI_Comm_set_attr", (host.comm_set_attr)(COMM_SELF, key, ptr::null_mut()))?;
-        check("MPI_Comm_free_keyval", (host.comm_free_keyval)(&mut key))?;
-        (host.allreduce)(both, both, 1, abi::INT, abi::SUM, alone) != SUCCESS
-    };
-    PRIVATE_WORLD.store(job.comm, Relaxed);
-    let packer = Packer { host, alone };
-    world::install(Communicator { team, packer, refuses_aliases, served: 0, has_failed: false });
-    Ok(())
+        check("MPI_Comm_set_attr", (host.mpi.comm_set_attr)(host.abi.comm_self, key, null_mut()))?;
+        check("MPI_Comm_free_keyval", (host.mpi.comm_free_keyval)(&mut key))?;
+    }
+    communicators::start(runtime, team, &config)
 }
 
-extern "C" fn on_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
+extern "C" fn never_copy(
+    _: Handle,
+    _: c_int,
+    _: State,
+    _: State,
+    _: &mut State,
+    copies: &mut c_int,
+) -> c_int {
+    *copies = 0;
+    SUCCESS
+}
+
+extern "C" fn on_finalize(_: Handle, _: c_int, _: State, _: State) -> c_int {
+    let Some(&Runtime { host, mut world, mut alone, .. }) = Runtime::get() else { return SUCCESS };
     // SAFETY: a program that finalizes has ended its collectives.
-    let Some(world) = (unsafe { world::remove() }) else { return SUCCESS };
-    let Communicator { team, packer: Packer { host, mut alone }, served, has_failed, .. } = world;
-    stats::add_served(served);
-    if let Err(error) = errors::contain(|| team.close())
-        && !has_failed
+    if let Err(error) = errors::contain(|| unsafe { communicators::stop() })
+        && !errors::world_has_failed()
     {
-        CLOSING_CODE.store(errors::raise(COMM_WORLD, &error), Relaxed);
+        CLOSING_CODE.store(errors::raise(host.abi.comm_world, &error), Relaxed);
     }
-    // SAFETY: both communicators are ours, and the team that used them is gone.
+    // SAFETY: both communicators are ours, and the teams that used them are gone.
     unsafe {
-        (host.comm_free)(&mut alone);
-        (host.comm_free)(&mut PRIVATE_WORLD.load(Relaxed));
+        (host.mpi.comm_free)(&mut alone);
+        (host.mpi.comm_free)(&mut world);
     }
     SUCCESS
 }
 
 /// A duplicate of `comm` that returns its errors.
 fn private_copy(host: &Host, comm: Handle) -> Result<Handle> {
-    let mut copy = 0;
+    let (mut copy, handler) = (Handle::default(), host.abi.errors_return);
     // SAFETY: the host is running, and `comm` is predefined.
     unsafe {
-        check("MPI_Comm_dup", (host.comm_dup)(comm, &mut copy))?;
-        check("MPI_Comm_set_errhandler", (host.comm_set_errhandler)(copy, abi::ERRORS_RETURN))?;
+        check("MPI_Comm_dup", (host.mpi.comm_dup)(comm, &mut copy))?;
+        check("MPI_Comm_set_errhandler", (host.mpi.comm_set_errhandler)(copy, handler))?;
     }
     Ok(copy)
 }
@@ -110,27 +132,29 @@ struct Job {
 
 impl Job {
     fn new(host: &'static Host) -> Result<Self> {
-        let (comm, mut rank, mut size) = (private_copy(host, COMM_WORLD)?, 0, 0);
+        let comm = private_copy(host, host.abi.comm_world)?;
         // SAFETY: the communicator is valid.
-        unsafe {
-            check("MPI_Comm_rank", (host.comm_rank)(comm, &mut rank))?;
-            check("MPI_Comm_size", (host.comm_size)(comm, &mut size))?;
-        }
-        Ok(Self { host, comm, rank: rank as usize, size: size as usize })
+        let (rank, size) = unsafe { host.position(comm) }?;
+        Ok(Self { host, comm, rank, size })
     }
 
-    /// Succeeds on every rank or on none.
-    fn join(&self) -> Result<Team> {
-        let mut config =
-            self.agree(stats::configure(self.rank).and_then(|()| Config::from_env()))?;
+    fn pacer(&self) -> Pacer {
         let (host, comm, rank) = (self.host, self.comm, self.rank as c_int);
         // A probe that finds a message may return at once. This one never does, so it always
         // turns the host's progress engine.
-        config.progress_hook(progress::hook(move || {
-            // SAFETY: the hook runs inside the program's own MPI call, on its thread.
-            unsafe { (host.iprobe)(rank, 0, comm, &mut 0, abi::STATUS_IGNORE) };
-        }));
-        config.join(self.rank, self.size, |mine, all| self.allgather(mine, all))
+        Pacer::new(move || {
+            // SAFETY: this runs inside the program's own MPI call, on its thread.
+            unsafe { (host.mpi.iprobe)(rank, 0, comm, &mut 0, host.abi.status_ignore()) };
+        })
+    }
+
+    /// Succeeds on every rank or on none.
+    fn join(&self, pacer: Arc<Pacer>) -> Result<(Team, Config)> {
+        let mut config =
+            self.agree(stats::configure(self.rank).and_then(|()| Config::from_env()))?;
+        config.progress_hook(move || pacer.drive());
+        let team = config.join(self.rank, self.size, |mine, all| self.allgather(mine, all))?;
+        Ok((team, config))
     }
 
     /// Gives every rank the first rank's failure, if there is one.
@@ -146,8 +170,10 @@ impl Job {
     fn allgather(&self, mine: &[u8], all: &mut [u8]) -> Result<()> {
         assert_eq!(all.len(), mine.len() * self.size);
         let (input, output, len) = (mine.as_ptr(), all.as_mut_ptr(), mine.len() as c_int);
+        let byte = self.host.abi.packed;
         // SAFETY: the lengths fit.
-        let code = unsafe { (self.host.allgather)(input, len, BYTE, output, len, BYTE, self.comm) };
+        let code =
+            unsafe { (self.host.mpi.allgather)(input, len, byte, output, len, byte, self.comm) };
         check("MPI_Allgather", code)
     }
 }

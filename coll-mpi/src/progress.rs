@@ -4,8 +4,9 @@
 //! it one a millisecond. So after a sleep the turns go on for as long as they find work. MPI does
 //! not tell whether one did, but it then takes several times as long as an idle one.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 /// A pause this long between two calls of the hook is taken for a sleep.
 const SLEEP: Duration = Duration::from_micros(900);
@@ -16,17 +17,31 @@ const CLOCK_NOISE: Duration = Duration::from_nanos(200);
 /// The longest that the collective is left unattended.
 const BURST: Duration = Duration::from_millis(2);
 
-/// A progress hook for the engine, from a function that gives the host one turn. The host
-/// must have nothing to do yet, since this times its idle turn.
-pub(crate) fn hook(turn: impl Fn() + Send + Sync) -> impl Fn() + Send + Sync {
-    let time_a_turn = |_| {
-        let began = Instant::now();
-        turn();
-        began.elapsed()
-    };
-    let idle = (0..64).map(time_a_turn).min().unwrap_or_default();
-    let pace = Mutex::new(Pace { last_call: Instant::now(), idle });
-    move || pace.lock().unwrap_or_else(PoisonError::into_inner).drive(&turn, Instant::now)
+/// Gives the host its turns. It is the engine's progress hook.
+pub(crate) struct Pacer {
+    turn: Box<dyn Fn() + Send + Sync>,
+    pace: Mutex<Pace>,
+}
+
+impl Pacer {
+    /// From a function that gives the host one turn. The host must have nothing to do yet, since
+    /// this times its idle turn.
+    pub(crate) fn new(turn: impl Fn() + Send + Sync + 'static) -> Self {
+        let time_a_turn = |_| {
+            let began = Instant::now();
+            turn();
+            began.elapsed()
+        };
+        let idle = (0..32).map(time_a_turn).min().unwrap_or_default();
+        Self { turn: Box::new(turn), pace: Mutex::new(Pace { last_call: Instant::now(), idle }) }
+    }
+
+    /// Does nothing while another thread is at it.
+    pub(crate) fn drive(&self) {
+        if let Some(mut pace) = self.pace.try_lock() {
+            pace.drive(&self.turn, Instant::now);
+        }
+    }
 }
 
 struct Pace {

@@ -8,8 +8,9 @@
 #define WORLD MPI_COMM_WORLD
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
 #define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
-#define SERVED(call) ((void)served++, CHECK((call) == MPI_SUCCESS))
-#define PASSED(call) ((void)passed++, CHECK((call) == MPI_SUCCESS))
+#define OK(call) CHECK((call) == MPI_SUCCESS)
+#define SERVED(call) ((void)served++, OK(call))
+#define PASSED(call) ((void)passed++, OK(call))
 
 static int rank, ranks;
 static _Atomic int served, passed;
@@ -25,16 +26,34 @@ static inline void find_place(void) {
 }
 
 static inline void begin(void) {
-    CHECK(MPI_Init(NULL, NULL) == MPI_SUCCESS);
+    OK(MPI_Init(NULL, NULL));
     find_place();
 }
 
+/* With ALL_PASSED set, the engine is meant not to run. */
 static inline void print_expected_stats(void) {
+    if (getenv("ALL_PASSED")) {
+        passed += served;
+        served = 0;
+    }
     if (rank == 0) printf("coll: served %d collective calls, passed on %d\n", served, passed);
 }
 
 static inline int end(void) {
-    CHECK(MPI_Finalize() == MPI_SUCCESS);
+    OK(MPI_Finalize());
     print_expected_stats();
     return 0;
+}
+
+/* Checks that an allgather on `comm` gives its members, in its order. */
+static inline int gathers_its_members(MPI_Comm comm) {
+    int size, all[8], expected[8];
+    MPI_Group group, world;
+    MPI_Comm_size(comm, &size);
+    MPI_Comm_group(comm, &group), MPI_Comm_group(WORLD, &world);
+    MPI_Group_translate_ranks(group, size, (int[]){0, 1, 2, 3, 4, 5, 6, 7}, world, expected);
+    MPI_Group_free(&group), MPI_Group_free(&world);
+    const int code = MPI_Allgather(&rank, 1, MPI_INT, all, 1, MPI_INT, comm);
+    CHECK(code != MPI_SUCCESS || !memcmp(all, expected, size * sizeof *all));
+    return code;
 }

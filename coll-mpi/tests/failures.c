@@ -1,9 +1,16 @@
 /* failures SCENARIO: what a program sees when the engine fails, or cannot start. */
-#include "check.h"
+#include "completing.h"
 
 static int handled;
 
 static void note_error(MPI_Comm *comm, int *code, ...) { handled = *comm == WORLD ? *code : -1; }
+
+static int says(int code, const char *words) {
+    char text[MPI_MAX_ERROR_STRING];
+    int length;
+    MPI_Error_string(code, text, &length);
+    return code != MPI_SUCCESS && strstr(text, words);
+}
 
 static int mismatch(void) {
     int out;
@@ -12,18 +19,55 @@ static int mismatch(void) {
 }
 
 static void a_mismatch_reaches_the_handler_with_its_message(void) {
-    char text[MPI_MAX_ERROR_STRING];
-    int length;
     MPI_Errhandler handler;
     MPI_Comm_create_errhandler(note_error, &handler);
     MPI_Comm_set_errhandler(WORLD, handler);
     MPI_Errhandler_free(&handler);
     const int code = mismatch();
     CHECK(code != MPI_SUCCESS && code == handled);
-    MPI_Error_string(code, text, &length);
-    CHECK(strstr(text, "rank 0 called allreduce(1 × i32, max)"));
+    CHECK(says(code, "rank 0 called allreduce(1 × i32, max)"));
     /* More failures than the host has error codes. */
     for (int i = 0; i < 10000; i++) CHECK(mismatch() == code);
+}
+
+/* The world's handler stays fatal, so an error that went there would end the job. */
+static MPI_Comm forgiving_copy(void) {
+    MPI_Comm comm;
+    OK(MPI_Comm_dup(WORLD, &comm));
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    return comm;
+}
+
+/* Rank 1 starts only after rank 0 has, so that rank 0's error is always that of its request. */
+static void every_form_reports_a_failed_request(int form) {
+    MPI_Comm comm = forgiving_copy();
+    MPI_Request requests[REQUESTS];
+    MPI_Status statuses[REQUESTS];
+    int out;
+    for (int i = 0; i < REQUESTS; i++) requests[i] = MPI_REQUEST_NULL;
+    SERVED(MPI_Ibarrier(WORLD, &requests[1]));
+    if (rank == 0) SERVED(MPI_Iallreduce(&rank, &out, 1, MPI_INT, MPI_MAX, comm, &requests[3]));
+    SERVED(MPI_Barrier(WORLD));
+    if (rank > 0) CHECK(says(MPI_Allreduce(&rank, &out, 1, MPI_INT, MPI_SUM, comm), "differs"));
+    complete(form, requests, statuses);
+    CHECK(statuses[1].MPI_ERROR == MPI_SUCCESS);
+    CHECK(rank > 0 || says(statuses[3].MPI_ERROR, "rank 0 called allreduce(1 × i32, max)"));
+    MPI_Comm_free(&comm);
+}
+
+static void one_ranks_wrong_size_fails_the_call_on_all(void) {
+    MPI_Comm comm = forgiving_copy();
+    int out[16];
+    served++;
+    const int code = MPI_Allgather(&rank, 1, MPI_INT, out, rank == 0 ? 2 : 1, MPI_INT, comm);
+    CHECK(says(code, "allgather: a block has 4 bytes to send, but 8 to receive"));
+    MPI_Comm_free(&comm);
+}
+
+static void a_rank_that_finalizes_early_is_named(void) {
+    MPI_Comm comm = forgiving_copy();
+    served++;
+    if (rank == 0) CHECK(says(MPI_Barrier(comm), "rank 1"));
 }
 
 static int a_mismatch_that_nobody_waited_for_fails_finalize(void) {
@@ -49,6 +93,10 @@ int main(int argc, char **argv) {
     else if (!strcmp(argv[1], "unnoticed")) return a_mismatch_that_nobody_waited_for_fails_finalize();
     else if (!strcmp(argv[1], "fatal")) mismatch();
     else if (!strcmp(argv[1], "fallback")) the_host_takes_over();
-    else CHECK(!"a known scenario");
+    else if (!strcmp(argv[1], "others")) {
+        for (int form = 0; form < FORMS; form++) every_form_reports_a_failed_request(form);
+        one_ranks_wrong_size_fails_the_call_on_all();
+        a_rank_that_finalizes_early_is_named();
+    } else CHECK(!"a known scenario");
     return end();
 }

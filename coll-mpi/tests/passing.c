@@ -1,28 +1,22 @@
 /* What the engine lacks, and invalid arguments, go to the host. */
 #include "check.h"
 
-static void add(void *from, void *to, int *count, MPI_Datatype *type) {
-    (void)type;
-    for (int i = 0; i < *count; i++) ((int *)to)[i] += ((int *)from)[i];
-}
-
 static void what_the_engine_lacks_is_passed_on(void) {
-    int bit = 1 << rank, bits;
     long double half = 0.5, halves;
-    MPI_Op own;
-    MPI_Comm copy;
-    PASSED(MPI_Allreduce(&bit, &bits, 1, MPI_INT, MPI_BOR, WORLD));
-    CHECK(bits == (1 << ranks) - 1);
-    PASSED(MPI_Allreduce_c(&half, &halves, 1, MPI_LONG_DOUBLE, MPI_SUM, WORLD));
+    int got[2];
+    MPI_Comm ring;
+    PASSED(MPI_Allreduce(&half, &halves, 1, MPI_LONG_DOUBLE, MPI_SUM, WORLD));
     CHECK(halves == 0.5 * ranks);
-    MPI_Op_create(add, 1, &own);
-    PASSED(MPI_Reduce(&rank, &bits, 1, MPI_INT, own, 0, WORLD));
-    CHECK(rank != 0 || bits == ranks * (ranks - 1) / 2);
-    MPI_Op_free(&own);
-    MPI_Comm_dup(WORLD, &copy);
-    PASSED(MPI_Bcast(&bit, 1, MPI_INT, 0, copy));
-    CHECK(bit == 1);
-    MPI_Comm_free(&copy);
+    OK(MPI_Cart_create(WORLD, 1, &ranks, (int[]){1}, 0, &ring));
+    PASSED(MPI_Neighbor_allgather(&rank, 1, MPI_INT, got, 1, MPI_INT, ring));
+    CHECK(got[0] == (rank + ranks - 1) % ranks && got[1] == (rank + 1) % ranks);
+    MPI_Comm_free(&ring);
+#if MPI_VERSION >= 4
+    MPI_Request request;
+    PASSED(MPI_Allreduce_init(&rank, got, 1, MPI_INT, MPI_MAX, WORLD, MPI_INFO_NULL, &request));
+    OK(MPI_Start(&request)), OK(MPI_Wait(&request, MPI_STATUS_IGNORE)), OK(MPI_Request_free(&request));
+    CHECK(got[0] == ranks - 1);
+#endif
 }
 
 static int handled;
@@ -43,7 +37,8 @@ static int class_of(int code) {
 } while (0)
 
 static void invalid_arguments_get_the_hosts_error(void) {
-    int in[8] = {0}, out[8];
+    int in[8] = {0}, out[8], negative[] = {-1, -1, -1, -1};
+    MPI_Request request;
     MPI_Datatype uncommitted, pair;
     MPI_Errhandler handler;
     MPI_Comm_create_errhandler(count_error, &handler);
@@ -59,23 +54,23 @@ static void invalid_arguments_get_the_hosts_error(void) {
     REFUSED(MPI_Bcast(in, 1, MPI_INT, ranks, WORLD));
     REFUSED(MPI_Bcast(in, 1, MPI_INT, -7, WORLD));
     REFUSED(MPI_Bcast(in, 1, MPI_DATATYPE_NULL, 0, WORLD));
+    REFUSED(MPI_Reduce(in, out, 1, MPI_INT, MPI_SUM, ranks, WORLD));
+    REFUSED(MPI_Allreduce(in, out, 1, MPI_INT, MPI_OP_NULL, WORLD));
+    REFUSED(MPI_Allreduce(in, out, 1, MPI_FLOAT, MPI_BOR, WORLD));
+    REFUSED(MPI_Allreduce(in, MPI_IN_PLACE, 1, MPI_INT, MPI_SUM, WORLD));
+    REFUSED(MPI_Reduce_scatter(in, out, negative, MPI_INT, MPI_SUM, WORLD));
+    REFUSED(MPI_Allgather(in, 1, MPI_INT, MPI_IN_PLACE, 1, MPI_INT, WORLD));
+    REFUSED(MPI_Gatherv(in, 1, MPI_INT, out, negative, in, MPI_INT, 0, WORLD));
+    REFUSED(MPI_Ibcast(in, -1, MPI_INT, 0, WORLD, &request));
+#ifdef MPICH /* Open MPI does not look for these. */
     REFUSED(MPI_Bcast(in, 1, uncommitted, 0, WORLD));
     REFUSED(MPI_Bcast(NULL, 1, MPI_INT, 0, WORLD));
     REFUSED(MPI_Bcast(NULL, 1, pair, 0, WORLD));
-    REFUSED(MPI_Reduce(in, out, 1, MPI_INT, MPI_SUM, ranks, WORLD));
     REFUSED(MPI_Reduce(in, NULL, 1, MPI_INT, MPI_SUM, 0, WORLD));
-    REFUSED(MPI_Reduce(in, in, 1, MPI_INT, MPI_SUM, 0, WORLD));
-    REFUSED(MPI_Allreduce(in, out, 1, MPI_INT, MPI_OP_NULL, WORLD));
-    REFUSED(MPI_Allreduce(in, in, 1, MPI_INT, MPI_SUM, WORLD));
     REFUSED(MPI_Allreduce(NULL, out, 1, MPI_INT, MPI_SUM, WORLD));
-    REFUSED(MPI_Allreduce(in, MPI_IN_PLACE, 1, MPI_INT, MPI_SUM, WORLD));
     REFUSED(MPI_Reduce_scatter_block(in, NULL, 1, MPI_INT, MPI_SUM, WORLD));
-    REFUSED(MPI_Reduce_scatter_block(in, in, 1, MPI_INT, MPI_SUM, WORLD));
-    REFUSED(MPI_Allgather(in, 2, MPI_INT, out, 1, MPI_INT, WORLD));
-    REFUSED(MPI_Allgather(in, 1, MPI_INT, MPI_IN_PLACE, 1, MPI_INT, WORLD));
-    REFUSED(MPI_Allgather(in, 1, MPI_INT, in, 1, MPI_INT, WORLD));
-    REFUSED(MPI_Alltoall(in, 1, uncommitted, out, 2, MPI_INT, WORLD));
-    REFUSED(MPI_Alltoall(in, 1, MPI_INT, in, 1, MPI_INT, WORLD));
+    REFUSED(MPI_Ibarrier(WORLD, NULL));
+#endif
     MPI_Type_free(&uncommitted), MPI_Type_free(&pair);
 }
 

@@ -44,9 +44,40 @@ static void threads_use_the_engine_and_the_host_at_once(void) {
         MPI_Sendrecv(&rank, 1, MPI_INT, (rank + 1) % ranks, 0, &got, 1, MPI_INT, MPI_ANY_SOURCE,
                      MPI_ANY_TAG, WORLD, MPI_STATUS_IGNORE);
         CHECK(got == left);
-        PASSED(MPI_Barrier(MPI_COMM_SELF));
+        SERVED(MPI_Barrier(MPI_COMM_SELF));
     }
     CHECK(pthread_join(thread, NULL) == 0);
+}
+
+/* Each thread makes a communicator of the same ranks, in whatever order, and packs its data. */
+static void *use_a_communicator(void *argument) {
+    const int tag = (int)(long)argument;
+    MPI_Comm comm;
+    MPI_Group world;
+    MPI_Datatype spaced;
+    MPI_Comm_group(WORLD, &world);
+    OK(MPI_Comm_create_group(WORLD, world, tag, &comm));
+    MPI_Type_vector(2, 1, 2, MPI_INT, &spaced), MPI_Type_commit(&spaced);
+    for (int round = 0; round < 50; round++) {
+        const int root = round % ranks;
+        int sent[] = {tag, -1, round}, got[] = {0, -1, 0}, *buffer = rank == root ? sent : got;
+        MPI_Request request = MPI_REQUEST_NULL;
+        SERVED(round % 2 ? MPI_Bcast(buffer, 1, spaced, root, comm)
+                         : MPI_Ibcast(buffer, 1, spaced, root, comm, &request));
+        OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+        CHECK(!memcmp(buffer, sent, sizeof sent));
+    }
+    MPI_Type_free(&spaced), MPI_Group_free(&world), MPI_Comm_free(&comm);
+    return NULL;
+}
+
+static void threads_use_their_own_communicators_at_once(void) {
+    pthread_t threads[3];
+    for (long i = 0; i < LENGTH(threads); i++) {
+        void *tag = (void *)((i + rank) % LENGTH(threads) + 1);
+        CHECK(pthread_create(&threads[i], NULL, use_a_communicator, tag) == 0);
+    }
+    for (int i = 0; i < LENGTH(threads); i++) CHECK(pthread_join(threads[i], NULL) == 0);
 }
 
 static int add_up_at_the_end(MPI_Comm comm, int key, void *value, void *state) {
@@ -62,6 +93,7 @@ int main(void) {
     find_place();
     if (ranks > 1) a_pending_send_moves_during_a_barrier();
     threads_use_the_engine_and_the_host_at_once();
+    threads_use_their_own_communicators_at_once();
 
     /* Rank 0 makes its last call from within MPI_Finalize, and the others before it. */
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, add_up_at_the_end, &key, NULL);

@@ -1,113 +1,183 @@
-//! The constants of MPICH's binary interface, which Intel MPI, MVAPICH and Cray MPI share.
+//! What differs between the two binary interfaces: MPICH's, which Intel MPI shares, and Open MPI's.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{CStr, c_int};
+use std::ptr::without_provenance_mut;
 
-use coll::raw::{Datatype, Operator};
-
-/// A communicator, datatype, operator or error handler.
-pub(crate) type Handle = u32;
+use super::symbols::Library;
 
 pub(crate) const SUCCESS: c_int = 0;
-/// An error under any host, though not the same class in each.
 pub(crate) const ERR_COUNT: c_int = 2;
-pub(crate) const ERR_OTHER: c_int = 15;
-pub(crate) const MAX_ERROR_STRING: usize = 512;
+/// An error under any host, though not the same class in each.
+pub(crate) const ERR_ANY: c_int = 15;
+pub(crate) const UNDEFINED: c_int = -32766;
+pub(crate) const ANY_TAG: c_int = -1;
 
-pub(crate) const COMM_WORLD: Handle = 0x4400_0000;
-pub(crate) const COMM_SELF: Handle = 0x4400_0001;
-pub(crate) const ERRORS_ARE_FATAL: Handle = 0x5400_0000;
-pub(crate) const ERRORS_RETURN: Handle = 0x5400_0001;
-pub(crate) const ERRORS_ABORT: Handle = 0x5400_0003;
-pub(crate) const BYTE: Handle = 0x4c00_010d;
-pub(crate) const PACKED: Handle = 0x4c00_010f;
-pub(crate) const INT: Handle = 0x4c00_0405;
-pub(crate) const SUM: Handle = 0x5800_0003;
+/// A communicator, datatype, operator, request, group or error handler of any host.
+///
+/// Open MPI's are pointers. MPICH's fill only the lower half of a register, so one that comes from
+/// the program must be [cleaned](Abi::clean) before it is compared. A function that returns one of
+/// those writes the lower half of a default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub(crate) struct Handle(pub(crate) usize);
 
-pub(crate) const COMBINER_NAMED: c_int = 1;
-pub(crate) const COMBINER_DUP: c_int = 2;
-pub(crate) const COMBINER_CONTIGUOUS: c_int = 3;
-
-pub(crate) const IN_PLACE: *mut u8 = std::ptr::without_provenance_mut(usize::MAX);
-pub(crate) const STATUS_IGNORE: *mut u8 = std::ptr::without_provenance_mut(1);
-
-/// The size of a basic datatype, which has no gaps. Its handle is `0x4c00`, size, index.
-#[inline]
-pub(crate) const fn basic_size(datatype: Handle) -> Option<usize> {
-    if datatype >> 16 == 0x4c00 { Some((datatype >> 8 & 0xff) as usize) } else { None }
-}
-
-/// The engine's element type for a datatype that it can reduce.
-#[inline]
-pub(crate) fn element(datatype: Handle) -> Option<Datatype> {
-    let (index, size) = (datatype as usize & 0xff, basic_size(datatype)?);
-    ELEMENTS[index].get(size.trailing_zeros() as usize).copied().flatten()
-}
-
-/// The engine's operator for `MPI_MAX`, `MPI_MIN`, `MPI_SUM` or `MPI_PROD`.
-#[inline]
-pub(crate) fn operator(op: Handle) -> Option<Operator> {
-    const IN_ORDER: [Operator; 4] =
-        [Operator::Max, Operator::Min, Operator::Sum, Operator::Product];
-    IN_ORDER.get(op.wrapping_sub(0x5800_0001) as usize).copied()
-}
-
-/// A kind of number at 1, 2, 4 and 8 bytes. A type's size depends on how the host was built.
-type Widths = [Option<Datatype>; 4];
-
-/// By a handle's index.
-static ELEMENTS: [Widths; 256] = {
-    use Datatype::{F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
-    let signed = [Some(I8), Some(I16), Some(I32), Some(I64)];
-    let unsigned = [Some(U8), Some(U16), Some(U32), Some(U64)];
-    let mut table = [[None; 4]; 256];
-    let mut index = 0;
-    while index < table.len() {
-        table[index] = match index {
-            // The standard forbids reducing MPI_CHAR, and every library allows it.
-            0x01 if c_char::MIN == 0 => unsigned,
-            0x01 => signed,
-            // SHORT, INT, LONG, LONG_LONG, SIGNED_CHAR; INTn_T; AINT, OFFSET, COUNT.
-            0x03 | 0x05 | 0x07 | 0x09 | 0x18 | 0x37..=0x3a | 0x43..=0x45 => signed,
-            // INTEGER and INTEGERn.
-            0x1b | 0x2d | 0x2f..=0x31 => signed,
-            // UNSIGNED_CHAR, _SHORT, UNSIGNED, _LONG, _LONG_LONG; UINTn_T.
-            0x02 | 0x04 | 0x06 | 0x08 | 0x19 | 0x3b..=0x3e => unsigned,
-            // FLOAT, DOUBLE, REAL, DOUBLE_PRECISION, REAL4, REAL8.
-            0x0a | 0x0b | 0x1c | 0x1f | 0x27 | 0x29 => [None, None, Some(F32), Some(F64)],
-            _ => [None; 4],
-        };
-        index += 1;
+impl Handle {
+    /// One of 2^`bits` places, from the lower half alone.
+    #[inline(always)]
+    pub(crate) fn place(self, bits: u32) -> usize {
+        ((self.0 as u32).wrapping_mul(0x9E37_79B9) >> (32 - bits)) as usize
     }
-    table
-};
+}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Family {
+    Mpich,
+    OpenMpi,
+}
 
-    #[test]
-    fn a_number_has_the_width_that_its_handle_says() {
-        let (long_of_4, long_of_8, uint16, double) =
-            (0x4c00_0407, 0x4c00_0807, 0x4c00_023c, 0x4c00_080b);
-        assert_eq!(element(long_of_4), Some(Datatype::I32));
-        assert_eq!(element(long_of_8), Some(Datatype::I64));
-        assert_eq!(element(uint16), Some(Datatype::U16));
-        assert_eq!(element(double), Some(Datatype::F64));
+/// Where a status keeps what, counted in `int`s. The tag and the error follow the source.
+struct StatusLayout {
+    len: usize,
+    source: usize,
+}
+
+pub(crate) struct Abi {
+    pub(crate) family: Family,
+    /// The bits of a register that hold a handle.
+    pub(crate) mask: usize,
+    in_place: usize,
+    status_ignore: usize,
+    status: StatusLayout,
+    any_source: c_int,
+    pub(crate) err_other: c_int,
+    pub(crate) err_in_status: c_int,
+    pub(crate) max_error_string: usize,
+    /// `MPI_COMBINER_NAMED`, from which the other combiners count.
+    pub(crate) first_combiner: c_int,
+    pub(crate) comm_world: Handle,
+    pub(crate) comm_self: Handle,
+    pub(crate) comm_null: Handle,
+    pub(crate) request_null: Handle,
+    pub(crate) packed: Handle,
+    pub(crate) errors_return: Handle,
+    /// The handlers that end the job.
+    pub(crate) fatal_handlers: [Handle; 2],
+}
+
+impl Abi {
+    pub(super) const MPICH: Self = Self {
+        family: Family::Mpich,
+        mask: u32::MAX as usize,
+        in_place: usize::MAX,
+        status_ignore: 1,
+        status: StatusLayout { len: 5, source: 2 },
+        any_source: -2,
+        err_other: 15,
+        err_in_status: 17,
+        max_error_string: 512,
+        first_combiner: 1,
+        comm_world: Handle(0x4400_0000),
+        comm_self: Handle(0x4400_0001),
+        comm_null: Handle(0x0400_0000),
+        request_null: Handle(0x2c00_0000),
+        packed: Handle(0x4c00_010f),
+        errors_return: Handle(0x5400_0001),
+        fatal_handlers: [Handle(0x5400_0000), Handle(0x5400_0003)],
+    };
+
+    pub(super) fn open_mpi(library: &Library) -> Option<Self> {
+        let object = |name: &CStr| Some(Handle(library.symbol(name)?.addr().get()));
+        let fatal = object(c"ompi_mpi_errors_are_fatal")?;
+        Some(Self {
+            family: Family::OpenMpi,
+            mask: usize::MAX,
+            in_place: 1,
+            status_ignore: 0,
+            status: StatusLayout { len: 6, source: 0 },
+            any_source: -1,
+            err_other: 16,
+            err_in_status: 18,
+            max_error_string: 256,
+            first_combiner: 0,
+            comm_world: object(c"ompi_mpi_comm_world")?,
+            comm_self: object(c"ompi_mpi_comm_self")?,
+            comm_null: object(c"ompi_mpi_comm_null")?,
+            request_null: object(c"ompi_request_null")?,
+            packed: object(c"ompi_mpi_packed")?,
+            errors_return: object(c"ompi_mpi_errors_return")?,
+            fatal_handlers: [fatal, object(c"ompi_mpi_errors_abort").unwrap_or(fatal)],
+        })
     }
 
-    #[test]
-    fn what_is_no_plain_number_is_not_reduced() {
-        let (long_double, complex, pair, null, derived) =
-            (0x4c00_100c, 0x4c00_0840, 0x4c00_0816, 0x0c00_0000, 0x8c00_0405);
-        for datatype in [BYTE, PACKED, long_double, complex, pair, null, derived] {
-            assert_eq!(element(datatype), None, "{datatype:#x}");
+    #[inline(always)]
+    pub(crate) fn clean(&self, handle: Handle) -> Handle {
+        Handle(handle.0 & self.mask)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_in_place(&self, address: *mut u8) -> bool {
+        address.addr() == self.in_place
+    }
+
+    /// Whether data can start at `address`.
+    #[inline(always)]
+    pub(crate) fn is_buffer(&self, address: *mut u8) -> bool {
+        !address.is_null() && !self.is_in_place(address)
+    }
+
+    /// # Safety
+    /// `array` must be an array of the host's handles that reaches to `index`.
+    #[inline]
+    pub(crate) unsafe fn read(&self, array: *const Handle, index: usize) -> Handle {
+        // SAFETY: as the caller promises.
+        unsafe {
+            match self.family {
+                Family::Mpich => Handle(*array.cast::<u32>().add(index) as usize),
+                Family::OpenMpi => *array.add(index),
+            }
         }
     }
 
-    #[test]
-    fn only_the_four_arithmetic_operators_are_known() {
-        let (null, logical_and, users) = (0x1800_0000, 0x5800_0005, 0x9800_0003);
-        assert_eq!(operator(SUM), Some(Operator::Sum));
-        assert_eq!([null, 0x5800_0000, logical_and, users].map(operator), [None; 4]);
+    /// # Safety
+    /// As for [`read`](Self::read).
+    pub(crate) unsafe fn write(&self, array: *mut Handle, index: usize, handle: Handle) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            match self.family {
+                Family::Mpich => *array.cast::<u32>().add(index) = handle.0 as u32,
+                Family::OpenMpi => *array.add(index) = handle,
+            }
+        }
+    }
+
+    /// `MPI_STATUS_IGNORE`, which is `MPI_STATUSES_IGNORE` too.
+    pub(crate) fn status_ignore(&self) -> *mut c_int {
+        without_provenance_mut(self.status_ignore)
+    }
+
+    /// Makes a status say that no message came, and leaves its error alone.
+    ///
+    /// # Safety
+    /// It must be writable.
+    pub(crate) unsafe fn empty_status(&self, status: *mut c_int) {
+        let StatusLayout { len, source } = self.status;
+        for field in (0..len).filter(|&field| field != source + 2) {
+            let value = match field.checked_sub(source) {
+                Some(0) => self.any_source,
+                Some(1) => ANY_TAG,
+                _ => 0,
+            };
+            // SAFETY: as the caller promises.
+            unsafe { status.add(field).write(value) };
+        }
+    }
+
+    /// # Safety
+    /// `statuses` must be ignored, or reach to `index`.
+    pub(crate) unsafe fn set_error(&self, statuses: *mut c_int, index: usize, code: c_int) {
+        if statuses != self.status_ignore() {
+            // SAFETY: as the caller promises.
+            unsafe { statuses.add(index * self.status.len + self.status.source + 2).write(code) };
+        }
     }
 }

@@ -1,34 +1,47 @@
 //! The program's own MPI library: whether we know it, and the functions of it that we call.
 
 pub(crate) mod abi;
+mod predefined;
 mod symbols;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem;
 use std::sync::OnceLock;
 
-use abi::Handle;
+use abi::{Abi, Family, Handle};
 use coll::{Error, ErrorKind, Result};
+use symbols::Library;
 pub(crate) use symbols::Twin;
 
-type DeleteAttribute = extern "C" fn(Handle, c_int, *mut c_void, *mut c_void) -> c_int;
+/// What the host keeps for us, and hands to our callbacks.
+pub(crate) type State = *mut c_void;
+
+type CopyAttribute =
+    unsafe extern "C" fn(Handle, c_int, State, State, &mut State, &mut c_int) -> c_int;
+type DeleteAttribute = unsafe extern "C" fn(Handle, c_int, State, State) -> c_int;
+type QueryRequest = unsafe extern "C" fn(State, *mut c_int) -> c_int;
+type FreeRequest = unsafe extern "C" fn(State) -> c_int;
+type CancelRequest = extern "C" fn(State, c_int) -> c_int;
+type WaitRequests = unsafe extern "C" fn(c_int, *mut State, f64, *mut c_int) -> c_int;
 
 macro_rules! functions {
     (
         required { $($name:ident = $symbol:literal ($($argument:ty),*);)* }
         optional { $($newer:ident = $newer_symbol:literal ($($newer_argument:ty),*);)* }
     ) => {
-        /// A host with MPICH's binary interface.
-        pub(crate) struct Host {
+        pub(crate) struct Functions {
             $(pub(crate) $name: unsafe extern "C" fn($($argument),*) -> c_int,)*
             $(pub(crate) $newer: Option<unsafe extern "C" fn($($newer_argument),*) -> c_int>,)*
         }
 
-        impl Host {
-            fn load() -> Option<Self> {
-                // SAFETY: under this interface, the functions have the signatures listed.
+        impl Functions {
+            fn load(library: &Library) -> Option<Self> {
+                // SAFETY: under both interfaces, the functions can be called as listed.
                 unsafe {
-                    Some(Self { $($name: function($symbol)?,)* $($newer: function($newer_symbol),)* })
+                    Some(Self {
+                        $($name: function(library, $symbol)?,)*
+                        $($newer: function(library, $newer_symbol),)*
+                    })
                 }
             }
         }
@@ -41,27 +54,43 @@ functions! {
         add_error_code = c"PMPI_Add_error_code" (c_int, &mut c_int);
         add_error_string = c"PMPI_Add_error_string" (c_int, *const c_char);
         allgather = c"PMPI_Allgather" (*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle);
-        allreduce = c"PMPI_Allreduce" (*const u8, *mut u8, c_int, Handle, Handle, Handle);
+        bcast = c"PMPI_Bcast" (*mut u8, c_int, Handle, c_int, Handle);
         comm_call_errhandler = c"PMPI_Comm_call_errhandler" (Handle, c_int);
         comm_create_keyval = c"PMPI_Comm_create_keyval"
-            (*const c_void, DeleteAttribute, &mut c_int, *mut c_void);
+            (CopyAttribute, DeleteAttribute, &mut c_int, State);
         comm_dup = c"PMPI_Comm_dup" (Handle, &mut Handle);
         comm_free = c"PMPI_Comm_free" (&mut Handle);
         comm_free_keyval = c"PMPI_Comm_free_keyval" (&mut c_int);
+        comm_get_attr = c"PMPI_Comm_get_attr" (Handle, c_int, &mut State, &mut c_int);
         comm_get_errhandler = c"PMPI_Comm_get_errhandler" (Handle, &mut Handle);
+        comm_group = c"PMPI_Comm_group" (Handle, &mut Handle);
         comm_rank = c"PMPI_Comm_rank" (Handle, &mut c_int);
-        comm_set_attr = c"PMPI_Comm_set_attr" (Handle, c_int, *mut c_void);
+        comm_set_attr = c"PMPI_Comm_set_attr" (Handle, c_int, State);
         comm_set_errhandler = c"PMPI_Comm_set_errhandler" (Handle, Handle);
         comm_size = c"PMPI_Comm_size" (Handle, &mut c_int);
+        comm_test_inter = c"PMPI_Comm_test_inter" (Handle, &mut c_int);
         errhandler_free = c"PMPI_Errhandler_free" (&mut Handle);
-        iprobe = c"PMPI_Iprobe" (c_int, c_int, Handle, &mut c_int, *mut u8);
+        grequest_complete = c"PMPI_Grequest_complete" (Handle);
+        grequest_start = c"PMPI_Grequest_start"
+            (QueryRequest, FreeRequest, CancelRequest, State, &mut Handle);
+        group_free = c"PMPI_Group_free" (&mut Handle);
+        group_translate_ranks = c"PMPI_Group_translate_ranks"
+            (Handle, c_int, *const c_int, Handle, *mut c_int);
+        iprobe = c"PMPI_Iprobe" (c_int, c_int, Handle, &mut c_int, *mut c_int);
         pack_size = c"PMPI_Pack_size" (c_int, Handle, Handle, &mut c_int);
+        reduce_local = c"PMPI_Reduce_local" (*const u8, *mut u8, c_int, Handle, Handle);
         sendrecv = c"PMPI_Sendrecv"
             (*const u8, c_int, Handle, c_int, c_int,
-             *mut u8, c_int, Handle, c_int, c_int, Handle, *mut u8);
+             *mut u8, c_int, Handle, c_int, c_int, Handle, *mut c_int);
+        testany = c"PMPI_Testany" (c_int, *mut Handle, *mut c_int, &mut c_int, *mut c_int);
+        testsome = c"PMPI_Testsome" (c_int, *mut Handle, *mut c_int, *mut c_int, *mut c_int);
+        type_commit = c"PMPI_Type_commit" (&mut Handle);
+        type_contiguous = c"PMPI_Type_contiguous" (c_int, Handle, &mut Handle);
+        type_create_struct = c"PMPI_Type_create_struct"
+            (c_int, *const c_int, *const isize, *const Handle, &mut Handle);
         type_free = c"PMPI_Type_free" (&mut Handle);
         type_get_contents = c"PMPI_Type_get_contents"
-            (Handle, c_int, c_int, c_int, &mut c_int, &mut isize, &mut Handle);
+            (Handle, c_int, c_int, c_int, *mut c_int, *mut isize, *mut Handle);
         type_get_envelope = c"PMPI_Type_get_envelope"
             (Handle, &mut c_int, &mut c_int, &mut c_int, &mut c_int);
         type_get_extent = c"PMPI_Type_get_extent_x" (Handle, &mut i64, &mut i64);
@@ -69,38 +98,84 @@ functions! {
         type_size = c"PMPI_Type_size_x" (Handle, &mut i64);
     }
     optional {
-        sendrecv_c = c"PMPI_Sendrecv_c"
-            (*const u8, i64, Handle, c_int, c_int,
-             *mut u8, i64, Handle, c_int, c_int, Handle, *mut u8);
+        polled_grequest_start = c"PMPIX_Grequest_start"
+            (QueryRequest, FreeRequest, CancelRequest, QueryRequest, WaitRequests, State, &mut Handle);
         type_get_envelope_c = c"PMPI_Type_get_envelope_c"
             (Handle, &mut i64, &mut i64, &mut i64, &mut i64, &mut c_int);
     }
 }
 
-impl Host {
-    /// The host, if it is one that we can serve. The first call must come after it was loaded.
-    pub(crate) fn get() -> Option<&'static Self> {
-        static HOST: OnceLock<Option<Host>> = OnceLock::new();
-        HOST.get_or_init(|| has_mpich_interface().then(Self::load).flatten()).as_ref()
-    }
+/// A host that we can serve.
+pub(crate) struct Host {
+    pub(crate) abi: Abi,
+    pub(crate) mpi: Functions,
+    pub(crate) datatypes: predefined::Datatypes,
+    pub(crate) operators: predefined::Operators,
 }
 
-/// That interface's `MPI_DUP_FN` is a function called `MPIR_Dup_fn`. The same vendors' libraries
-/// for MPI 5's standard interface may have it too, or load one that does.
-fn has_mpich_interface() -> bool {
-    let home = |name| symbols::find(name).and_then(symbols::library_of);
-    home(c"PMPI_Init").is_some_and(|library| {
-        let file = library.to_string_lossy();
-        let is_standard = file.rsplit('/').next().is_some_and(|name| name.contains("mpi_abi"));
-        !is_standard && home(c"MPIR_Dup_fn").as_ref() == Some(&library)
-    })
+static HOST: OnceLock<Option<Host>> = OnceLock::new();
+
+impl Host {
+    /// Looks at a host that has just been initialised.
+    pub(crate) fn recognise() -> Option<&'static Self> {
+        HOST.get_or_init(Self::load).as_ref()
+    }
+
+    /// The host, if it has been recognised.
+    pub(crate) fn get() -> Option<&'static Self> {
+        HOST.get()?.as_ref()
+    }
+
+    /// Each interface has a symbol of its own. The same vendors' libraries for MPI 5's standard
+    /// interface may have it too, or load one that does.
+    fn load() -> Option<Self> {
+        let path = symbols::library_of(symbols::find(c"PMPI_Init")?)?;
+        let file = path.to_string_lossy();
+        if file.rsplit('/').next()?.contains("mpi_abi") || cfg!(not(target_pointer_width = "64")) {
+            return None;
+        }
+        let library = Library::open(&path)?;
+        let has = |name| library.symbol(name).and_then(symbols::library_of).as_ref() == Some(&path);
+        let abi = if has(c"MPIR_Dup_fn") {
+            Abi::MPICH
+        } else if has(c"OMPI_C_MPI_COMM_DUP_FN") {
+            Abi::open_mpi(&library)?
+        } else {
+            return None;
+        };
+        let mpi = Functions::load(&library)?;
+        let datatypes = predefined::datatypes(&abi, &library, &mpi);
+        Some(Self { operators: predefined::operators(&abi, &library), datatypes, abi, mpi })
+    }
+
+    /// Whether a handle that is not a predefined operator can be one of the program's.
+    pub(crate) fn is_user_operator(&self, op: Handle) -> bool {
+        match self.abi.family {
+            Family::Mpich => matches!(op.0 as u32 >> 26, 0b10_0110 | 0b11_0110),
+            Family::OpenMpi => op.0 != 0,
+        }
+    }
+
+    /// This rank's place in a communicator, and its size.
+    ///
+    /// # Safety
+    /// The host must be running, and `comm` valid.
+    pub(crate) unsafe fn position(&self, comm: Handle) -> Result<(usize, usize)> {
+        let (mut rank, mut size) = (0, 0);
+        // SAFETY: as the caller promises.
+        unsafe {
+            check("MPI_Comm_rank", (self.mpi.comm_rank)(comm, &mut rank))?;
+            check("MPI_Comm_size", (self.mpi.comm_size)(comm, &mut size))?;
+        }
+        Ok((rank as usize, size as usize))
+    }
 }
 
 /// # Safety
 /// `F` must be a pointer to a function with the symbol's signature.
-unsafe fn function<F>(symbol: &CStr) -> Option<F> {
+unsafe fn function<F>(library: &Library, symbol: &CStr) -> Option<F> {
     // SAFETY: as the caller promises.
-    symbols::find(symbol).map(|address| unsafe { mem::transmute_copy(&address) })
+    library.symbol(symbol).map(|address| unsafe { mem::transmute_copy(&address) })
 }
 
 /// Turns the code that the host's function `name` returned into a result.

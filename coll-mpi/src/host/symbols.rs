@@ -3,60 +3,87 @@
 use std::ffi::{CStr, CString, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
 pub(crate) type Address = NonNull<c_void>;
 
 /// The function to which one of ours passes calls on, found at its first use.
 pub(crate) struct Twin {
-    /// `PMPI_X`, ending in a zero.
+    /// `MPI_X`.
     name: &'static str,
+    // Relaxed, both: every thread finds the same, and the loader has published the code.
     address: AtomicPtr<c_void>,
+    is_missing: AtomicBool,
 }
 
 impl Twin {
     pub(crate) const fn new(name: &'static str) -> Self {
-        Self { name, address: AtomicPtr::new(ptr::null_mut()) }
+        Self { name, address: AtomicPtr::new(ptr::null_mut()), is_missing: AtomicBool::new(false) }
     }
 
     #[inline]
     pub(crate) fn get(&self) -> Option<Address> {
-        // Relaxed: every thread finds the same address, and the loader has published the code.
-        NonNull::new(self.address.load(Ordering::Relaxed)).or_else(|| self.look_up())
+        NonNull::new(self.address.load(Relaxed)).or_else(|| self.look_up())
     }
 
     #[cold]
     fn look_up(&self) -> Option<Address> {
-        let name = CStr::from_bytes_with_nul(self.name.as_bytes()).ok()?;
-        // The one-process stand-ins for MPI that some solvers ship have no `PMPI_` names.
-        let address = find(name).or_else(|| find(&name[1..]))?;
-        self.address.store(address.as_ptr(), Ordering::Relaxed);
-        Some(address)
+        if self.is_missing.load(Relaxed) {
+            return None;
+        }
+        let name = self.name;
+        // The one-process stand-ins for MPI that some solvers ship have no `PMPI_` names, and
+        // Open MPI 4 has the persistent collectives as an extension.
+        let names = [format!("P{name}"), name.into(), name.replacen("MPI_", "PMPIX_", 1)];
+        let found = names.into_iter().find_map(|name| find(&CString::new(name).ok()?));
+        match found {
+            Some(address) => self.address.store(address.as_ptr(), Relaxed),
+            // Without a host, one may yet be loaded.
+            None => self.is_missing.store(find(c"MPI_Init").is_some(), Relaxed),
+        }
+        found
     }
+}
+
+/// A library that is loaded, and from now on stays so.
+pub(crate) struct Library(Address);
+
+impl Library {
+    pub(crate) fn open(path: &CStr) -> Option<Self> {
+        // SAFETY: the path ends in a zero, and with `RTLD_NOLOAD` no code runs.
+        NonNull::new(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) })
+            .map(Self)
+    }
+
+    /// The symbol as the program sees it. An executable has its own copy of each of the library's
+    /// variables that it names, and the library then uses that copy too.
+    pub(crate) fn symbol(&self, name: &CStr) -> Option<Address> {
+        symbol_in(libc::RTLD_DEFAULT, name).or_else(|| symbol_in(self.0.as_ptr(), name))
+    }
+}
+
+fn symbol_in(scope: *mut c_void, name: &CStr) -> Option<Address> {
+    // SAFETY: the name ends in a zero, and every caller has its scope from the loader.
+    NonNull::new(unsafe { libc::dlsym(scope, name.as_ptr()) })
 }
 
 /// The first definition of `name` that is not ours.
 pub(crate) fn find(name: &CStr) -> Option<Address> {
-    // SAFETY: the name ends in a zero.
-    let next = NonNull::new(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) });
     // A library that was opened with local scope, as Python does it, must be asked by name.
-    next.or_else(|| loaded_libraries().iter().find_map(|library| find_in(library, name)))
+    symbol_in(libc::RTLD_NEXT, name)
+        .or_else(|| loaded_libraries().iter().find_map(|path| find_in(path, name)))
 }
 
-fn find_in(library: &CStr, name: &CStr) -> Option<Address> {
-    // SAFETY: both names end in a zero, and with `RTLD_NOLOAD` no code runs.
-    unsafe {
-        let handle = libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        let handle = NonNull::new(handle)?.as_ptr();
-        let ours = NonNull::new(find_in as *mut c_void).and_then(library_of);
-        let found = NonNull::new(libc::dlsym(handle, name.as_ptr()));
-        let found = found.filter(|&address| library_of(address) != ours);
-        // A handle that gave an address stays open, so that the address stays valid.
-        if found.is_none() {
-            libc::dlclose(handle);
-        }
-        found
+fn find_in(path: &CStr, name: &CStr) -> Option<Address> {
+    let Library(handle) = Library::open(path)?;
+    let ours = || NonNull::new(find_in as *mut c_void).and_then(library_of);
+    let found = symbol_in(handle.as_ptr(), name).filter(|&address| library_of(address) != ours());
+    // A handle that gave an address stays open, so that the address stays valid.
+    if found.is_none() {
+        // SAFETY: it was opened above, and nothing of it is used.
+        unsafe { libc::dlclose(handle.as_ptr()) };
     }
+    found
 }
 
 /// The path of the library that holds `address`.
@@ -100,11 +127,11 @@ mod tests {
     #[test]
     fn a_twin_without_its_prefix_is_the_next_function_of_that_name() {
         assert!(find(c"getpid").is_some());
-        assert_eq!(Twin::new("Pgetpid\0").get(), find(c"getpid"));
+        assert_eq!(Twin::new("getpid").get(), find(c"getpid"));
     }
 
     #[test]
     fn our_own_function_is_never_taken_for_its_twin() {
-        assert_eq!(Twin::new("PMPI_Barrier\0").get(), None);
+        assert_eq!(Twin::new("MPI_Barrier").get(), None);
     }
 }

@@ -1,0 +1,152 @@
+//! The collectives that move blocks of one size.
+
+use std::ffi::c_int;
+
+use coll::raw::Collective::{self, Allgather, Alltoall, Barrier, Bcast, Gather, Scatter};
+use coll::raw::{Call, Datatype};
+
+use super::{Serving, check_sizes};
+use crate::data::{Block, Data};
+use crate::outcome::Outcome;
+
+/// A call in which a block has as many bytes as `block`.
+#[inline(always)]
+pub(super) fn moving(collective: Collective, block: Block) -> Call {
+    Call::new(collective).elements(block.bytes(), Datatype::U8)
+}
+
+impl Serving<'_> {
+    #[inline(always)]
+    pub(crate) unsafe fn barrier(self) -> Outcome {
+        // SAFETY: there are no buffers.
+        unsafe { self.submit(Call::new(Barrier)) }
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn bcast(mut self, data: Data, root: c_int) -> Outcome {
+        let (root, block) = (self.root(root)?, self.block(data)?);
+        // SAFETY: as the caller promises.
+        unsafe {
+            let buffer = if self.rank() == root { self.source(block)? } else { self.sink(block)? };
+            self.submit(moving(Bcast, block).root(root).output(buffer))
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn gather(self, input: Data, output: Data, root: c_int) -> Outcome {
+        let root = self.root(root)?;
+        // SAFETY: as the caller promises.
+        unsafe {
+            if self.rank() == root {
+                self.collect(Gather, input, output)
+            } else {
+                self.give(Gather, input, root)
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn allgather(self, input: Data, output: Data) -> Outcome {
+        // SAFETY: as the caller promises.
+        unsafe { self.collect(Allgather, input, output) }
+    }
+
+    /// A gather or gatherv, away from the root.
+    #[inline(always)]
+    pub(super) unsafe fn give(
+        mut self,
+        collective: Collective,
+        input: Data,
+        root: usize,
+    ) -> Outcome {
+        let from = self.block(input)?;
+        // SAFETY: as the caller promises.
+        unsafe {
+            let input = self.source(from)?;
+            self.submit(moving(collective, from).root(root).input(input))
+        }
+    }
+
+    /// A scatter or scatterv, away from the root.
+    #[inline(always)]
+    pub(super) unsafe fn take(
+        mut self,
+        collective: Collective,
+        output: Data,
+        root: usize,
+    ) -> Outcome {
+        let to = self.block(output)?;
+        let output = self.sink(to)?;
+        // SAFETY: as the caller promises.
+        unsafe { self.submit(moving(collective, to).root(root).output(output)) }
+    }
+
+    /// An allgather, or a gather at the root.
+    #[inline(always)]
+    unsafe fn collect(mut self, collective: Collective, input: Data, output: Data) -> Outcome {
+        let to = self.block(output)?;
+        let own = to.nth(self.rank());
+        let from = if self.is_in_place(input.address) { own } else { self.block(input)? };
+        check_sizes(collective, from, to)?;
+        let output = self.sink(to.times(self.size()))?;
+        let call = moving(collective, to).root(self.rank()).output(output);
+        // SAFETY: as the caller promises.
+        unsafe {
+            let is_in_place =
+                from.shape.is_dense && to.shape.is_dense && from.address == own.address;
+            let call =
+                if is_in_place { call } else { call.input(self.source_apart(from, output)?) };
+            self.submit(call)
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn scatter(mut self, input: Data, output: Data, root: c_int) -> Outcome {
+        let root = self.root(root)?;
+        // SAFETY: as the caller promises.
+        unsafe {
+            if self.rank() != root {
+                return self.take(Scatter, output, root);
+            }
+            let from = self.block(input)?;
+            let (call, all) = (moving(Scatter, from).root(root), from.times(self.size()));
+            let call = match self.scattered_to(Scatter, from.nth(root), output)? {
+                Some(output) => call.output(output).input(self.source_apart(all, output)?),
+                None => call.output(self.source(all)?),
+            };
+            self.submit(call)
+        }
+    }
+
+    /// Where the root's `own` block of a scatter's input goes, unless it stays where it is.
+    #[inline(always)]
+    pub(super) fn scattered_to(
+        &mut self,
+        collective: Collective,
+        own: Block,
+        output: Data,
+    ) -> Outcome<Option<*mut u8>> {
+        if self.is_in_place(output.address) {
+            return Ok(None);
+        }
+        let to = self.block(output)?;
+        check_sizes(collective, own, to)?;
+        if own.shape.is_dense && to.shape.is_dense && own.address == to.address {
+            return Ok(None);
+        }
+        self.sink(to).map(Some)
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn alltoall(mut self, input: Data, output: Data) -> Outcome {
+        let to = self.block(output)?;
+        let from = if self.is_in_place(input.address) { to } else { self.block(input)? };
+        check_sizes(Alltoall, from, to)?;
+        // SAFETY: as the caller promises. To the engine, an input at the output means in place.
+        unsafe {
+            let input = self.source(from.times(self.size()))?;
+            let output = self.sink(to.times(self.size()))?;
+            self.submit(moving(Alltoall, to).input(input).output(output))
+        }
+    }
+}

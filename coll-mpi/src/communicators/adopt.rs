@@ -1,0 +1,115 @@
+//! Makes the team of a communicator that is not a duplicate of one that has a team.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use coll::{Config, Result, Team};
+use parking_lot::Mutex;
+
+use super::Shared;
+use crate::errors;
+use crate::host::abi::{Handle, SUCCESS, UNDEFINED};
+use crate::host::{Host, check};
+use crate::outcome::{Outcome, Reason, Unserved};
+
+pub(super) struct Nursery {
+    /// A team of the whole world, which is the parent of all that are made here.
+    parent: Mutex<Option<Team>>,
+    /// How many labels this rank has thought of. Relaxed: they only have to differ.
+    labels: AtomicU64,
+    is_tcp_wanted: bool,
+}
+
+impl Nursery {
+    pub(super) fn new(parent: Team, config: &Config) -> Self {
+        let mut settings = config.settings().into_iter();
+        let is_tcp_wanted = settings.any(|it| it.name == "COLL_BACKEND" && it.value == "tcp");
+        Self { parent: Mutex::new(Some(parent)), labels: AtomicU64::new(0), is_tcp_wanted }
+    }
+
+    /// Refuses a team that would cross hosts by TCP unasked: the host may have a faster network.
+    pub(super) fn admit(&self, team: Team) -> Result<Team, Reason> {
+        if !self.is_tcp_wanted && team.backend() == "tcp" {
+            return Err(Reason::SpansHosts);
+        }
+        Ok(team)
+    }
+
+    pub(super) fn close(&self) {
+        let parent = self.parent.lock().take();
+        drop(parent);
+    }
+}
+
+/// Follows a blocking constructor that returned `code`. Returns the program's code.
+///
+/// # Safety
+/// After a success, `made` must point to what the constructor made.
+pub(crate) unsafe fn after_constructor(code: c_int, made: *mut Handle) -> c_int {
+    let (SUCCESS, Ok(shared)) = (code, super::running()) else { return code };
+    // SAFETY: as the caller promises, and no other thread knows of the communicator yet.
+    unsafe {
+        let comm = shared.runtime.host.abi.read(made, 0);
+        match errors::contain(|| super::find(comm, true)) {
+            Err(Unserved::Failed(error)) => errors::raise(comm, &error),
+            _ => SUCCESS,
+        }
+    }
+}
+
+/// The team of `comm`, or why it will never have one. All its ranks must call this together.
+///
+/// # Safety
+/// `comm` must be valid.
+pub(super) unsafe fn team_for(
+    shared: &Shared,
+    comm: Handle,
+    may_wait: bool,
+) -> Outcome<Result<Team, Reason>> {
+    let (Shared { runtime, nursery, .. }, mut is_inter) = (shared, 0);
+    let host = runtime.host;
+    // SAFETY: as the caller promises.
+    check("MPI_Comm_test_inter", unsafe { (host.mpi.comm_test_inter)(comm, &mut is_inter) })?;
+    if is_inter != 0 {
+        return Ok(Err(Reason::Intercommunicator));
+    }
+    if !may_wait {
+        return Err(Reason::UnseenCommunicator.into());
+    }
+    // SAFETY: both are valid.
+    let ranks = unsafe { translate(host, comm, runtime.world) }?;
+    // If one member is outside this rank's world, then every member has one outside its own.
+    if ranks.contains(&UNDEFINED) {
+        return Ok(Err(Reason::OtherWorld));
+    }
+    // Threads make communicators in any order, so the first member names the team.
+    let mut label = nursery.labels.fetch_add(1, Relaxed).to_le_bytes();
+    // SAFETY: the buffer has 8 bytes.
+    check("MPI_Bcast", unsafe {
+        (host.mpi.bcast)(label.as_mut_ptr(), 8, host.abi.packed, 0, comm)
+    })?;
+    let ranks: Vec<_> = ranks.into_iter().map(|rank| rank as usize).collect();
+    let mut parent = nursery.parent.lock();
+    let team = parent
+        .as_mut()
+        .ok_or(Reason::NoEngine)?
+        .labelled_subteam(&ranks, u64::from_le_bytes(label))?;
+    Ok(nursery.admit(team))
+}
+
+/// The place in `world` of each rank of `comm`.
+unsafe fn translate(host: &Host, comm: Handle, world: Handle) -> Result<Vec<c_int>> {
+    let (mut from, mut to) = Default::default();
+    // SAFETY: the caller vouches for the communicators, and both lists have `size` entries.
+    unsafe {
+        let size = host.position(comm)?.1 as c_int;
+        let (ranks, mut places) = (Vec::from_iter(0..size), vec![UNDEFINED; size as usize]);
+        check("MPI_Comm_group", (host.mpi.comm_group)(comm, &mut from))?;
+        check("MPI_Comm_group", (host.mpi.comm_group)(world, &mut to))?;
+        let code =
+            (host.mpi.group_translate_ranks)(from, size, ranks.as_ptr(), to, places.as_mut_ptr());
+        (host.mpi.group_free)(&mut from);
+        (host.mpi.group_free)(&mut to);
+        check("MPI_Group_translate_ranks", code).map(|()| places)
+    }
+}

@@ -1,0 +1,252 @@
+//! The team behind each of the program's communicators.
+//!
+//! Our record of a communicator is an attribute of it. So the host tells us when it is freed, by
+//! whatever function and in whatever language, and copies it at the start of an `MPI_Comm_idup`.
+
+mod adopt;
+mod cache;
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::mem;
+use std::ptr::{NonNull, null_mut};
+use std::sync::OnceLock;
+
+pub(crate) use adopt::after_constructor;
+use coll::{Config, Error, Parts, Result, Team};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use crate::errors;
+use crate::host::abi::{Handle, SUCCESS};
+use crate::host::{Host, State, check};
+use crate::lifetime::Runtime;
+use crate::outcome::{INVALID, Outcome, Reason};
+
+/// A communicator whose collectives the engine runs.
+pub(crate) struct Served {
+    pub(crate) team: Team,
+    pub(crate) host: &'static Host,
+    pub(crate) runtime: &'static Runtime,
+    /// The parts of the latest uneven call's input and output, which the next one mostly repeats.
+    pub(crate) recent: [Parts; 2],
+    pub(crate) serial: Serial,
+}
+
+/// Tells a communicator from a later one that has the same handle.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Serial(u64);
+
+struct Communicator {
+    served: Result<Served, Reason>,
+    place: Option<&'static cache::Place>,
+}
+
+/// The communicators that are served.
+#[derive(Default)]
+struct Registry {
+    live: FxHashMap<Serial, NonNull<Communicator>>,
+    latest: Serial,
+}
+
+// SAFETY: only `stop` follows the pointers, when no other thread uses MPI.
+unsafe impl Send for Registry {}
+
+/// What is set up when the engine starts.
+struct Shared {
+    runtime: &'static Runtime,
+    key: c_int,
+    registry: Mutex<Registry>,
+    nursery: adopt::Nursery,
+}
+
+static SHARED: OnceLock<Shared> = OnceLock::new();
+
+fn running() -> Result<&'static Shared, Reason> {
+    SHARED.get().filter(|_| cache::is_open()).ok_or(Reason::NoEngine)
+}
+
+pub(crate) fn start(runtime: &'static Runtime, mut world: Team, config: &Config) -> Result<()> {
+    let (host, mut key) = (runtime.host, 0);
+    // SAFETY: the host is running.
+    let created =
+        unsafe { (host.mpi.comm_create_keyval)(on_copy, on_delete, &mut key, null_mut()) };
+    check("MPI_Comm_create_keyval", created)?;
+    let nursery = adopt::Nursery::new(world.duplicate(), config);
+    let shared =
+        SHARED.get_or_init(|| Shared { runtime, key, registry: Mutex::default(), nursery });
+    let alone = world.subteam(&[world.rank()])?;
+    // SAFETY: both communicators are predefined.
+    unsafe {
+        shared.attach(host.abi.comm_self, Ok(alone))?;
+        shared.attach(host.abi.comm_world, shared.nursery.admit(world))?;
+    }
+    cache::set_mask(host.abi.mask);
+    Ok(())
+}
+
+/// Leaves all later calls to the host, and closes the world's team.
+///
+/// # Safety
+/// No other thread may be in an MPI call.
+pub(crate) unsafe fn stop() -> Result<()> {
+    let Ok(shared) = running() else { return Ok(()) };
+    cache::set_mask(0);
+    // SAFETY: as the caller promises, and a record lives for as long as it is an attribute.
+    let retire = |record: NonNull<Communicator>| unsafe {
+        mem::replace(&mut (*record.as_ptr()).served, Err(Reason::NoEngine)).ok()
+    };
+    // SAFETY: the communicator is predefined.
+    let world = unsafe { shared.record(shared.runtime.host.abi.comm_world) };
+    let world = world.ok().flatten().and_then(retire);
+    // The other teams go first, so that a rank which still waits on one gets an error.
+    let live = mem::take(&mut shared.registry.lock().live);
+    live.into_values().filter_map(retire).for_each(drop);
+    shared.nursery.close();
+    world.map_or(Ok(()), |world| world.team.close())
+}
+
+/// The team of `comm`. Only a call that `may_wait` for the other ranks can give it one.
+///
+/// # Safety
+/// No other collective may be running on `comm`, as MPI demands of a program.
+#[inline(always)]
+pub(crate) unsafe fn find<'a>(comm: Handle, may_wait: bool) -> Outcome<&'a mut Served> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let mut record = match cache::get(comm) {
+            Some(record) => record,
+            None => find_through_host(comm, may_wait)?,
+        };
+        record.as_mut().served.as_mut().map_err(|reason| (*reason).into())
+    }
+}
+
+#[cold]
+unsafe fn find_through_host(comm: Handle, may_wait: bool) -> Outcome<NonNull<Communicator>> {
+    let shared = running()?;
+    let comm = shared.runtime.host.abi.clean(comm);
+    // SAFETY: the caller has the communicator, and so its record, to itself.
+    unsafe {
+        let mut record = match shared.record(comm)? {
+            Some(record) => record,
+            None => shared.attach(comm, adopt::team_for(shared, comm, may_wait)?)?,
+        };
+        record.as_mut().place = cache::insert(comm, record);
+        Ok(record)
+    }
+}
+
+/// Whether the program has yet to free the communicator.
+pub(crate) fn is_alive(serial: Serial) -> bool {
+    running().is_ok_and(|shared| shared.registry.lock().live.contains_key(&serial))
+}
+
+impl Shared {
+    /// # Safety
+    /// The host must be running. It checks the handle, which must be clean.
+    unsafe fn record(&self, comm: Handle) -> Outcome<Option<NonNull<Communicator>>> {
+        let (host, mut record, mut has_one) = (self.runtime.host, null_mut(), 0);
+        let is_null = comm == host.abi.comm_null || comm == Handle::default();
+        // SAFETY: as the caller promises.
+        if is_null
+            || unsafe { (host.mpi.comm_get_attr)(comm, self.key, &mut record, &mut has_one) }
+                != SUCCESS
+        {
+            return Err(INVALID);
+        }
+        Ok(NonNull::new(record.cast()).filter(|_| has_one != 0))
+    }
+
+    fn new_record(&self, team: Result<Team, Reason>) -> NonNull<Communicator> {
+        let (runtime, mut registry) = (self.runtime, self.registry.lock());
+        registry.latest.0 += 1;
+        let (serial, is_served) = (registry.latest, team.is_ok());
+        let served = team.map(|team| Served {
+            team,
+            host: runtime.host,
+            runtime,
+            recent: Default::default(),
+            serial,
+        });
+        let record = NonNull::from(Box::leak(Box::new(Communicator { served, place: None })));
+        if is_served {
+            registry.live.insert(serial, record);
+        }
+        record
+    }
+
+    /// # Safety
+    /// `comm` must be valid.
+    unsafe fn attach(
+        &self,
+        comm: Handle,
+        team: Result<Team, Reason>,
+    ) -> Result<NonNull<Communicator>> {
+        let (host, record) = (self.runtime.host, self.new_record(team));
+        // SAFETY: as the caller promises, and the record lives until `on_delete`.
+        let code = unsafe { (host.mpi.comm_set_attr)(comm, self.key, record.as_ptr().cast()) };
+        check("MPI_Comm_set_attr", code).map(|()| record)
+    }
+}
+
+thread_local! {
+    /// The communicator that this thread is duplicating. Hosts copy attributes at other times too,
+    /// as Open MPI does in `MPI_Comm_create_group`, where not all ranks take part.
+    static PARENT: Cell<Option<Handle>> = const { Cell::new(None) };
+}
+
+/// Has `duplicate`, one of the host's functions, give its copy of `comm` a copy of the team.
+pub(crate) fn duplicating(comm: Handle, duplicate: impl FnOnce() -> c_int) -> c_int {
+    // The program's own attribute callbacks may duplicate communicators.
+    let outer = PARENT.replace(Some(comm));
+    let code = duplicate();
+    PARENT.set(outer);
+    code
+}
+
+/// All ranks duplicate a communicator in the same order, so the new team needs no message.
+unsafe extern "C" fn on_copy(
+    comm: Handle,
+    _: c_int,
+    _: State,
+    parent: State,
+    child: &mut State,
+    copies: &mut c_int,
+) -> c_int {
+    *copies = 0;
+    let Ok(shared) = running() else { return SUCCESS };
+    let abi = &shared.runtime.host.abi;
+    if PARENT.get().is_none_or(|parent| abi.clean(parent) != abi.clean(comm)) {
+        return SUCCESS;
+    }
+    PARENT.set(None);
+    // SAFETY: duplicating is a collective, so this thread has the parent to itself.
+    let parent = unsafe { &mut (*parent.cast::<Communicator>()).served };
+    let made = errors::contain::<_, Error>(|| {
+        let team = parent.as_mut().map(|parent| parent.team.duplicate());
+        Ok(shared.new_record(team.map_err(|reason| *reason)))
+    });
+    match made {
+        Ok(record) => {
+            (*child, *copies) = (record.as_ptr().cast(), 1);
+            SUCCESS
+        }
+        Err(error) => errors::code_of(shared.runtime.host, &error),
+    }
+}
+
+/// The team's unfinished requests run on.
+unsafe extern "C" fn on_delete(_: Handle, _: c_int, record: State, _: State) -> c_int {
+    // SAFETY: it is from `new_record`, and the host deletes an attribute once.
+    let record = unsafe { Box::from_raw(record.cast::<Communicator>()) };
+    record.place.inspect(|place| place.vacate());
+    if let (Ok(served), Some(shared)) = (&record.served, SHARED.get()) {
+        shared.registry.lock().live.remove(&served.serial);
+    }
+    let _ = errors::contain::<_, Error>(|| {
+        drop(record);
+        Ok(())
+    });
+    SUCCESS
+}

@@ -1,0 +1,187 @@
+//! The collectives that the engine serves, each in four forms: blocking or not, with `int` counts
+//! or large ones. One rank's call with either kind of count matches another's.
+
+use std::ffi::c_int;
+
+use coll::raw::Collective::{Allreduce, Exscan, Reduce, ReduceScatter, Scan};
+
+use super::narrow::Entries::{AtRoot, ForInput, Group, Peers};
+use super::narrow::Narrower;
+use crate::calls::Datatypes::{self, Each, One};
+use crate::calls::{self, Reduction, Spread};
+use crate::data::{Data, List};
+use crate::host::abi::Handle;
+use crate::stats::Tally;
+
+type Buffer = *mut u8;
+
+#[inline(always)]
+fn data(address: Buffer, count: impl Into<i64>, datatype: Handle) -> Data {
+    Data { address, count: count.into(), datatype }
+}
+
+#[inline(always)]
+fn spread<L: Into<List>>(
+    address: Buffer,
+    counts: L,
+    displacements: L,
+    datatypes: Datatypes,
+) -> Spread {
+    Spread { address, counts: counts.into(), displacements: displacements.into(), datatypes }
+}
+
+/// Exports one form. A non-blocking one names its `$request`. `$no_twin` is its last resort.
+macro_rules! form {
+    (
+        $name:ident<$count:ty>($($argument:ident: $type:ty),*), $comm:ident, [$($request:ident)?],
+        $tally:ident, |$serving:ident| $serve:expr, $no_twin:expr
+    ) => {
+        const _: () = {
+            #[allow(dead_code, reason = "a barrier has no count")]
+            type Count = $count;
+
+            #[inline(never)]
+            unsafe extern "C" fn pass_on($($argument: $type,)* $comm: Handle $(, $request: *mut Handle)?) -> c_int {
+                try_twin!($name($($argument: $type,)* $comm: Handle $(, $request: *mut Handle)?))
+                    .unwrap_or_else(|| $no_twin)
+            }
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn $name($($argument: $type,)* $comm: Handle $(, $request: *mut Handle)?) -> c_int {
+                // SAFETY: the program keeps MPI's rules for arguments and for threads.
+                unsafe {
+                    calls::serve(&$tally, $comm, None$(.or(Some($request)))?, |$serving| $serve)
+                        .unwrap_or_else(|| pass_on($($argument,)* $comm $(, $request)?))
+                }
+            }
+        };
+    };
+}
+
+/// Exports a form with `int` counts, and the one with large counts if it has one.
+macro_rules! forms {
+    (
+        [$name:ident] $arguments:tt, [$($request:ident)?], $narrowing:tt, |$serving:ident| $serve:expr
+    ) => {
+        const _: () = {
+            static TALLY: Tally = Tally::new(stringify!($name));
+            form!($name<c_int> $arguments, comm, [$($request)?], TALLY, |$serving| $serve, super::no_twin(stringify!($name)));
+        };
+    };
+    (
+        [$name:ident $large:ident] ($($argument:ident: $type:ty),*), [$($request:ident)?],
+        [$($count:ident),* $(; $($array:ident)+ = $entries:expr)*], |$serving:ident| $serve:expr
+    ) => {
+        const _: () = {
+            static TALLY: Tally = Tally::new(stringify!($name));
+            form!($name<c_int>($($argument: $type),*), comm, [$($request)?], TALLY, |$serving| $serve, super::no_twin(stringify!($name)));
+            form!($large<i64>($($argument: $type),*), comm, [$($request)?], TALLY, |$serving| $serve, {
+                let pass_on_narrowed = || {
+                    type Count = c_int;
+                    #[allow(unused_mut, reason = "only arrays change it")]
+                    let mut narrower = Narrower::new(comm);
+                    $(let $count = narrower.count($count)?;)*
+                    // SAFETY: the program passes arrays as MPI demands.
+                    $($(let $array = unsafe { narrower.array($array, $entries) }?;)+)*
+                    let code = twin!($name($($argument: $type,)* comm: Handle $(, $request: *mut Handle)?));
+                    // SAFETY: the twin has just had the request.
+                    Ok(unsafe { narrower.finish(code, None$(.or(Some($request)))?) })
+                };
+                pass_on_narrowed().unwrap_or_else(|code| code)
+            });
+        };
+    };
+}
+
+/// After the names come the arguments before the communicator, and those of them that are counts.
+macro_rules! collectives {
+    ($($blocking:tt $started:tt $arguments:tt counting $narrowing:tt => |$serving:ident| $serve:expr;)*) => {$(
+        forms!($blocking $arguments, [], $narrowing, |$serving| $serve);
+        forms!($started $arguments, [request], $narrowing, |$serving| $serve);
+    )*};
+}
+
+collectives! {
+    [MPI_Barrier] [MPI_Ibarrier] () counting [] => |it| it.barrier();
+
+    [MPI_Bcast MPI_Bcast_c] [MPI_Ibcast MPI_Ibcast_c]
+    (buffer: Buffer, count: Count, datatype: Handle, root: c_int) counting [count]
+    => |it| it.bcast(data(buffer, count, datatype), root);
+
+    [MPI_Gather MPI_Gather_c] [MPI_Igather MPI_Igather_c]
+    (input: Buffer, sent: Count, from: Handle, output: Buffer, got: Count, to: Handle, root: c_int)
+    counting [sent, got]
+    => |it| it.gather(data(input, sent, from), data(output, got, to), root);
+
+    [MPI_Scatter MPI_Scatter_c] [MPI_Iscatter MPI_Iscatter_c]
+    (input: Buffer, sent: Count, from: Handle, output: Buffer, got: Count, to: Handle, root: c_int)
+    counting [sent, got]
+    => |it| it.scatter(data(input, sent, from), data(output, got, to), root);
+
+    [MPI_Allgather MPI_Allgather_c] [MPI_Iallgather MPI_Iallgather_c]
+    (input: Buffer, sent: Count, from: Handle, output: Buffer, got: Count, to: Handle)
+    counting [sent, got]
+    => |it| it.allgather(data(input, sent, from), data(output, got, to));
+
+    [MPI_Alltoall MPI_Alltoall_c] [MPI_Ialltoall MPI_Ialltoall_c]
+    (input: Buffer, sent: Count, from: Handle, output: Buffer, got: Count, to: Handle)
+    counting [sent, got]
+    => |it| it.alltoall(data(input, sent, from), data(output, got, to));
+
+    [MPI_Gatherv MPI_Gatherv_c] [MPI_Igatherv MPI_Igatherv_c]
+    (input: Buffer, sent: Count, from: Handle,
+     output: Buffer, got: *const Count, at: *const Count, to: Handle, root: c_int)
+    counting [sent; got at = AtRoot(root)]
+    => |it| it.gatherv(data(input, sent, from), spread(output, got, at, One(to)), root);
+
+    [MPI_Scatterv MPI_Scatterv_c] [MPI_Iscatterv MPI_Iscatterv_c]
+    (input: Buffer, sent: *const Count, at: *const Count, from: Handle,
+     output: Buffer, got: Count, to: Handle, root: c_int)
+    counting [got; sent at = AtRoot(root)]
+    => |it| it.scatterv(spread(input, sent, at, One(from)), data(output, got, to), root);
+
+    [MPI_Allgatherv MPI_Allgatherv_c] [MPI_Iallgatherv MPI_Iallgatherv_c]
+    (input: Buffer, sent: Count, from: Handle,
+     output: Buffer, got: *const Count, at: *const Count, to: Handle)
+    counting [sent; got at = Peers]
+    => |it| it.allgatherv(data(input, sent, from), spread(output, got, at, One(to)));
+
+    [MPI_Alltoallv MPI_Alltoallv_c] [MPI_Ialltoallv MPI_Ialltoallv_c]
+    (input: Buffer, sent: *const Count, here: *const Count, from: Handle,
+     output: Buffer, got: *const Count, there: *const Count, to: Handle)
+    counting [; sent here = ForInput(input); got there = Peers]
+    => |it| it.alltoallv(spread(input, sent, here, One(from)), spread(output, got, there, One(to)));
+
+    [MPI_Alltoallw MPI_Alltoallw_c] [MPI_Ialltoallw MPI_Ialltoallw_c]
+    (input: Buffer, sent: *const Count, here: *const Count, from: *const Handle,
+     output: Buffer, got: *const Count, there: *const Count, to: *const Handle)
+    counting [; sent here = ForInput(input); got there = Peers]
+    => |it| it.alltoallv(spread(input, sent, here, Each(from)), spread(output, got, there, Each(to)));
+
+    [MPI_Reduce MPI_Reduce_c] [MPI_Ireduce MPI_Ireduce_c]
+    (input: Buffer, output: Buffer, count: Count, datatype: Handle, op: Handle, root: c_int)
+    counting [count]
+    => |it| it.reduce(Reduce, Reduction { input, output, datatype, op }, count, root);
+
+    [MPI_Allreduce MPI_Allreduce_c] [MPI_Iallreduce MPI_Iallreduce_c]
+    (input: Buffer, output: Buffer, count: Count, datatype: Handle, op: Handle) counting [count]
+    => |it| it.reduce(Allreduce, Reduction { input, output, datatype, op }, count, 0);
+
+    [MPI_Scan MPI_Scan_c] [MPI_Iscan MPI_Iscan_c]
+    (input: Buffer, output: Buffer, count: Count, datatype: Handle, op: Handle) counting [count]
+    => |it| it.reduce(Scan, Reduction { input, output, datatype, op }, count, 0);
+
+    [MPI_Exscan MPI_Exscan_c] [MPI_Iexscan MPI_Iexscan_c]
+    (input: Buffer, output: Buffer, count: Count, datatype: Handle, op: Handle) counting [count]
+    => |it| it.reduce(Exscan, Reduction { input, output, datatype, op }, count, 0);
+
+    [MPI_Reduce_scatter_block MPI_Reduce_scatter_block_c]
+    [MPI_Ireduce_scatter_block MPI_Ireduce_scatter_block_c]
+    (input: Buffer, output: Buffer, count: Count, datatype: Handle, op: Handle) counting [count]
+    => |it| it.reduce(ReduceScatter, Reduction { input, output, datatype, op }, count, 0);
+
+    [MPI_Reduce_scatter MPI_Reduce_scatter_c] [MPI_Ireduce_scatter MPI_Ireduce_scatter_c]
+    (input: Buffer, output: Buffer, counts: *const Count, datatype: Handle, op: Handle)
+    counting [; counts = Group]
+    => |it| it.reduce_scatterv(Reduction { input, output, datatype, op }, counts.into());
+}

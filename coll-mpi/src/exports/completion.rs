@@ -1,0 +1,118 @@
+//! The forms of `MPI_Wait` and `MPI_Test`, which must drive our requests.
+
+use std::ffi::c_int;
+
+use crate::host::abi::{Handle, SUCCESS};
+use crate::requests::{self, Claim, Statuses};
+
+type Status = *mut c_int;
+
+/// Exports functions that go straight to their twin unless one of the `$count` `$requests` is ours.
+macro_rules! forms {
+    ($(
+        $name:ident($($argument:ident: $type:ty),*) on ($count:expr, $requests:expr)
+        => |$claim:ident, $host:ident| $body:expr;
+    )*) => {$(
+        const _: () = {
+            #[inline(always)]
+            fn pass_on($($argument: $type),*) -> c_int {
+                twin!($name($($argument: $type),*))
+            }
+
+            #[inline(never)]
+            unsafe extern "C" fn drive($($argument: $type),*) -> c_int {
+                let $host = || pass_on($($argument),*);
+                // SAFETY: the program passes what MPI demands.
+                unsafe {
+                    let Some(mut $claim) = Claim::new($count, $requests) else { return $host() };
+                    $body
+                }
+            }
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
+                if requests::may_be_ours() {
+                    // SAFETY: as above.
+                    return unsafe { drive($($argument),*) };
+                }
+                pass_on($($argument),*)
+            }
+        };
+    )*};
+}
+
+forms! {
+    MPI_Wait(request: *mut Handle, status: Status) on (1, request) => |claim, host| {
+        claim.wait_for_all();
+        claim.end_one(host(), None)
+    };
+    MPI_Test(request: *mut Handle, flag: *mut c_int, status: Status) on (1, request) => |claim, host| {
+        claim.test(true);
+        claim.end_one(host(), None)
+    };
+    MPI_Waitall(count: c_int, requests: *mut Handle, statuses: Status)
+    on (count, requests) => |claim, host| {
+        claim.wait_for_all();
+        claim.end_many(host(), Statuses::All(statuses), false)
+    };
+    MPI_Testall(count: c_int, requests: *mut Handle, flag: *mut c_int, statuses: Status)
+    on (count, requests) => |claim, host| {
+        claim.test(true);
+        claim.end_many(host(), Statuses::All(statuses), false)
+    };
+    MPI_Waitany(count: c_int, requests: *mut Handle, index: *mut c_int, status: Status)
+    on (count, requests) => |claim, host| {
+        let code = claim.wait_for_any(|runtime| {
+            let mut is_done = 0;
+            let code = (runtime.host.mpi.testany)(count, requests, index, &mut is_done, status);
+            (code != SUCCESS || is_done != 0).then_some(code)
+        });
+        claim.end_one(code.unwrap_or_else(host), None)
+    };
+    MPI_Testany(count: c_int, requests: *mut Handle, index: *mut c_int, flag: *mut c_int, status: Status)
+    on (count, requests) => |claim, host| {
+        claim.test(false);
+        claim.end_one(host(), None)
+    };
+    MPI_Waitsome(len: c_int, requests: *mut Handle, count: *mut c_int, indices: *mut c_int, statuses: Status)
+    on (len, requests) => |claim, host| {
+        let code = claim.wait_for_any(|runtime| {
+            let code = (runtime.host.mpi.testsome)(len, requests, count, indices, statuses);
+            (code != SUCCESS || *count != 0).then_some(code)
+        });
+        claim.end_many(code.unwrap_or_else(host), Statuses::Some { statuses, count, indices }, false)
+    };
+    MPI_Testsome(len: c_int, requests: *mut Handle, count: *mut c_int, indices: *mut c_int, statuses: Status)
+    on (len, requests) => |claim, host| {
+        claim.test(false);
+        claim.end_many(host(), Statuses::Some { statuses, count, indices }, false)
+    };
+    MPI_Request_free(request: *mut Handle) on (1, request) => |claim, host| {
+        claim.test(true);
+        claim.refuse_freeing().unwrap_or_else(|| claim.end_one(host(), None))
+    };
+
+    MPI_Request_get_status(request: Handle, flag: *mut c_int, status: Status)
+    on (1, &raw const request) => |claim, host| {
+        claim.test(true);
+        claim.end_one(host(), Some(0))
+    };
+    MPI_Request_get_status_any(count: c_int, requests: *mut Handle, index: *mut c_int, flag: *mut c_int, status: Status)
+    on (count, requests) => |claim, host| {
+        claim.test(false);
+        let code = host();
+        claim.end_one(code, (code == SUCCESS).then(|| *index as usize))
+    };
+    MPI_Request_get_status_all(count: c_int, requests: *mut Handle, flag: *mut c_int, statuses: Status)
+    on (count, requests) => |claim, host| {
+        claim.test(true);
+        let code = host();
+        claim.end_many(code, Statuses::All(statuses), code == SUCCESS && *flag != 0)
+    };
+    MPI_Request_get_status_some(len: c_int, requests: *mut Handle, count: *mut c_int, indices: *mut c_int, statuses: Status)
+    on (len, requests) => |claim, host| {
+        claim.test(false);
+        let code = host();
+        claim.end_many(code, Statuses::Some { statuses, count, indices }, code == SUCCESS)
+    };
+}

@@ -1,0 +1,100 @@
+//! Passes a large-count call on to a host that has only the form with `int` counts.
+//!
+//! A program that sees our large-count form may call it under such a host. The host may also be one
+//! that we don't know, so this assumes only what all binary interfaces share.
+
+use std::ffi::c_int;
+use std::ptr;
+
+use coll::{Error, ErrorKind};
+
+use crate::host::Host;
+use crate::host::abi::{ERR_COUNT, Handle, SUCCESS};
+use crate::{errors, requests};
+
+/// Which ranks an array has entries for, where it counts at all.
+#[derive(Clone, Copy)]
+pub(super) enum Entries {
+    /// Those of this rank's own group.
+    Group,
+    /// Those of the other group, if there is one.
+    Peers,
+    /// The same, at this root alone.
+    AtRoot(c_int),
+    /// The same, unless this input is in place.
+    ForInput(*mut u8),
+}
+
+pub(super) struct Narrower {
+    comm: Handle,
+    arrays: Vec<Vec<c_int>>,
+}
+
+impl Narrower {
+    pub(super) fn new(comm: Handle) -> Self {
+        Self { comm, arrays: Vec::new() }
+    }
+
+    /// Fails with the code for the call to return.
+    pub(super) fn count(&self, count: i64) -> Result<c_int, c_int> {
+        count.try_into().map_err(|_| {
+            let why =
+                format!("this call goes to the host, which has no large-count form for {count}");
+            let error = Error::new(ErrorKind::InvalidArgument, why);
+            Host::get().map_or(ERR_COUNT, |_| errors::raise(self.comm, &error))
+        })
+    }
+
+    /// # Safety
+    /// `array` must be null, or have its entries.
+    pub(super) unsafe fn array(
+        &mut self,
+        array: *const i64,
+        entries: Entries,
+    ) -> Result<*const c_int, c_int> {
+        let Some(len) = self.len(entries)?.filter(|_| !array.is_null()) else {
+            return Ok(ptr::null());
+        };
+        // SAFETY: as the caller promises.
+        let narrow = (0..len as usize).map(|nth| self.count(unsafe { *array.add(nth) }));
+        self.arrays.push(narrow.collect::<Result<_, _>>()?);
+        Ok(self.arrays[self.arrays.len() - 1].as_ptr())
+    }
+
+    fn len(&self, entries: Entries) -> Result<Option<c_int>, c_int> {
+        macro_rules! ask {
+            ($name:ident) => {{
+                let (comm, mut number) = (self.comm, 0);
+                let answer = &raw mut number;
+                match twin!($name(comm: Handle, answer: *mut c_int)) {
+                    SUCCESS => number,
+                    code => return Err(code),
+                }
+            }};
+        }
+        let is_inter = ask!(MPI_Comm_test_inter) != 0;
+        let counts = match entries {
+            Entries::Group => return Ok(Some(ask!(MPI_Comm_size))),
+            Entries::Peers => true,
+            // `MPI_ROOT` is -3 or -4, and `MPI_PROC_NULL` is -1 or -2.
+            Entries::AtRoot(root) if is_inter => root < -2,
+            Entries::AtRoot(root) => root == ask!(MPI_Comm_rank),
+            // `MPI_IN_PLACE` is 1 or -1.
+            Entries::ForInput(input) => !matches!(input.addr(), 1 | usize::MAX),
+        };
+        let len = if is_inter { ask!(MPI_Comm_remote_size) } else { ask!(MPI_Comm_size) };
+        Ok(counts.then_some(len))
+    }
+
+    /// Keeps the arrays for as long as the call that returned `code` needs them.
+    ///
+    /// # Safety
+    /// After a success, `request` must be what the call got.
+    pub(super) unsafe fn finish(self, code: c_int, request: Option<*mut Handle>) -> c_int {
+        if let (SUCCESS, Some(request), false) = (code, request, self.arrays.is_empty()) {
+            // SAFETY: as the caller promises.
+            unsafe { requests::lend(Box::new(self.arrays), request) };
+        }
+        code
+    }
+}

@@ -1,0 +1,180 @@
+//! Our requests among those of one `MPI_Wait` or `MPI_Test` form.
+//!
+//! Each form first settles those that it must or can, then lets the host do the rest, and at last
+//! reports the failures that the host's call has brought to an end.
+
+use std::ffi::c_int;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use coll::{Error, ErrorKind};
+use smallvec::SmallVec;
+
+use super::{Entry, Origin, with_table};
+use crate::errors;
+use crate::host::abi::{Handle, SUCCESS};
+use crate::lifetime::Runtime;
+
+/// From this long into a wait for any of several requests, other threads get the core.
+const YIELD_FROM: Duration = Duration::from_micros(20);
+/// From then on, a wait for only our requests takes naps.
+const SLEEP_FROM: Duration = Duration::from_millis(20);
+const NAP: Duration = Duration::from_millis(1);
+
+pub(crate) struct Claim {
+    runtime: &'static Runtime,
+    requests: *const Handle,
+    count: usize,
+    /// Each one's index in the array, its handle, and its entry until that is done with.
+    ours: SmallVec<[(usize, Handle, Option<Entry>); 2]>,
+}
+
+/// Where a form that completes several requests puts their errors.
+pub(crate) enum Statuses {
+    /// One for each request.
+    All(*mut c_int),
+    /// One for each of the `count` that are listed in `indices`.
+    Some { statuses: *mut c_int, count: *const c_int, indices: *const c_int },
+}
+
+impl Claim {
+    /// Nothing if none of the requests is ours.
+    ///
+    /// # Safety
+    /// `requests` must be null, or have `count` entries for as long as the claim lasts.
+    pub(crate) unsafe fn new(count: c_int, requests: *const Handle) -> Option<Self> {
+        let runtime = Runtime::get().filter(|_| !requests.is_null())?;
+        let mut claim =
+            Self { runtime, requests, count: count.try_into().ok()?, ours: SmallVec::new() };
+        with_table(|table| {
+            for index in 0..claim.count {
+                let handle = claim.handle(index);
+                if let Some(entry) = table.remove(&handle) {
+                    claim.ours.push((index, handle, Some(entry)));
+                }
+            }
+        });
+        (!claim.ours.is_empty()).then_some(claim)
+    }
+
+    fn handle(&self, index: usize) -> Handle {
+        // SAFETY: whoever made the claim vouches for the array.
+        unsafe { self.runtime.host.abi.read(self.requests, index) }
+    }
+
+    fn running(&self) -> usize {
+        self.ours.iter().filter(|(.., entry)| matches!(entry, Some(Entry::Running { .. }))).count()
+    }
+
+    pub(crate) fn wait_for_all(&mut self) {
+        for (_, handle, entry) in &mut self.ours {
+            *entry = entry.take().and_then(|entry| entry.settle(*handle, self.runtime));
+        }
+    }
+
+    /// Settles those that have ended: if `needs_all`, only up to the first that has not.
+    pub(crate) fn test(&mut self, needs_all: bool) {
+        for (_, handle, entry) in &mut self.ours {
+            if !entry.as_mut().is_some_and(Entry::is_still_running) {
+                *entry = entry.take().and_then(|entry| entry.settle(*handle, self.runtime));
+            } else if needs_all {
+                return;
+            }
+        }
+    }
+
+    /// Waits until `test_in_host` gives a code, or until the host's own wait can take over.
+    pub(crate) fn wait_for_any(
+        &mut self,
+        mut test_in_host: impl FnMut(&Runtime) -> Option<c_int>,
+    ) -> Option<c_int> {
+        let null = self.runtime.host.abi.request_null;
+        let active = (0..self.count).filter(|&index| self.handle(index) != null).count();
+        if active == 1 {
+            self.wait_for_all();
+        }
+        let (began, are_all_ours) = (Instant::now(), self.running() == active);
+        loop {
+            self.test(false);
+            if self.running() == 0 {
+                return None;
+            }
+            if let Some(code) = test_in_host(self.runtime) {
+                return Some(code);
+            }
+            let waited = began.elapsed();
+            if are_all_ours && waited >= SLEEP_FROM {
+                thread::sleep(NAP);
+                self.runtime.pacer.drive();
+            } else if waited >= YIELD_FROM {
+                thread::yield_now();
+            }
+        }
+    }
+
+    /// MPI forbids freeing a collective's request before it is complete.
+    pub(crate) fn refuse_freeing(&mut self) -> Option<c_int> {
+        let (_, _, Some(Entry::Running { origin, .. })) = *self.ours.first()? else { return None };
+        self.release(false);
+        let why = "MPI_Request_free: a collective's request must be completed, not freed";
+        Some(origin.raise(self.runtime.host, &Error::new(ErrorKind::InvalidArgument, why)))
+    }
+
+    /// Gives back the entries of requests that the program still has. Returns the failures of the
+    /// others, and if `peeks`, of those too.
+    fn release(&mut self, peeks: bool) -> Vec<(usize, Error, Origin)> {
+        let mut failures = Vec::new();
+        for (index, handle, entry) in std::mem::take(&mut self.ours) {
+            let is_kept = self.handle(index) == handle;
+            if let Some(Entry::Failed { error, origin }) = &entry
+                && (peeks || !is_kept)
+            {
+                failures.push((index, error.clone(), *origin));
+            }
+            if let Some(entry) = entry.filter(|_| is_kept) {
+                with_table(|table| table.insert(handle, entry));
+            }
+        }
+        failures
+    }
+
+    /// Ends a form that finds at most one request complete, after the host's returned `code`.
+    /// One that only looks gives the request's `index`, since it frees none.
+    pub(crate) fn end_one(mut self, code: c_int, index: Option<usize>) -> c_int {
+        let mut failures = self.release(index.is_some()).into_iter();
+        match failures.find(|failure| index.is_none_or(|index| index == failure.0)) {
+            Some((_, error, origin)) => origin.raise(self.runtime.host, &error),
+            None => code,
+        }
+    }
+
+    /// Ends a form that finds several complete. One that `peeks` frees none of them.
+    ///
+    /// # Safety
+    /// `statuses` must be as the host's function has just left them.
+    pub(crate) unsafe fn end_many(mut self, code: c_int, statuses: Statuses, peeks: bool) -> c_int {
+        let (host, failures) = (self.runtime.host, self.release(peeks));
+        let Some((_, error, origin)) = failures.first() else { return code };
+        // SAFETY: as the caller promises.
+        unsafe {
+            let (statuses, len, indices) = match statuses {
+                Statuses::All(statuses) => (statuses, self.count, None),
+                Statuses::Some { statuses, count, indices } => {
+                    (statuses, (*count).max(0) as usize, Some(indices))
+                }
+            };
+            for nth in 0..len {
+                let index = indices.map_or(nth, |indices| *indices.add(nth) as usize);
+                match failures.binary_search_by_key(&index, |failure| failure.0) {
+                    Ok(at) => {
+                        host.abi.set_error(statuses, nth, errors::code_of(host, &failures[at].1))
+                    }
+                    Err(_) if code == SUCCESS => host.abi.set_error(statuses, nth, SUCCESS),
+                    Err(_) => {}
+                }
+            }
+        }
+        origin.raise(host, error);
+        host.abi.err_in_status
+    }
+}

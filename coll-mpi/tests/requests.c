@@ -1,0 +1,114 @@
+/* Our requests work in every form of MPI_Wait and MPI_Test, mixed with the host's own. */
+#include <unistd.h>
+
+#include "completing.h"
+
+enum { N = 1 << 17 };
+static int numbers[N], spaced[2 * N];
+
+static void start_adding(MPI_Request *request) {
+    for (int i = 0; i < N; i++) numbers[i] = i;
+    SERVED(MPI_Iallreduce(MPI_IN_PLACE, numbers, N, MPI_INT, MPI_SUM, WORLD, request));
+}
+
+static void check_sums(void) {
+    for (int i = 0; i < N; i++) CHECK(numbers[i] == i * ranks);
+}
+
+static void mixed_requests_complete(int form) {
+    MPI_Request requests[REQUESTS];
+    MPI_Status statuses[REQUESTS];
+    MPI_Datatype type;
+    int got, is_cancelled, before = (rank + ranks - 1) % ranks;
+    MPI_Type_vector(N, 1, 2, MPI_INT, &type), MPI_Type_commit(&type);
+    for (int i = 0; i < 2 * N; i++) spaced[i] = rank == 0 && i % 2 == 0 ? i : -1;
+    MPI_Irecv(&got, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &requests[0]);
+    start_adding(&requests[1]);
+    requests[2] = MPI_REQUEST_NULL;
+    SERVED(MPI_Ibcast(spaced, 1, type, 0, WORLD, &requests[3]));
+    MPI_Isend(&rank, 1, MPI_INT, (rank + 1) % ranks, form, WORLD, &requests[4]);
+    MPI_Type_free(&type);
+
+    complete(form, requests, statuses);
+    for (int i = 0; i < REQUESTS; i++) CHECK(i == 2 || statuses[i].MPI_ERROR == MPI_SUCCESS);
+    CHECK(got == before && statuses[0].MPI_SOURCE == before && statuses[0].MPI_TAG == form);
+    MPI_Test_cancelled(&statuses[1], &is_cancelled);
+    CHECK(!is_cancelled);
+    check_sums();
+    for (int i = 0; i < 2 * N; i++) CHECK(spaced[i] == (i % 2 ? -1 : i));
+}
+
+/* The others join the barrier only after rank 0's wait has returned for the host's request. */
+static void a_wait_for_any_returns_for_either_kind(void) {
+    MPI_Request requests[2];
+    int index;
+    if (rank > 0) {
+        if (rank == 1) MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
+        MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+        SERVED(MPI_Ibarrier(WORLD, requests));
+        OK(MPI_Wait(requests, MPI_STATUS_IGNORE));
+        return;
+    }
+    SERVED(MPI_Ibarrier(WORLD, &requests[0]));
+    MPI_Irecv(NULL, 0, MPI_INT, 1, 0, WORLD, &requests[1]);
+    OK(MPI_Waitany(2, requests, &index, MPI_STATUS_IGNORE));
+    CHECK(index == 1);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    CHECK(MPI_Request_free(&requests[0]) != MPI_SUCCESS && requests[0] != MPI_REQUEST_NULL);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+
+    MPI_Irecv(NULL, 0, MPI_INT, 0, 1, WORLD, &requests[1]);
+    for (int r = 1; r < ranks; r++) MPI_Send(NULL, 0, MPI_INT, r, 0, WORLD);
+    OK(MPI_Waitany(2, requests, &index, MPI_STATUS_IGNORE));
+    CHECK(index == 0);
+    MPI_Send(NULL, 0, MPI_INT, 0, 1, WORLD);
+    OK(MPI_Wait(&requests[1], MPI_STATUS_IGNORE));
+}
+
+/* Rank 1 sends only once its call is complete, which needs rank 0's to advance. */
+static void a_call_advances_while_its_rank_is_blocked_in_the_host(void) {
+    MPI_Request request;
+    start_adding(&request);
+    if (rank == 0) MPI_Recv(NULL, 0, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE);
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    if (rank == 1) MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
+    check_sums();
+}
+
+static void a_call_advances_while_its_rank_sleeps(void) {
+    MPI_Request request;
+    start_adding(&request);
+    while (((volatile int *)numbers)[N - 1] != (N - 1) * ranks) usleep(1000);
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    check_sums();
+}
+
+static void many_calls_may_be_pending(void) {
+    static MPI_Request requests[20000];
+    for (int i = 0; i < LENGTH(requests); i++) {
+        numbers[i] = i;
+        SERVED(MPI_Iallreduce(MPI_IN_PLACE, &numbers[i], 1, MPI_INT, MPI_SUM, WORLD, &requests[i]));
+    }
+    OK(MPI_Waitall(LENGTH(requests), requests, MPI_STATUSES_IGNORE));
+    for (int i = 0; i < LENGTH(requests); i++) CHECK(numbers[i] == i * ranks);
+}
+
+int main(void) {
+    begin();
+    for (int form = 0; form < FORMS; form++) mixed_requests_complete(form);
+    if (ranks > 1) a_wait_for_any_returns_for_either_kind();
+    if (ranks > 1) a_call_advances_while_its_rank_is_blocked_in_the_host();
+    a_call_advances_while_its_rank_sleeps();
+    many_calls_may_be_pending();
+#ifdef MPICH
+    /* As its mpi_f08 module waits. */
+    MPI_Request request;
+    start_adding(&request);
+    OK(PMPI_Wait(&request, MPI_STATUS_IGNORE));
+    check_sums();
+    start_adding(&request);
+    OK(PMPI_Waitall(1, &request, MPI_STATUSES_IGNORE));
+    check_sums();
+#endif
+    return end();
+}
