@@ -12,7 +12,7 @@ use std::ffi::c_int;
 
 use coll::raw::{Call, Collective};
 use coll::{Error, ErrorKind};
-pub(crate) use reduce::Reduction;
+pub(crate) use reduce::{Arithmetic, Reduction};
 pub(crate) use uneven::{Datatypes, Spread};
 
 use crate::communicators::{self, Served};

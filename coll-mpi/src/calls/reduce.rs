@@ -2,13 +2,14 @@
 
 use std::ffi::c_int;
 
-use coll::raw::Call;
 use coll::raw::Collective::{self, Exscan, Reduce, ReduceScatter, ReduceScatterv};
+use coll::raw::{Call, Operator};
 
 use super::Serving;
 use super::uneven::{Side, end_to_end};
 use crate::data::{Block, List};
 use crate::host::abi::Handle;
+use crate::host::{Basic, Host};
 use crate::outcome::{INVALID, Outcome, Reason};
 
 /// The arguments of any reduction.
@@ -18,6 +19,30 @@ pub(crate) struct Reduction {
     pub(crate) output: *mut u8,
     pub(crate) datatype: Handle,
     pub(crate) op: Handle,
+}
+
+/// A datatype and an operator that the engine has.
+#[derive(Clone, Copy)]
+pub(crate) struct Arithmetic {
+    datatype: Handle,
+    op: Handle,
+    basic: Basic,
+    operator: Operator,
+}
+
+impl Arithmetic {
+    /// Nothing if the operator is the program's own.
+    #[inline(never)]
+    fn look_up(host: &Host, datatype: Handle, op: Handle) -> Outcome<Option<Self>> {
+        let operator = match host.operators.get(host.abi.clean(op)) {
+            Some(Some(operator)) => operator,
+            None if host.is_user_operator(op) => return Ok(None),
+            _ => return Err(INVALID),
+        };
+        let basic = host.datatypes.get(host.abi.clean(datatype));
+        let basic = basic.filter(|basic| basic.takes(operator)).ok_or(Reason::Datatype)?;
+        Ok(Some(Self { datatype, op, basic, operator }))
+    }
 }
 
 /// What a reduction means on this rank.
@@ -88,16 +113,14 @@ impl Serving<'_> {
     #[inline(always)]
     unsafe fn reduce_as(mut self, role: Role, of: Reduction, has_data: bool) -> Outcome {
         let (host, Role { collective, count, receives, operand, .. }) = (self.on.host, role);
-        let operator = match host.operators.get(host.abi.clean(of.op)) {
-            Some(Some(operator)) => operator,
-            // SAFETY: as the caller promises.
-            None if host.is_user_operator(of.op) => {
-                return unsafe { self.reduce_by_user(role, of) };
-            }
-            _ => return Err(INVALID),
+        let Arithmetic { basic, operator, .. } = match self.on.arithmetic {
+            Some(latest) if (latest.datatype, latest.op) == (of.datatype, of.op) => latest,
+            _ => match Arithmetic::look_up(host, of.datatype, of.op)? {
+                Some(found) => *self.on.arithmetic.insert(found),
+                // SAFETY: as the caller promises.
+                None => return unsafe { self.reduce_by_user(role, of) },
+            },
         };
-        let basic = host.datatypes.get(host.abi.clean(of.datatype));
-        let basic = basic.filter(|basic| basic.takes(operator)).ok_or(Reason::Datatype)?;
         let has_buffers =
             host.abi.is_buffer(operand) && (!receives || host.abi.is_buffer(of.output));
         if has_data && !has_buffers {
@@ -105,38 +128,30 @@ impl Serving<'_> {
         }
         let mut call =
             Call::new(collective).elements(count, basic.element).operator(operator).root(role.root);
-        let mut before = count.wrapping_mul(self.rank());
         if collective == ReduceScatterv {
             let size = self.size();
             // SAFETY: as the caller promises.
-            let shares = || unsafe { role.shares(size) };
-            call = self.with_parts(call, Side::Input, || end_to_end(shares()))?;
-            before = shares().take(self.rank()).fold(0, usize::saturating_add);
+            call =
+                self.with_parts(call, Side::Input, || end_to_end(unsafe { role.shares(size) }))?;
         }
-        let element = || operator.element_size(basic.element);
+        // The engine writes the gaps in pairs, where the program may keep something else. And in
+        // place, it would put a reduce-scatter's result in this rank's own block, not the first.
+        let is_dealt_in_place =
+            matches!(collective, ReduceScatter | ReduceScatterv) && operand == of.output;
         let output = match receives {
-            true if basic.is_padded => self.padded_sink(of, count, element())?,
+            true if basic.is_padded || is_dealt_in_place => {
+                self.staged_sink(of, count, operator.element_size(basic.element))?
+            }
             true => of.output,
             false => std::ptr::null_mut(),
         };
-        // To the engine, no input means in place, and so does one buffer twice in an even call.
-        if matches!(collective, ReduceScatter | ReduceScatterv) && operand == output {
-            // It leaves the result in this rank's own block, and MPI wants it in the first.
-            self.leftovers.shift_later(
-                output,
-                before.wrapping_mul(element()),
-                count.wrapping_mul(element()),
-            );
-        } else {
-            call = call.input(operand);
-        }
-        // SAFETY: as the caller promises.
-        unsafe { self.submit(call.output(output)) }
+        // SAFETY: as the caller promises. To the engine, an input at the output means in place.
+        unsafe { self.submit(call.input(operand).output(output)) }
     }
 
-    /// The engine writes the gaps in pairs, where the program may keep something else.
+    /// Memory that is laid out like the output, and is copied there afterwards.
     #[inline(never)]
-    fn padded_sink(&mut self, of: Reduction, count: usize, element: usize) -> Outcome<*mut u8> {
+    fn staged_sink(&mut self, of: Reduction, count: usize, element: usize) -> Outcome<*mut u8> {
         let to = Block::new(self.on.host, of.output, count as i64, self.shape(of.datatype))?;
         let address = self.leftovers.allocate(count.saturating_mul(element))?;
         self.leftovers.copy_later(Block { address, ..to }, to);

@@ -17,6 +17,7 @@ use coll::{Config, Error, Parts, Result, Team};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use crate::calls::Arithmetic;
 use crate::errors;
 use crate::host::abi::{Handle, SUCCESS};
 use crate::host::{Host, State, check};
@@ -30,6 +31,8 @@ pub(crate) struct Served {
     pub(crate) runtime: &'static Runtime,
     /// The parts of the latest uneven call's input and output, which the next one mostly repeats.
     pub(crate) recent: [Parts; 2],
+    /// Likewise, what the latest reduction with a predefined operator did.
+    pub(crate) arithmetic: Option<Arithmetic>,
     pub(crate) serial: Serial,
 }
 
@@ -167,6 +170,7 @@ impl Shared {
             host: runtime.host,
             runtime,
             recent: Default::default(),
+            arithmetic: None,
             serial,
         });
         let record = NonNull::from(Box::leak(Box::new(Communicator { served, place: None })));

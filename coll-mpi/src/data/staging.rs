@@ -27,8 +27,6 @@ impl Staging {
 /// What a call needs until the engine has ended it, and must do then. Mostly nothing.
 #[derive(Default)]
 pub(crate) struct Leftovers {
-    /// The address of a buffer, and the offset and length of what must move to its start.
-    shift: Option<(*mut u8, usize, usize)>,
     staged: Option<Box<Staged>>,
 }
 
@@ -55,11 +53,6 @@ impl Leftovers {
 
     pub(crate) fn keep(&mut self, parts: &Parts) {
         self.staged().parts.push(parts.clone());
-    }
-
-    #[inline]
-    pub(crate) fn shift_later(&mut self, buffer: *mut u8, offset: usize, len: usize) {
-        self.shift = (offset > 0 && len > 0).then_some((buffer, offset, len));
     }
 
     pub(crate) fn copy_later(&mut self, from: Block, to: Block) {
@@ -121,12 +114,7 @@ impl Leftovers {
     #[inline(always)]
     pub(crate) unsafe fn finish(&self, runtime: &Runtime) -> Result<()> {
         // SAFETY: as the caller promises.
-        unsafe {
-            if let Some((buffer, offset, len)) = self.shift {
-                buffer.copy_from(buffer.add(offset), len);
-            }
-            self.staged.as_ref().map_or(Ok(()), |staged| staged.finish(runtime))
-        }
+        unsafe { self.staged.as_ref().map_or(Ok(()), |staged| staged.finish(runtime)) }
     }
 }
 

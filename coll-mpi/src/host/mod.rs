@@ -10,6 +10,7 @@ use std::sync::OnceLock;
 
 use abi::{Abi, Family, Handle};
 use coll::{Error, ErrorKind, Result};
+pub(crate) use predefined::Basic;
 use symbols::Library;
 pub(crate) use symbols::Twin;
 
