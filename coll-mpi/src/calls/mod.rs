@@ -139,13 +139,9 @@ impl Serving<'_> {
     /// The same, for an input that the engine must not find at the address of its `output`.
     #[inline(always)]
     unsafe fn source_apart(&mut self, block: Block, output: *mut u8) -> Outcome<*mut u8> {
-        let is_apart = block.address != output || block.count == 0;
+        let is_usable = block.shape.is_dense && (block.address != output || block.count == 0);
         // SAFETY: as the caller promises.
-        if block.shape.is_dense && is_apart {
-            Ok(block.address)
-        } else {
-            unsafe { self.pack(block) }
-        }
+        if is_usable { Ok(block.address) } else { unsafe { self.pack(block) } }
     }
 
     #[inline(always)]

@@ -150,15 +150,14 @@ impl Shared {
     /// The host must be running. It checks the handle, which must be clean.
     unsafe fn record(&self, comm: Handle) -> Outcome<Option<NonNull<Communicator>>> {
         let (host, mut record, mut has_one) = (self.runtime.host, null_mut(), 0);
-        let is_null = comm == host.abi.comm_null || comm == Handle::default();
-        // SAFETY: as the caller promises.
-        if is_null
-            || unsafe { (host.mpi.comm_get_attr)(comm, self.key, &mut record, &mut has_one) }
-                != SUCCESS
-        {
+        if comm == host.abi.comm_null || comm == Handle::default() {
             return Err(INVALID);
         }
-        Ok(NonNull::new(record.cast()).filter(|_| has_one != 0))
+        // SAFETY: as the caller promises.
+        match unsafe { (host.mpi.comm_get_attr)(comm, self.key, &mut record, &mut has_one) } {
+            SUCCESS => Ok(NonNull::new(record.cast()).filter(|_| has_one != 0)),
+            _ => Err(INVALID),
+        }
     }
 
     fn new_record(&self, team: Result<Team, Reason>) -> NonNull<Communicator> {
