@@ -309,7 +309,10 @@ impl<B: Backend> Executor<'_, B> {
         // was checked against that; and two blocks are the same or disjoint.
         let combine = || unsafe { reduce::combine(self.job.prepared.kernel, &sources, into, len) };
         if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(combine)) {
-            return Err(Stop::Fail(self.operator_panicked(&*panic)));
+            let error = self.operator_panicked(&*panic);
+            // Dropping the payload is the user's code too, and nothing may unwind from here.
+            std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(panic))));
+            return Err(Stop::Fail(error));
         }
         for &operand in operands {
             if let Operand::Peer(peer) = operand {

@@ -12,7 +12,7 @@ const LISTED: usize = 16;
 #[derive(Default)]
 pub(crate) struct Vigil {
     pub(crate) timeout: Option<Duration>,
-    /// A deadline has passed for this call, and so for all before it.
+    /// A deadline has passed for this unfinished call, and so for all before it.
     pub(crate) overdue: Option<Seq>,
     pub(crate) stall: Option<Stall>,
 }
@@ -35,6 +35,7 @@ pub(crate) struct Stall {
 
 /// The answers to "have you made this call?".
 pub(crate) struct Roll {
+    pub(crate) seq: Seq,
     pub(crate) called_at: Duration,
     pub(crate) silent: Vec<Rank>,
     pub(crate) absent: Vec<Rank>,
@@ -80,7 +81,13 @@ mod tests {
     #[test]
     fn a_roll_names_the_absent_and_the_silent_and_cuts_long_lists_short() {
         let silent = (0..40).rev().map(Rank::new).collect();
-        let mut roll = Roll { called_at: Duration::ZERO, silent, absent: vec![], is_whole: true };
+        let mut roll = Roll {
+            seq: bytemuck::Zeroable::zeroed(),
+            called_at: Duration::ZERO,
+            silent,
+            absent: vec![],
+            is_whole: true,
+        };
         assert!(roll.describe().ends_with("14, 15 and 24 more do not answer"));
         (1..40).for_each(|rank| roll.enter(Rank::new(rank), ![3, 5, 9].contains(&rank)));
         assert_eq!(

@@ -26,7 +26,8 @@ pub(crate) enum Signal {
 
 impl Trigger {
     /// The bit that a failed collective sets in its completion counter, instead of adding to it.
-    /// A collective that finds it in the counter that releases it aborts its team.
+    /// A collective that finds it in the counter that releases it aborts its team. Where
+    /// collectives share a counter, it does not say that the others have ended.
     pub const FAILED: u64 = 1 << 63;
 
     /// Releases the collective once `counter` is at least `value`.

@@ -90,9 +90,19 @@ fn warn(message: &str) {
     use std::io::Write;
 
     use tracing::subscriber::NoSubscriber;
-    if tracing::dispatcher::get_default(|listener| listener.is::<NoSubscriber>()) {
-        let _ = std::io::stderr().write_all(format!("coll: {message}\n").as_bytes());
-    } else {
-        tracing::warn!("{message}");
-    }
+    contain(|| {
+        if tracing::dispatcher::get_default(|listener| listener.is::<NoSubscriber>()) {
+            let _ = std::io::stderr().write_all(format!("coll: {message}\n").as_bytes());
+        } else {
+            tracing::warn!("{message}");
+        }
+    });
+}
+
+/// Runs a user's code where nothing may unwind, such as before a request owns its buffers.
+fn contain(code: impl FnOnce()) {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+    // Dropping a panic's payload is the user's code too.
+    let dropped = catch_unwind(AssertUnwindSafe(|| drop(catch_unwind(AssertUnwindSafe(code)))));
+    std::mem::forget(dropped);
 }

@@ -67,7 +67,7 @@ impl Team {
     /// # Safety
     /// As for [`start_raw`](Self::start_raw), but the buffers are the caller's until the trigger's
     /// counter is raised. The counters must live until the request has ended, which it has once
-    /// its completion counter says so.
+    /// a completion counter that is its alone says so.
     pub unsafe fn start_triggered_raw(
         &mut self,
         call: &Call,

@@ -1,12 +1,12 @@
 //! A rank's handle on a team: who it is, starting operations, making teams, and leaving.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, thread};
 
 use coll_core::{Call, RequestKey, TeamId, TeamKey};
 
-use crate::context::{Context, Engine};
+use crate::context::{Context, Engine, WeakContext};
 use crate::request::Ticket;
 use crate::{Counters, Failure, Operation, Request, Result};
 
@@ -63,11 +63,9 @@ impl Team {
         operation: Operation<B>,
     ) -> Result<Request<B>, Failure<B>> {
         let Operation { buffers, shape, extras } = operation;
+        let call = shape.call(&extras, self.rank, self.size);
         // SAFETY: the lengths fit the call, and the request holds the buffers or hands them on.
-        match shape
-            .call(&extras, self.rank, self.size)
-            .and_then(|call| unsafe { self.submit(&call) })
-        {
+        match call.and_then(|call| unsafe { self.submit(&call) }) {
             Ok(ticket) => Ok(Request::new(ticket, buffers, extras)),
             Err(error) => Err(Failure { error, buffers: buffers.into_inner() }),
         }
@@ -199,7 +197,7 @@ impl Team {
     /// A way for another thread to [`abort`](Self::abort) the team while this one is in a call.
     pub fn abort_handle(&self) -> AbortHandle {
         let team = self.context.with_engine(|engine| engine.team_id(self.key));
-        AbortHandle { context: Arc::downgrade(&self.context), team }
+        AbortHandle { context: WeakContext::new(&self.context), team }
     }
 
     /// Leaves the team together with all its other ranks.
@@ -233,15 +231,14 @@ impl fmt::Debug for Team {
 /// Aborts a team from any thread. It does not keep the team alive.
 #[derive(Clone, Debug)]
 pub struct AbortHandle {
-    context: Weak<Context>,
+    context: WeakContext,
     team: TeamId,
 }
 
 impl AbortHandle {
     /// As [`Team::abort`]. It does nothing once the team is dropped and its requests have ended.
     pub fn abort(&self, why: &str) {
-        let Some(context) = self.context.upgrade() else { return };
-        context.abort(|engine| {
+        self.context.with_engine(|engine| {
             engine.find_team(self.team).inspect(|&team| engine.abort(team, why));
         });
     }

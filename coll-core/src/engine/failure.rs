@@ -172,6 +172,12 @@ impl<B: Backend> Engine<B> {
         self.activity += 1;
         let cause = self.teams[key.0].ledger.poison.clone();
         let was_idle = self.teams[key.0].active.is_empty();
+        // All come first, since a trigger's counter tells of a failure at once.
+        for &tag in &self.teams[key.0].active {
+            if self.fragments[tag.0].fragment.is_borrowed() {
+                self.links.backend.cancel(tag);
+            }
+        }
         while let Some(request) = self.teams[key.0].queue.pop_front() {
             let state = &mut self.requests[request.0];
             (state.fragments, state.failure) = (state.admitted, cause.clone());
@@ -185,9 +191,6 @@ impl<B: Backend> Engine<B> {
         while let Some(&tag) = self.teams[key.0].active.front() {
             let admitted = &self.fragments[tag.0];
             self.requests[admitted.request.0].failure = cause.clone();
-            if admitted.fragment.is_borrowed() {
-                self.links.backend.cancel(tag);
-            }
             if let State::Parked(_, link) = admitted.fragment.state {
                 self.links.state(link).parked -= 1;
                 self.pending.retain(|&parked| parked != tag);

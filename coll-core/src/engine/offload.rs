@@ -3,7 +3,7 @@
 use super::Engine;
 use crate::backend::Backend;
 use crate::request::{Job, RequestKey, Watcher};
-use crate::team::{TeamId, TeamKey};
+use crate::team::{Team, TeamId, TeamKey};
 use crate::trigger::Signal;
 use crate::{Call, Error, ErrorKind, Result, Trigger};
 
@@ -13,6 +13,8 @@ pub struct Persistent {
     job: Job,
     /// A team's key is used again after it has gone, and its id is not.
     team: TeamId,
+    /// For a reduction, whether it was planned for a reproducible team.
+    is_reproducible: Option<bool>,
 }
 
 // SAFETY: as for the engine, which alone follows its pointers.
@@ -124,7 +126,9 @@ impl<B: Backend> Engine<B> {
         // SAFETY: as the caller promises.
         let job = unsafe { self.job(team, call) }?;
         self.plans.hold(job.prepared.plan);
-        Ok(Persistent { job, team: self.teams[team.0].ledger.id })
+        let team = &self.teams[team.0];
+        let is_reproducible = call.collective.reduces().then_some(team.is_reproducible);
+        Ok(Persistent { job, team: team.ledger.id, is_reproducible })
     }
 
     /// Starts a persistent call of this engine, as [`submit`](Self::submit) would.
@@ -163,13 +167,21 @@ impl<B: Backend> Engine<B> {
 
     #[inline]
     fn renew(&self, team: TeamKey, call: &mut Persistent) -> Result<()> {
-        let ledger = &self.teams[team.0].ledger;
-        if ledger.id != call.team {
-            let why = format!("it was made for team {}, not for team {}", call.team, ledger.id);
+        let refuse = |why| {
             let why = format!("cannot start a persistent collective: {why}");
-            return Err(Error::new(ErrorKind::InvalidArgument, why));
+            Err(Error::new(ErrorKind::InvalidArgument, why))
+        };
+        let Team { ledger, is_reproducible, .. } = &self.teams[team.0];
+        if ledger.id != call.team {
+            return refuse(format!(
+                "it was made for team {}, not for team {}",
+                call.team, ledger.id
+            ));
         }
-        call.job.seq = ledger.next_seq();
+        if call.is_reproducible == Some(!is_reproducible) {
+            return refuse("its team's `reproducible` has changed since it was made".into());
+        }
+        (call.job.team, call.job.seq) = (team, ledger.next_seq());
         ledger.poison.clone().map_or(Ok(()), Err)
     }
 
@@ -209,6 +221,7 @@ impl<B: Backend> Engine<B> {
             return;
         }
         self.unfinished -= 1;
+        self.teams[request.job.team.0].vigil.overdue.take_if(|seq| *seq == request.job.seq);
         if let Some(trigger) = request.trigger.take() {
             // SAFETY: the request ends only with this, so its counters live.
             unsafe { trigger.report(request.failure.is_some()) };

@@ -30,7 +30,8 @@ impl<B: Backend> Engine<B> {
     pub fn expire(&mut self, request: RequestKey) {
         let request = &self.requests[request.0];
         if !request.is_user_complete() {
-            self.teams[request.job.team.0].vigil.overdue = Some(request.job.seq);
+            let (seq, vigil) = (request.job.seq, &mut self.teams[request.job.team.0].vigil);
+            vigil.overdue = vigil.overdue.filter(|last| last.since(seq) > 0).or(Some(seq));
         }
     }
 
@@ -55,18 +56,15 @@ impl<B: Backend> Engine<B> {
 
     fn review(&mut self, key: TeamKey, now: Duration, warn: Option<Duration>) -> Option<String> {
         let Some(oldest) = self.oldest(key) else {
-            let vigil = &mut self.teams[key.0].vigil;
-            (vigil.stall, vigil.overdue) = (None, None);
+            self.teams[key.0].vigil.stall = None;
             return None;
         };
         let request = &self.requests[oldest.0];
         let (seq, fingerprint) = (request.job.seq, request.job.prepared.fingerprint);
         let (vigil, place) = (&mut self.teams[key.0].vigil, (seq, request.user_complete));
         let limit = vigil.limit(seq);
-        // Past a deadline, a call that creeps on is as late as one that stands still.
-        let is_same = |stall: &Stall| {
-            stall.place == place || (stall.place.0 == seq && limit == Some(Duration::ZERO))
-        };
+        // Past a deadline, calls that creep on are as late as one that stands still.
+        let is_same = |stall: &Stall| stall.place == place || limit == Some(Duration::ZERO);
         let fresh = Stall { place, since: now, has_warned: false, roll: None };
         let stall = vigil.stall.take().filter(is_same).unwrap_or(fresh);
         let stall = vigil.stall.insert(stall);
@@ -106,7 +104,7 @@ impl<B: Backend> Engine<B> {
         silent.iter().for_each(|&rank| self.tell(members.link(rank), Content::Roll(claim)));
         let absent = Vec::from_iter((self.signal(request) == Signal::Wait).then_some(me));
         if let Some(stall) = &mut self.teams[key.0].vigil.stall {
-            stall.roll = Some(Roll { called_at: now, silent, absent, is_whole });
+            stall.roll = Some(Roll { seq: claim.seq, called_at: now, silent, absent, is_whole });
         }
     }
 
@@ -129,8 +127,8 @@ impl<B: Backend> Engine<B> {
     pub(super) fn hear_attendance(&mut self, link: Link, claim: Claim, has_arrived: bool) {
         let Some(key) = self.directory.find(claim.team) else { return };
         let team = &mut self.teams[key.0];
-        if let Some(Stall { place, roll: Some(roll), .. }) = &mut team.vigil.stall
-            && place.0 == { claim.seq }
+        if let Some(Stall { roll: Some(roll), .. }) = &mut team.vigil.stall
+            && roll.seq == { claim.seq }
             && let Some(rank) = team.members.links().position(|member| member == link)
         {
             roll.enter(Rank::new(rank), has_arrived);

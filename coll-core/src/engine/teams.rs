@@ -11,7 +11,7 @@ use crate::flow::Parcel;
 use crate::ledger::Ledger;
 use crate::notice::Claim;
 use crate::team::{Rank, Team, TeamId, TeamKey};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// How many dropped teams are remembered, to answer ranks that go on using them.
 const REMEMBERED: usize = 256;
@@ -97,6 +97,12 @@ impl<B: Backend> Engine<B> {
     ) -> Result<TeamKey> {
         let team = self.teams[parent.0].child(ranks, label, &self.placement)?;
         let id = team.ledger.id;
+        if let Some(label) = label
+            && (self.directory.live.contains_key(&id) || self.directory.dropped.contains_key(&id))
+        {
+            let why = format!("`label` is {label}, which has already named a team of these ranks");
+            return Err(Error::new(ErrorKind::InvalidArgument, why));
+        }
         let timeout = self.teams[parent.0].vigil.timeout;
         let key = TeamKey(self.teams.insert(team));
         self.set_timeout(key, timeout);

@@ -44,7 +44,7 @@ impl Background {
             }
             shift::work(&station, &patience, LINGER);
         })?;
-        tracing::debug!(core, "started the progress thread");
+        crate::contain(|| tracing::debug!(core, "started the progress thread"));
         *self.thread.lock() = Some(thread);
         Ok(())
     }

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::panic::{self, AssertUnwindSafe};
 
 use coll_core::Watcher;
 
@@ -37,7 +36,7 @@ impl Callbacks {
             return;
         }
         while let Some((watcher, outcome)) = self.0.pop_front() {
-            let _ = panic::catch_unwind(AssertUnwindSafe(|| watcher(outcome)));
+            crate::contain(|| watcher(outcome));
             let _ = FOLLOWING.try_with(|following| {
                 following.borrow_mut().iter_mut().for_each(|queue| self.0.append(queue));
             });

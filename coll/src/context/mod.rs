@@ -20,8 +20,9 @@ mod sync {
     pub(super) use crate::transport::Sleeper;
 }
 
-use std::sync::Arc;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{process, thread};
 
@@ -127,6 +128,32 @@ impl Context {
     }
 }
 
+/// Reaches a context's engine without keeping the context, and so without ever being the one to
+/// drop it, which must wait for its requests.
+#[derive(Clone, Debug)]
+pub(crate) struct WeakContext {
+    station: Weak<Station>,
+    process_id: u32,
+}
+
+impl WeakContext {
+    pub(crate) fn new(context: &Context) -> Self {
+        Self { station: Arc::downgrade(&context.station), process_id: context.process_id }
+    }
+
+    #[inline]
+    pub(crate) fn is(&self, context: &Context) -> bool {
+        self.station.as_ptr() == Arc::as_ptr(&context.station)
+    }
+
+    /// Does nothing if the context has gone, or is another process's.
+    pub(crate) fn with_engine(&self, action: impl FnOnce(&mut Engine)) {
+        if let Some(station) = self.station.upgrade().filter(|_| process::id() == self.process_id) {
+            action(&mut station.lock().engine);
+        }
+    }
+}
+
 impl Drop for Context {
     /// The other ranks may need what requests without a handle have yet to send.
     fn drop(&mut self) {
@@ -139,8 +166,10 @@ impl Drop for Context {
         if thread::panicking() {
             self.abort(|engine| engine.abort_all("it panicked"));
         }
-        self.finish_all();
+        let finished = panic::catch_unwind(AssertUnwindSafe(|| self.finish_all()));
         self.station.lock().dismiss();
         self.background.iter_mut().for_each(Background::join);
+        // Only a progress hook can have panicked.
+        finished.unwrap_or_else(|panic| panic::resume_unwind(panic));
     }
 }

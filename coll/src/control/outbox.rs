@@ -36,6 +36,8 @@ struct Queue {
     unsent: VecDeque<u8>,
     /// All bytes ever queued, so that a flush need not wait for notices that came after it.
     total: u64,
+    /// What `total` was when a flush last gave up, so that the next does not wait for that again.
+    given_up: u64,
 }
 
 impl Queue {
@@ -75,7 +77,9 @@ impl Outbox {
     pub(crate) fn flush(&self, limit: Duration) {
         let mut state = self.0.state.lock();
         let mut marks: Vec<(usize, u64)> = (state.queues.iter().enumerate())
-            .filter_map(|(rank, queue)| Some((rank, queue.as_ref()?.total)))
+            .filter_map(|(rank, queue)| Some((rank, queue.as_ref()?)))
+            .filter(|(_, queue)| queue.total > queue.given_up)
+            .map(|(rank, queue)| (rank, queue.total))
             .collect();
         let behind = |state: &mut State| {
             marks.retain(|&(rank, mark)| {
@@ -84,6 +88,9 @@ impl Outbox {
             !marks.is_empty()
         };
         self.0.drained.wait_while_for(&mut state, behind, limit);
+        for (rank, mark) in marks {
+            state.queues[rank].iter_mut().for_each(|queue| queue.given_up = mark);
+        }
     }
 
     fn queue_if(&self, to: usize, notice: &[u8], wanted: impl FnOnce(bool) -> bool) {

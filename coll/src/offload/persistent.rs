@@ -1,12 +1,11 @@
 //! Collectives that are planned once and run many times.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
 
 use coll_core::Call;
 
 use crate::buffer::Held;
-use crate::context::Context;
+use crate::context::WeakContext;
 use crate::operation::{Extras, Places};
 use crate::{Error, ErrorKind, Failure, Operation, Request, Result, Team};
 
@@ -45,7 +44,7 @@ pub struct Persistent<B>(Box<(Planned, Operation<B>)>);
 
 struct Planned {
     /// Weak, because a dropped request leaves this with the context.
-    context: Weak<Context>,
+    context: WeakContext,
     /// `None` only while it is dropped.
     call: Option<coll_core::Persistent>,
 }
@@ -77,7 +76,8 @@ impl Team {
             |call| self.context.with_engine(|engine| unsafe { engine.persist(self.key, &call) });
         match call.and_then(plan) {
             Ok(call) => {
-                let planned = Planned { context: Arc::downgrade(&self.context), call: Some(call) };
+                let planned =
+                    Planned { context: WeakContext::new(&self.context), call: Some(call) };
                 Ok(Persistent(Box::new((planned, operation))))
             }
             Err(error) => Err(Failure { error, buffers: operation.buffers.into_inner() }),
@@ -89,7 +89,7 @@ impl Planned {
     /// The engine checks the team, once it is known to be the right engine.
     #[inline]
     fn call_on(&mut self, team: &Team) -> Result<&mut coll_core::Persistent> {
-        let is_its_context = self.context.as_ptr() == Arc::as_ptr(&team.context);
+        let is_its_context = self.context.is(&team.context);
         self.call.as_mut().filter(|_| is_its_context).ok_or_else(|| {
             let why = "cannot start a persistent collective: it was made for another job's team";
             Error::new(ErrorKind::InvalidArgument, why)
@@ -102,7 +102,7 @@ impl<B> Persistent<B> {
     ///
     /// # Errors
     /// As for the [blocking collectives](Team#blocking-collectives), or if it was made for another
-    /// team.
+    /// team, or is a reduction that was made before a change of `reproducible`.
     #[inline]
     pub fn run(&mut self, team: &mut Team) -> Result<()> {
         let (call, key) = (self.0.0.call_on(team)?, team.key);
@@ -151,10 +151,8 @@ super::lends_elements!(Persistent);
 
 impl Drop for Planned {
     fn drop(&mut self) {
-        if let (Some(context), Some(call)) = (self.context.upgrade(), self.call.take())
-            && !context.is_inherited()
-        {
-            context.with_engine(|engine| engine.forget(call));
+        if let Some(call) = self.call.take() {
+            self.context.with_engine(|engine| engine.forget(call));
         }
     }
 }

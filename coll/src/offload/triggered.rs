@@ -104,8 +104,8 @@ impl Team {
         trigger: Trigger,
     ) -> Result<Option<Ticket>> {
         let key = self.key;
-        // SAFETY: as the caller promises.
         self.leave_running(|engine, _| {
+            // SAFETY: as the caller promises.
             unsafe { engine.submit_triggered(key, call, trigger) }.map(Some)
         })
     }

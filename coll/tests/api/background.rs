@@ -166,8 +166,15 @@ fn a_callback_can_start_the_next_collective_without_end() {
 
 #[test]
 fn a_callback_may_panic_or_drop_the_last_team() {
+    struct PanicsWhenDropped;
+    impl Drop for PanicsWhenDropped {
+        fn drop(&mut self) {
+            panic!("nor does this");
+        }
+    }
     job(2, |mut team| {
         sum_of_ones(&mut team, LONG).on_end(|_| panic!("this affects nothing"));
+        sum_of_ones(&mut team, 0).on_end(|_| std::panic::panic_any(PanicsWhenDropped));
         assert_counts_its_ranks(&mut team);
         let (sender, dropped) = mpsc::channel();
         sum_of_ones(&mut team, LONG).on_end(move |sum| {

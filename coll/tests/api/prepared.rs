@@ -174,3 +174,14 @@ fn a_failure_shows_in_the_completion_counter_and_runs_down_the_chain() {
         Ok(())
     });
 }
+
+#[test]
+fn a_persistent_reduction_is_refused_once_its_team_has_become_reproducible() {
+    job(2, |mut team| {
+        let mut sum = team.persist(Operation::allreduce(vec![1.0], Sum))?;
+        let mut barrier = team.persist(Operation::barrier())?;
+        team.set_reproducible(true);
+        assert_fails(sum.run(&mut team), InvalidArgument, &["`reproducible` has changed"]);
+        barrier.run(&mut team)
+    });
+}

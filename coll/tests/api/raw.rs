@@ -97,3 +97,16 @@ fn records_without_an_operator_and_parts_that_are_missing_or_huge_are_refused() 
         team.close()
     });
 }
+
+#[test]
+fn asking_what_is_supported_changes_nothing() {
+    job(2, |team| {
+        let of = |datatype| Call::new(Collective::Allreduce).elements(9, datatype);
+        let asked = [Datatype::U8, Datatype::F32].map(|it| of(it).operator(Operator::BitXor));
+        let before = team.counters();
+        assert_eq!(asked.map(|call| team.supports(&call)), [true, false]);
+        assert!(!team.supports(&of(Datatype::U8).elements(usize::MAX, Datatype::F64)));
+        assert_eq!(team.counters(), before);
+        team.close()
+    });
+}

@@ -91,3 +91,14 @@ fn a_team_inherits_being_reproducible_from_its_parent_as_that_was() {
         world.close()
     });
 }
+
+#[test]
+fn a_label_names_only_one_team_of_the_same_ranks() {
+    job(2, |mut team| {
+        let (mut first, again) =
+            (team.labelled_subteam(&[0, 1], 7)?, team.labelled_subteam(&[0, 1], 7));
+        crate::assert_fails(again, coll::ErrorKind::InvalidArgument, &["`label` is 7"]);
+        first.barrier()?;
+        team.labelled_subteam(&[1, 0], 7)?.barrier()
+    });
+}
