@@ -44,12 +44,21 @@ impl Window {
 #[derive(Default)]
 pub(crate) struct Debt {
     pub(crate) owed: usize,
+    /// The credits of letters that have left the inbox, and are not consumed yet.
+    pub(crate) kept: usize,
 }
 
 impl Debt {
     #[inline]
     pub(crate) fn add(&mut self, len: usize) {
         self.owed += charge(len);
+    }
+
+    /// Makes the credits of a letter that was kept owed.
+    #[inline]
+    pub(crate) fn release(&mut self, len: usize) {
+        self.kept -= charge(len);
+        self.add(len);
     }
 
     /// Whether it is too much to wait for a message to ride on. A sender stops at the whole

@@ -41,10 +41,14 @@ pub(crate) struct Cut {
 
 impl Cut {
     /// One fragment with no data.
-    pub(crate) const SIGNAL: Self = {
-        let nothing = Slice { start: 0, stride: 0, width: 0, end: 0 };
-        Self { fragments: 1, step: 0, first: nothing, last: nothing }
-    };
+    pub(crate) const SIGNAL: Self = Self::whole(0);
+
+    /// One fragment of one block.
+    #[inline]
+    pub(crate) const fn whole(bytes: usize) -> Self {
+        let all = Slice { start: 0, stride: bytes, width: bytes, end: bytes };
+        Self { fragments: 1, step: bytes, first: all, last: all }
+    }
 
     /// Cuts `bytes` so that blocks have whole elements, and about `width` bytes at most.
     pub(crate) fn new(bytes: usize, element: usize, blocks: Blocks, width: usize) -> Self {
@@ -65,6 +69,15 @@ impl Cut {
         };
         let fragments = bytes.div_ceil(step);
         Self { fragments, step, first: slice(0), last: slice(fragments.saturating_sub(1) * step) }
+    }
+
+    /// How far apart fragments start.
+    pub(crate) fn step(&self) -> usize {
+        self.step
+    }
+
+    pub(crate) fn start(&self, fragment: usize) -> usize {
+        fragment * self.step
     }
 
     /// The length of the longest block.

@@ -1,7 +1,7 @@
 //! The one executor: runs a fragment's tasks in order until one must wait.
 //!
-//! It is the only code that touches a caller's buffers. Whoever submitted the job promised that
-//! they stay valid, and as long as the call says, until the request is complete or has failed.
+//! It touches a caller's buffers. Whoever submitted the job promised that they stay valid, and as
+//! long as the call says, until the request is complete or has failed.
 
 use std::any::Any;
 use std::ops::Range;
@@ -340,8 +340,7 @@ impl<B: Backend> Executor<'_, B> {
         let link: Link = self.team.members.link(from);
         let flow = self.team.flows.entry(from.index());
         flow.consume(position).discard(link, &mut self.links.backend, &mut self.links.buffers);
-        if flow.debt.is_due(self.team.window) && !flow.is_listed {
-            flow.is_listed = true;
+        if flow.becomes_due(self.team.window) {
             self.links.due.push((self.job.team, from));
         }
     }

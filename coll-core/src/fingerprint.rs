@@ -14,6 +14,8 @@ const TYPE_SHIFT: u32 = 53;
 const OPERATOR_SHIFT: u32 = 59;
 /// The kind of the call that closes a team. Its size field holds a digest of all earlier calls.
 const CLOSE: u64 = 31;
+/// The kind of a letter and of a transfer on a lane.
+const LANE: u64 = 30;
 /// The operator that stands for a user's, and the next one for a commutative user's.
 const USER: u64 = 30;
 const REPRODUCIBLE: u16 = 1 << 15;
@@ -58,6 +60,23 @@ impl Fingerprint {
 
     pub(crate) fn close(digest: u64) -> Self {
         Self { packed: digest >> (64 - KIND_SHIFT) | CLOSE << KIND_SHIFT, root: 0, reduction: 0 }
+    }
+
+    /// For a letter. Its kind and tag are not compared with anything, but read.
+    #[inline]
+    pub(crate) fn letter(kind: u8, tag: u32) -> Self {
+        let packed = u64::from(kind) | LANE << KIND_SHIFT;
+        Self { packed, root: tag as u16, reduction: (tag >> 16) as u16 }
+    }
+
+    /// A letter's kind and tag.
+    #[inline]
+    pub(crate) fn heading(self) -> (usize, u32) {
+        (self.field(0, KIND_SHIFT), u32::from(self.root) | u32::from(self.reduction) << 16)
+    }
+
+    pub(crate) fn transfer(bytes: usize) -> Self {
+        Self { packed: bytes as u64 & MAX_BYTES | LANE << KIND_SHIFT, root: 0, reduction: 0 }
     }
 
     /// Whether the two cannot belong to one call.

@@ -6,7 +6,7 @@ use std::ptr;
 
 use crate::backend::{Backend, Header, Incoming, Link, Place};
 use crate::buffers::{Buffer, Buffers};
-use crate::credit::{Debt, Window};
+use crate::credit::{Debt, Window, charge};
 use crate::fingerprint::Fingerprint;
 use crate::ledger::Seq;
 
@@ -134,10 +134,29 @@ impl Flow {
     /// Takes a message out of the inbox, which makes its credits owed.
     #[inline]
     pub(crate) fn consume(&mut self, position: usize) -> Parcel {
-        let parcel =
-            if position == 0 { self.inbox.pop_front() } else { self.inbox.remove(position) };
-        let parcel = parcel.expect("the position was just found");
+        let parcel = self.remove(position);
         self.debt.add(parcel.len);
         parcel
+    }
+
+    /// Takes a letter out of the inbox, with its credits.
+    #[inline]
+    pub(crate) fn keep(&mut self, position: usize) -> Parcel {
+        let parcel = self.remove(position);
+        self.debt.kept += charge(parcel.len);
+        parcel
+    }
+
+    #[inline]
+    fn remove(&mut self, position: usize) -> Parcel {
+        let parcel =
+            if position == 0 { self.inbox.pop_front() } else { self.inbox.remove(position) };
+        parcel.expect("the position was just found")
+    }
+
+    /// Whether it must now join the engine's list of debts that are due.
+    #[inline]
+    pub(crate) fn becomes_due(&mut self, capacity: usize) -> bool {
+        self.debt.is_due(capacity) && !std::mem::replace(&mut self.is_listed, true)
     }
 }

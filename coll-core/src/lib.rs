@@ -25,6 +25,7 @@ mod parts;
 mod pieces;
 mod placement;
 mod plan;
+mod post;
 mod reduce;
 mod request;
 mod stall;
@@ -39,7 +40,7 @@ pub use collective::Collective;
 pub use cost::Costs;
 #[cfg(feature = "inspect")]
 pub use engine::inspect;
-pub use engine::{Counters, Engine, Persistent};
+pub use engine::{Access, Counters, Engine, Message, Persistent, PutSignal};
 pub use error::{Error, ErrorKind, Result};
 pub use names::choose;
 pub use notice::Notice;

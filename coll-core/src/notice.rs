@@ -17,6 +17,26 @@ pub(crate) struct Claim {
     pub(crate) rank: Rank,
 }
 
+/// What a rank waits for on its lanes with another, having had so many messages on them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Expectation {
+    /// What only a send can start.
+    Message { received: u32 },
+    /// The next step of a transfer.
+    Answer { received: u32 },
+    /// Why a loan or a fetch has failed. The answer is always `Poison`.
+    Cause,
+}
+
+impl Expectation {
+    pub(crate) fn received(self) -> Option<u32> {
+        match self {
+            Self::Message { received } | Self::Answer { received } => Some(received),
+            Self::Cause => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Content {
     /// The sender has waited long for the receiver, and asks if they are in the same call. If it
@@ -28,6 +48,8 @@ pub(crate) enum Content {
     Roll(Claim),
     /// The answer, with the claim that was asked about.
     Attendance(Claim, bool),
+    /// The sender waits on its lanes in this team, and asks if that is in vain.
+    Expecting(TeamId, Expectation),
     /// The team has failed. Unless `told_all`, the receiver must tell the other members.
     Poison { team: TeamId, cause: Error, told_all: bool },
 }
@@ -41,11 +63,16 @@ const POISON: u8 = 1;
 const LOST: u8 = 2;
 const ROLL: u8 = 3;
 const ATTENDANCE: u8 = 4;
+const EXPECTING: u8 = 5;
 
 impl Notice {
     /// Whether it is sent again and again, so that losing one does no harm.
     pub fn is_repeated(&self) -> bool {
-        matches!(self.0, Content::Waiting(..))
+        match self.0 {
+            Content::Waiting(..) => true,
+            Content::Expecting(_, expectation) => expectation != Expectation::Cause,
+            _ => false,
+        }
     }
 
     /// Its form on the wire.
@@ -58,6 +85,11 @@ impl Notice {
             Content::Roll(claim) => [&[ROLL], bytes_of(claim)].concat(),
             Content::Attendance(claim, has_arrived) => {
                 [&[ATTENDANCE, (*has_arrived).into()], bytes_of(claim)].concat()
+            }
+            Content::Expecting(team, expectation) => {
+                let start = [EXPECTING, matches!(expectation, Expectation::Message { .. }).into()];
+                let received = expectation.received();
+                [&start, bytes_of(team), bytemuck::cast_slice(received.as_slice())].concat()
             }
             Content::Poison { team, cause, told_all } => {
                 let start = [POISON, cause.kind() as u8, (*told_all).into()];
@@ -82,6 +114,15 @@ impl Notice {
             [ATTENDANCE, has_arrived, claim @ ..] => {
                 let claim = bytemuck::try_pod_read_unaligned(claim).ok()?;
                 Some(Content::Attendance(claim, *has_arrived != 0))
+            }
+            [EXPECTING, is_message, rest @ ..] => {
+                let (team, received) = rest.split_at_checked(size_of::<TeamId>())?;
+                let expectation = match bytemuck::try_pod_read_unaligned(received) {
+                    Ok(received) if *is_message != 0 => Expectation::Message { received },
+                    Ok(received) => Expectation::Answer { received },
+                    Err(_) => received.is_empty().then_some(Expectation::Cause)?,
+                };
+                Some(Content::Expecting(pod_read_unaligned(team), expectation))
             }
             [POISON, kind, told_all, rest @ ..] => {
                 let (team, message) = rest.split_at_checked(size_of::<TeamId>())?;

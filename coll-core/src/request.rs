@@ -3,11 +3,13 @@
 use crate::backend::Link;
 use crate::buffers::Buffer;
 use crate::cut::Cut;
+use crate::engine::Staging;
 use crate::fingerprint::Fingerprint;
 use crate::ledger::Seq;
 use crate::memory::Stores;
 use crate::parts::Uneven;
 use crate::plan::PlanKey;
+use crate::post::Errand;
 use crate::reduce::Kernel;
 use crate::team::{Rank, TeamKey};
 use crate::{Datatype, Error, Result, Trigger};
@@ -47,7 +49,8 @@ pub(crate) struct Job {
     pub(crate) uneven: Option<Uneven>,
 }
 
-/// One collective call on one rank, which has outlived the call that started it.
+/// One collective call on one rank, which has outlived the call that started it; or a job on a
+/// lane; or an order, which has one fragment that is never admitted, and none once it has ended.
 ///
 /// `net_complete` ≤ `user_complete` ≤ `admitted` ≤ `fragments`.
 pub(crate) struct Request {
@@ -61,7 +64,10 @@ pub(crate) struct Request {
     pub(crate) net_complete: usize,
     pub(crate) has_handle: bool,
     pub(crate) failure: Option<Error>,
-    /// These two go when it ends.
+    /// If its buffer lies in pieces.
+    pub(crate) staging: Option<Box<Staging>>,
+    /// These three go when it ends.
+    pub(crate) errand: Option<Box<Errand>>,
     pub(crate) trigger: Option<Box<Trigger>>,
     pub(crate) watcher: Option<Watcher>,
 }
@@ -77,6 +83,8 @@ impl Request {
             net_complete: 0,
             has_handle: true,
             failure: None,
+            staging: None,
+            errand: None,
             trigger: None,
             watcher: None,
         }

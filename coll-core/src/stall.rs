@@ -61,6 +61,14 @@ impl Roll {
     }
 }
 
+/// What is wrong with a call after this wait, at which it fails if `is_fatal`.
+pub(crate) fn how_long(wait: Duration, is_fatal: bool) -> String {
+    match wait {
+        Duration::ZERO if is_fatal => "has missed its deadline".into(),
+        wait => format!("has stood still for {wait:?}"),
+    }
+}
+
 fn listed(ranks: &[Rank], one: &str, many: &str) -> Option<String> {
     let mut ranks: Vec<_> = ranks.iter().map(|rank| rank.index()).collect();
     ranks.sort_unstable();

@@ -11,6 +11,7 @@ use crate::backend::{Link, Tag};
 use crate::flow::Flow;
 use crate::ledger::Ledger;
 use crate::placement::{Placement, Site};
+use crate::post::{Desk, Lane, RECEIVER, Role, SENDER};
 use crate::request::{Prepared, RequestKey};
 use crate::stall::Vigil;
 use crate::table::Table;
@@ -50,6 +51,12 @@ pub struct TeamId(u64);
 
 impl TeamId {
     pub(crate) const WORLD: Self = Self(0);
+
+    /// The name of this team's lane between two ends. Applied to that, it gives the team's.
+    pub(crate) fn lane(self, carries_letters: bool, [from, to]: [Link; 2]) -> Self {
+        let salt = Self(carries_letters.into()).with(0).with(from.0.into()).with(to.0.into());
+        Self(self.0 ^ salt.0)
+    }
 
     /// A bijective mix, after SplitMix64.
     fn with(self, word: u64) -> Self {
@@ -134,6 +141,10 @@ pub(crate) struct Team {
     pub(crate) vigil: Vigil,
     /// The user has let go, and the team goes once its work is done.
     pub(crate) is_dropped: bool,
+    /// Made with its first message or one-sided access.
+    pub(crate) desk: Option<Box<Desk>>,
+    /// If it is no team of the user's.
+    pub(crate) lane: Option<Lane>,
     /// How many children it has had, by the hash of their members. No entry can go while the team
     /// lives: members forget at different times, and would then name a later child differently.
     children: FxHashMap<TeamId, u64>,
@@ -169,6 +180,8 @@ impl Team {
             is_held_back: false,
             vigil: Vigil::default(),
             is_dropped: false,
+            desk: None,
+            lane: None,
             children: FxHashMap::default(),
         }
     }
@@ -178,9 +191,39 @@ impl Team {
         self.active.is_empty() && self.queue.is_empty()
     }
 
+    /// Whether it has been dropped, and has nothing left to do.
+    #[inline]
+    pub(crate) fn can_leave(&self) -> bool {
+        self.is_dropped && self.is_idle() && self.desk.as_ref().is_none_or(|desk| desk.busy == 0)
+    }
+
+    /// The window of each of its letter lanes. However large a team is, it leaves room for a few
+    /// of the longest letters.
+    pub(crate) fn letter_window(&self) -> usize {
+        self.tuning.window(self.members.len().min(128))
+    }
+
+    /// One of its lanes between this rank, at `me`, and `peer`.
+    pub(crate) fn new_lane(&self, lane: Lane, me: Link, peer: Link, placement: &Placement) -> Self {
+        let is_outgoing = Role::OUTGOING.contains(&lane.role);
+        let (rank, ends) = if is_outgoing { (SENDER, [me, peer]) } else { (RECEIVER, [peer, me]) };
+        let id = self.ledger.id.lane(lane.role.carries_letters(), ends);
+        let members = Members::Listed(ends.into());
+        let site = placement.site(id, &members);
+        let mut team = Self::new(id, Rank::new(rank), (members, site), placement);
+        team.ledger.poison = self.ledger.poison.clone();
+        team.window = match lane.role {
+            Role::LettersOut => self.letter_window(),
+            // Its credits come due at a quarter, so that eager messages, which get half, find room.
+            Role::LettersIn => self.letter_window().div_ceil(2),
+            Role::BulkOut | Role::BulkIn => team.window,
+        };
+        Self { lane: Some(lane), ..team }
+    }
+
     /// Whether it has had no call and no child.
     pub(crate) fn is_unused(&self) -> bool {
-        self.prepared.iter().all(Option::is_none) && self.children.is_empty()
+        self.prepared.iter().all(Option::is_none) && self.children.is_empty() && self.desk.is_none()
     }
 
     /// Whether `link` leads to the member `rank`.

@@ -19,7 +19,8 @@ pub struct Tuning {
     pub pipeline_bytes: usize,
     /// The unit in which the backend finds room for a message.
     pub granule: usize,
-    /// The most fragments that one team has active.
+    /// The most fragments that one team has active, and the most batches of gets and puts that
+    /// it has outstanding with one rank.
     pub depth: usize,
     /// The most bytes that one rank may have sent to another in one team, unconsumed.
     pub window_bytes: usize,
@@ -128,6 +129,16 @@ impl Tuning {
     ) -> Stores {
         let result = if collective.collects() { bytes * ranks } else { bytes };
         if result >= self.stream_from && scratch == 0 { Stores::Streaming } else { Stores::Cached }
+    }
+
+    /// The fragments of a transfer between two ranks, their load, and how they are written.
+    pub(crate) fn cut_transfer(&self, bytes: usize) -> (Cut, usize, Stores) {
+        let cut = match bytes {
+            0 => Cut::SIGNAL,
+            _ => Cut::new(bytes, 1, Blocks::Parts(1), self.message(bytes, 1, 2)),
+        };
+        let load = cut.width().next_multiple_of(self.granule);
+        (cut, load, self.stores(Collective::Bcast, 2, bytes, 0))
     }
 
     /// The payload of each message, when a rank sends `breadth` streams of `bytes` each, and wants

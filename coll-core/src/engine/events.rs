@@ -43,7 +43,7 @@ impl<B: Backend> Engine<B> {
         self.flush();
     }
 
-    fn arrive(&mut self, message: &Incoming) {
+    pub(super) fn arrive(&mut self, message: &Incoming) {
         let header = message.header;
         let Some(key) = self.directory.find(header.team) else {
             return self.arrive_without_team(message);
@@ -58,6 +58,7 @@ impl<B: Backend> Engine<B> {
             State::WindowFull(peer) => peer == header.source && header.credit > 0,
             _ => false,
         });
+        self.read_letters(key, &mut None);
         if let Some(source) = passing {
             self.stash_passing(key, source);
         }
@@ -138,7 +139,7 @@ impl<B: Backend> Engine<B> {
             (Health::Open, None) => Health::Closed(Error::new(ErrorKind::RankGone, "has left")),
         };
         // Parked fragments are retried anyway. The others find out by running again.
-        for key in self.team_keys() {
+        for key in Vec::from_iter(self.teams.iter().map(|(key, _)| TeamKey(key))) {
             self.wake(key, |_, fragment| {
                 matches!(
                     fragment.state,
@@ -146,6 +147,7 @@ impl<B: Backend> Engine<B> {
                 )
             });
         }
+        self.check_all_silences();
     }
 
     /// What an engine does when it has nothing else to do. It copies stashed messages out of the

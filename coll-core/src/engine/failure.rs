@@ -4,7 +4,7 @@ use super::Engine;
 use crate::backend::{Backend, Link, Tag};
 use crate::ledger::Ledger;
 use crate::links::Health;
-use crate::notice::{Claim, Content};
+use crate::notice::{Claim, Content, Expectation};
 use crate::request::{Job, State};
 use crate::team::{Rank, TeamKey};
 use crate::{Error, ErrorKind, Notice};
@@ -76,6 +76,7 @@ impl<B: Backend> Engine<B> {
                 }
             }
             Content::Attendance(claim, arrived) => self.hear_attendance(link, claim, arrived),
+            Content::Expecting(team, what) => self.answer_expectation(link, team, what),
             Content::Poison { team, cause, told_all } => match self.directory.find(team) {
                 Some(key) if !told_all => self.fail(key, cause),
                 Some(key) => {
@@ -110,7 +111,11 @@ impl<B: Backend> Engine<B> {
     #[cold]
     pub(super) fn lose_transfer(&mut self, tag: Tag, link: Link) {
         if self.fragments[tag.0].fragment.lost.replace(link).is_none() {
-            self.tell(link, Content::Lost(self.claim(self.fragments[tag.0].request)));
+            let request = self.fragments[tag.0].request;
+            match self.teams[self.requests[request.0].job.team.0].lane {
+                Some(lane) => self.ask_peer(lane.pair, Expectation::Cause),
+                None => self.tell(link, Content::Lost(self.claim(request))),
+            }
         }
         self.fail_if_gone(tag, link);
     }
@@ -130,7 +135,9 @@ impl<B: Backend> Engine<B> {
     /// Poisons a team for a cause found here, and tells all its members.
     #[cold]
     pub(super) fn fail(&mut self, key: TeamKey, cause: Error) {
-        if self.poison(key, cause.clone()) {
+        if let Some(lane) = self.teams[key.0].lane {
+            self.fail_lane(key, lane.pair, cause);
+        } else if self.poison(key, cause.clone()) {
             self.spread(key, &cause, true);
         } else {
             // A call on the stack may have come into the slab after the poison.
@@ -171,7 +178,6 @@ impl<B: Backend> Engine<B> {
     fn end_requests(&mut self, key: TeamKey) {
         self.activity += 1;
         let cause = self.teams[key.0].ledger.poison.clone();
-        let was_idle = self.teams[key.0].active.is_empty();
         // All come first, since a trigger's counter tells of a failure at once.
         for &tag in &self.teams[key.0].active {
             if self.fragments[tag.0].fragment.is_borrowed() {
@@ -183,8 +189,7 @@ impl<B: Backend> Engine<B> {
             (state.fragments, state.failure) = (state.admitted, cause.clone());
             self.announce_if_ended(request);
             self.reap(request);
-            let team = &self.teams[key.0];
-            if was_idle && team.is_dropped && team.is_idle() {
+            if self.teams[key.0].can_leave() {
                 self.directory.leaving.push(key);
             }
         }
@@ -198,5 +203,6 @@ impl<B: Backend> Engine<B> {
             self.complete_oldest(key);
         }
         self.empty_inboxes(key);
+        cause.inspect(|cause| self.end_post(key, cause));
     }
 }

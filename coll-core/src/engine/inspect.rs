@@ -6,6 +6,7 @@ use super::{Admitted, Engine};
 use crate::backend::{Backend, Header, Link, Tag};
 use crate::credit::charge;
 use crate::links::Health;
+use crate::post::Role;
 use crate::request::State;
 use crate::team::{Rank, Team, TeamId};
 
@@ -15,7 +16,7 @@ const LARGEST_ELEMENT: usize = 64;
 /// What an engine holds.
 #[derive(Clone, Debug, Default)]
 pub struct Census {
-    /// Teams, dropped ones with unfinished work among them.
+    /// Teams, with dropped ones that have unfinished work, and with their lanes.
     pub teams: usize,
     /// Requests that have not been released.
     pub requests: usize,
@@ -29,6 +30,8 @@ pub struct Census {
     pub scratch: usize,
     /// The window credits of all messages that wait for a task or for their team.
     pub stash: usize,
+    /// The most batches of gets and puts that are outstanding with one rank in one team.
+    pub outstanding: usize,
 }
 
 /// A fragment's tasks in flight.
@@ -88,6 +91,10 @@ impl<B: Backend> Engine<B> {
         }
         assert_eq!(self.scratch_held, scratch, "1: scratch memory is unaccounted for");
         assert!(scratch - oldest_scratch <= self.tuning.scratch_bytes, "10: too much scratch");
+        assert!(self.post.due.is_empty(), "6: an errand is left undone");
+        census.outstanding =
+            self.post.pairs.iter().map(|(_, pair)| pair.outstanding).max().unwrap_or(0);
+        assert!(census.outstanding <= self.tuning.depth, "10: too many batches are outstanding");
         for (link, state) in self.links.states.iter().filter(|(_, state)| state.held > 0) {
             assert!(state.held <= self.links.queue_depth, "1: queue credits are overdrawn");
             census.queue_credits.push((Link(link as u32), state.held));
@@ -185,9 +192,13 @@ impl<B: Backend> Engine<B> {
     fn count_windows(&self, team: &Team, census: &mut Census) {
         let largest = charge(team.tuning.fragment_bytes.max(LARGEST_ELEMENT));
         // No plan sends one peer more messages than a ring does.
-        let limit = team.window + team.tuning.depth * 2 * team.members.len() * largest;
+        let mut limit = team.window + team.tuning.depth * 2 * team.members.len() * largest;
+        if team.lane.is_some_and(|lane| lane.role == Role::LettersIn) {
+            limit += team.window;
+        }
         for (peer, flow) in team.flows.iter() {
             let held: usize = flow.inbox.iter().map(|parcel| charge(parcel.len)).sum();
+            let held = held + if team.ledger.poison.is_none() { flow.debt.kept } else { 0 };
             let (taken, owed) = (flow.window.used, flow.debt.owed);
             census.stash += held;
             assert!(taken.max(held) <= limit, "10: a sender has run past its window");

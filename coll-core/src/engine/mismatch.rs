@@ -31,6 +31,7 @@ impl<B: Backend> Engine<B> {
         for (link, claim, received) in asked {
             self.tell(link, Content::Waiting(claim, received));
         }
+        self.ask_silent_peers();
     }
 
     /// The ranks that a request exchanges messages with.

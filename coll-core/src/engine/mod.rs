@@ -6,7 +6,9 @@ mod failure;
 pub mod inspect;
 mod mismatch;
 mod offload;
+mod post;
 mod schedule;
+mod staging;
 mod stalls;
 mod submit;
 mod teams;
@@ -26,12 +28,14 @@ use crate::team::{MAX_RANKS, Rank, Team, TeamId, TeamKey};
 use crate::{Notice, Result, Tuning, VectorLevel};
 
 pub use offload::Persistent;
+pub use post::{Access, Message, PutSignal};
+pub(crate) use staging::Staging;
 
 /// How often things have happened in one context.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
-    /// Calls that were started.
+    /// Calls that were started. Each step of a message or a one-sided access counts as one.
     pub calls: u64,
     /// Fragments that were begun.
     pub fragments: u64,
@@ -84,6 +88,7 @@ pub struct Engine<B: Backend> {
     directory: teams::Directory,
     requests: Slab<Request>,
     fragments: Slab<Admitted>,
+    post: post::Post,
     /// Fragments that wait for a queue credit or a slot, first come first.
     pending: VecDeque<Tag>,
     /// Teams whose next fragment waits for its trigger, or only for the next turn.
@@ -115,6 +120,7 @@ impl<B: Backend> Engine<B> {
         tuning.check();
         let (mut teams, placement) = (Slab::new(), Placement::together(tuning));
         teams.insert(Team::world(Rank::new(rank), size, &placement));
+        let mut plans = PlanCache::default();
         Self {
             rank,
             links: Links::new(backend, size),
@@ -122,7 +128,8 @@ impl<B: Backend> Engine<B> {
             placement,
             vector,
             choices: Choices::default(),
-            plans: PlanCache::default(),
+            post: post::Post::new(&mut plans),
+            plans,
             teams,
             directory: teams::Directory::new(FxHashMap::from_iter([(
                 TeamId::WORLD,

@@ -221,10 +221,16 @@ impl<B: Backend> Engine<B> {
             return;
         }
         self.unfinished -= 1;
-        self.teams[request.job.team.0].vigil.overdue.take_if(|seq| *seq == request.job.seq);
+        // An order has no fragments, and no place among the collectives.
+        if request.fragments > 0 {
+            self.teams[request.job.team.0].vigil.overdue.take_if(|seq| *seq == request.job.seq);
+        }
         if let Some(trigger) = request.trigger.take() {
             // SAFETY: the request ends only with this, so its counters live.
             unsafe { trigger.report(request.failure.is_some()) };
+        }
+        if let Some(errand) = request.errand.take() {
+            self.post.due.push_back((*errand, request.outcome()));
         }
         if let Some(watcher) = request.watcher.take() {
             self.ended.push((watcher, request.outcome()));

@@ -31,6 +31,9 @@ impl<B: Backend> Engine<B> {
             if job.prepared.cut.fragments == 0 {
                 fragment.cursor = self.plans.get(job.prepared.plan).tasks.len();
             }
+            if let Some(staging) = &self.requests[request.0].staging {
+                staging.pack(&job, &mut fragment);
+            }
             let tag = self.admit(request, fragment);
             self.run(tag, false);
         }
@@ -83,7 +86,11 @@ impl<B: Backend> Engine<B> {
             fragment.state = State::Settling;
             return self.fail_if_gone(tag, link);
         }
-        let job = &self.requests[request.0].job;
+        let Request { job, staging, .. } = &self.requests[request.0];
+        let job = match staging {
+            None => job,
+            Some(staging) => &staging.view(job, fragment),
+        };
         let (key, before) = (job.team, fragment.cursor);
         let (team, plan) = (&mut self.teams[key.0], self.plans.get(job.prepared.plan));
         fragment.state = State::Ready;
@@ -134,12 +141,15 @@ impl<B: Backend> Engine<B> {
         let request = &mut self.requests[ending.0];
         team.load -= request.job.prepared.load;
         request.user_complete += 1;
+        if let (Some(staging), None) = (&request.staging, &request.failure) {
+            staging.unpack(&request.job, fragment);
+        }
         fragment.state = State::Retiring;
         if let Some(scratch) = fragment.scratch.take() {
             self.scratch_held -= request.job.prepared.scratch;
             self.links.buffers.put(scratch);
         }
-        if team.is_dropped && team.is_idle() {
+        if team.can_leave() {
             self.directory.leaving.push(key);
         }
         self.activity += 1;
@@ -192,9 +202,12 @@ impl<B: Backend> Engine<B> {
         moved.into_iter().for_each(|team| self.pump(team));
     }
 
-    /// Ends a burst of work: pays the debts that are due, and rings the doorbell.
+    /// Ends a burst of work: runs the errands and pays the debts that are due, and rings the doorbell.
     #[inline]
     pub(super) fn flush(&mut self) {
+        if !self.post.due.is_empty() {
+            self.run_errands();
+        }
         if !self.links.due.is_empty() {
             self.pay_debts();
         }

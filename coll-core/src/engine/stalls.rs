@@ -8,7 +8,7 @@ use super::Engine;
 use crate::backend::{Backend, Link};
 use crate::notice::{Claim, Content};
 use crate::request::RequestKey;
-use crate::stall::{Roll, Stall};
+use crate::stall::{Roll, Stall, how_long};
 use crate::team::{Rank, TeamKey};
 use crate::trigger::Signal;
 use crate::{Error, ErrorKind};
@@ -28,6 +28,9 @@ impl<B: Backend> Engine<B> {
     /// Says that a request's deadline has passed. Its team fails, unless the request ends while
     /// [`review_stalls`](Self::review_stalls) finds out why.
     pub fn expire(&mut self, request: RequestKey) {
+        if self.expire_order(request).is_some() {
+            return;
+        }
         let request = &self.requests[request.0];
         if !request.is_user_complete() {
             let (seq, vigil) = (request.job.seq, &mut self.teams[request.job.team.0].vigil);
@@ -41,7 +44,11 @@ impl<B: Backend> Engine<B> {
             let oldest = self.oldest(TeamKey(key))?;
             self.teams[key].vigil.limit(self.requests[oldest.0].job.seq)
         };
-        self.teams.iter().filter_map(|(key, _)| limit(key)).min()
+        let of_orders = self.teams.iter().filter_map(|(_, team)| {
+            let desk = team.desk.as_ref().filter(|desk| desk.busy > 0)?;
+            desk.is_overdue.then_some(Duration::ZERO).or(team.vigil.timeout)
+        });
+        self.teams.iter().filter_map(|(key, _)| limit(key)).chain(of_orders).min()
     }
 
     /// To be called now and then during a wait. Fails the teams that are past their limits, and
@@ -49,7 +56,8 @@ impl<B: Backend> Engine<B> {
     pub fn review_stalls(&mut self, now: Duration, warn_after: Option<Duration>) -> Vec<String> {
         let keys = self.team_keys();
         let warnings = keys.into_iter().filter_map(|key| self.review(key, now, warn_after));
-        let warnings = warnings.collect();
+        let mut warnings: Vec<_> = warnings.collect();
+        warnings.extend(self.review_orders(now, warn_after));
         self.flush();
         warnings
     }
@@ -80,10 +88,7 @@ impl<B: Backend> Engine<B> {
         };
         stall.has_warned = true;
         let ledger = &self.teams[key.0].ledger;
-        let how = match after {
-            Duration::ZERO if fatal.is_some() => "has missed its deadline".into(),
-            after => format!("has stood still for {after:?}"),
-        };
+        let how = how_long(after, fatal.is_some());
         let (call, rank, roll) = (ledger.describe(seq), ledger.rank, roll.describe());
         let message = format!("{call}, {fingerprint}, {how} on rank {rank}: {roll}");
         if fatal.is_none() {

@@ -202,12 +202,17 @@ impl<B: Backend> Engine<B> {
     pub(super) fn enqueue(&mut self, job: &Job, trigger: Option<Box<Trigger>>) -> RequestKey {
         let request = self.insert(job);
         self.requests[request.0].trigger = trigger;
-        let team = &mut self.teams[job.team.0];
+        self.line_up(request);
+        request
+    }
+
+    pub(super) fn line_up(&mut self, request: RequestKey) {
+        let key = self.requests[request.0].job.team;
+        let team = &mut self.teams[key.0];
         team.queue.push_back(request);
         if !team.is_held_back {
-            self.pump(job.team);
+            self.pump(key);
         }
-        request
     }
 
     /// Runs a call's only fragment from the stack, for as long as nothing else must know of it.
@@ -215,7 +220,7 @@ impl<B: Backend> Engine<B> {
     /// The call enters the ledger only at the end, so that until then its messages are taken for
     /// early ones, and wait in the inbox for the executor to check them.
     #[inline]
-    fn run_eagerly(
+    pub(super) fn run_eagerly(
         &mut self,
         job: &Job,
         mut spin: impl FnMut() -> bool,
@@ -285,7 +290,9 @@ impl<B: Backend> Engine<B> {
     ) -> Result<Option<RequestKey>> {
         let request = self.insert(job);
         let tag = self.admit(request, fragment);
-        self.after_run(job.team, tag, outcome);
+        // A message's failure may have poisoned the team while the call spun.
+        let poison = self.teams[job.team.0].ledger.poison.clone();
+        self.after_run(job.team, tag, poison.map_or(outcome, Err));
         self.pump(job.team);
         match self.status(request) {
             Ok(crate::Progress::Started) => Ok(Some(request)),
@@ -296,7 +303,7 @@ impl<B: Backend> Engine<B> {
         }
     }
 
-    fn insert(&mut self, job: &Job) -> RequestKey {
+    pub(super) fn insert(&mut self, job: &Job) -> RequestKey {
         self.teams[job.team.0].ledger.record(job.prepared.fingerprint);
         self.plans.hold(job.prepared.plan);
         self.links.counters.calls += 1;

@@ -28,10 +28,12 @@ pub(super) struct Remains {
     pub(super) ledger: Ledger,
     /// How many messages went to each member that got any.
     pub(super) sent: FxHashMap<Rank, u32>,
+    /// The same for its lanes.
+    pub(super) posted: Vec<(Link, u32)>,
 }
 
 pub(super) struct Directory {
-    live: FxHashMap<TeamId, TeamKey>,
+    pub(super) live: FxHashMap<TeamId, TeamKey>,
     pub(super) early: FxHashMap<TeamId, Early>,
     pub(super) dropped: FxHashMap<TeamId, Remains>,
     dropped_in_order: VecDeque<TeamId>,
@@ -60,17 +62,16 @@ impl Directory {
         parcels.map(|(link, _, parcel)| (*link, parcel))
     }
 
-    fn remember(&mut self, Team { ledger, flows, .. }: Team) {
+    fn remember(&mut self, Team { ledger, flows, .. }: Team, posted: Vec<(Link, u32)>) {
         if self.dropped_in_order.len() == REMEMBERED
             && let Some(oldest) = self.dropped_in_order.pop_front()
         {
             self.dropped.remove(&oldest);
         }
-        self.live.remove(&ledger.id);
         self.dropped_in_order.push_back(ledger.id);
         let sent = flows.iter().map(|(peer, flow)| (Rank::new(peer), flow.sent));
         let sent = sent.filter(|&(_, count)| count > 0).collect();
-        self.dropped.insert(ledger.id, Remains { ledger, sent });
+        self.dropped.insert(ledger.id, Remains { ledger, sent, posted });
     }
 }
 
@@ -107,7 +108,15 @@ impl<B: Backend> Engine<B> {
         let key = TeamKey(self.teams.insert(team));
         self.set_timeout(key, timeout);
         self.directory.live.insert(id, key);
-        let early = self.directory.early.remove(&id).unwrap_or_default();
+        self.adopt_early(key);
+        self.adopt_early_letters();
+        self.flush();
+        Ok(key)
+    }
+
+    /// Takes in what has waited for a team or a lane to be made.
+    pub(super) fn adopt_early(&mut self, key: TeamKey) {
+        let early = self.directory.early.remove(&self.teams[key.0].ledger.id).unwrap_or_default();
         for (link, source, parcel) in early.parcels {
             let team = &mut self.teams[key.0];
             if team.has(source, link) && team.ledger.poison.is_none() {
@@ -120,8 +129,6 @@ impl<B: Backend> Engine<B> {
         if let Some(cause) = early.poison {
             self.poison(key, cause);
         }
-        self.flush();
-        Ok(key)
     }
 
     /// This rank's place in a team, and the team's size.
@@ -156,7 +163,7 @@ impl<B: Backend> Engine<B> {
     pub fn drop_team(&mut self, key: TeamKey) {
         let team = &mut self.teams[key.0];
         team.is_dropped = true;
-        if team.is_idle() {
+        if team.can_leave() {
             self.directory.leaving.push(key);
             self.flush();
         }
@@ -164,14 +171,17 @@ impl<B: Backend> Engine<B> {
 
     /// Whether every team has been dropped, so that no call and no team can be made any more.
     pub fn is_leaving(&self) -> bool {
-        self.teams.iter().all(|(_, team)| team.is_dropped)
+        self.teams.iter().all(|(_, team)| team.is_dropped || team.lane.is_some())
     }
 
     #[cold]
     pub(super) fn remove_dropped_teams(&mut self) {
         while let Some(key) = self.directory.leaving.pop() {
+            // It may be listed twice, or have got something to do since.
+            let Some(team) = self.teams.get(key.0).filter(|team| team.can_leave()) else {
+                continue;
+            };
             // Whatever is left in an inbox is for a call that this rank will never make.
-            let team = &self.teams[key.0];
             let firsts =
                 team.flows.iter().filter_map(|(peer, flow)| Some((peer, flow.inbox.front()?)));
             let unanswered: Vec<_> = firsts
@@ -182,12 +192,19 @@ impl<B: Backend> Engine<B> {
                     (team.members.link(rank), claim)
                 })
                 .collect();
-            self.empty_inboxes(key);
-            self.held_back.retain(|&team| team != key);
-            self.links.due.retain(|&(team, _)| team != key);
-            self.directory.remember(self.teams.remove(key.0));
+            let posted = self.remove_pairs(key);
+            let team = self.remove_team(key);
+            self.directory.remember(team, posted);
             unanswered.into_iter().for_each(|(link, claim)| self.refuse(link, claim));
         }
+    }
+
+    pub(super) fn remove_team(&mut self, key: TeamKey) -> Team {
+        self.empty_inboxes(key);
+        self.held_back.retain(|&team| team != key);
+        self.links.due.retain(|&(team, _)| team != key);
+        self.directory.live.remove(&self.teams[key.0].ledger.id);
+        self.teams.remove(key.0)
     }
 
     pub(super) fn empty_inboxes(&mut self, key: TeamKey) {
@@ -204,8 +221,12 @@ impl<B: Backend> Engine<B> {
     pub(super) fn arrive_without_team(&mut self, message: &Incoming) {
         let Header { team, fingerprint, seq, source, step, .. } = message.header;
         let link = message.link;
-        if step == Header::CREDIT {
+        let is_dropped = |(owner, _): &(TeamId, _)| self.directory.dropped.contains_key(owner);
+        if step == Header::CREDIT || self.owners(team, link).iter().any(is_dropped) {
             return self.links.backend.release(link, message.token);
+        }
+        if self.discover_lane(team, link).is_some() {
+            return self.arrive(message);
         }
         if self.directory.dropped.contains_key(&team) {
             self.links.backend.release(link, message.token);
@@ -218,7 +239,12 @@ impl<B: Backend> Engine<B> {
         self.directory.early.entry(team).or_default().parcels.push((link, source, parcel));
     }
 
+    /// Without the lanes.
     pub(super) fn team_keys(&self) -> SmallVec<[TeamKey; 16]> {
-        self.teams.iter().map(|(key, _)| TeamKey(key)).collect()
+        self.teams
+            .iter()
+            .filter(|(_, team)| team.lane.is_none())
+            .map(|(key, _)| TeamKey(key))
+            .collect()
     }
 }

@@ -1,12 +1,15 @@
 //! Which pieces of a buffer a transfer reads or writes.
 
+mod scattered;
 #[cfg(test)]
 mod tests;
 mod walk;
+mod words;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use scattered::Scattered;
 pub use walk::{Stretch, Walk, Zip};
 
 use crate::{Error, ErrorKind, Result};
@@ -212,6 +215,12 @@ impl Layout {
     #[inline]
     pub fn zip<'a>(&'a self, other: &'a Self, skipped: usize) -> Zip<'a> {
         Zip::new(self.walk(skipped), other.walk(skipped))
+    }
+
+    /// The size of an element, in a layout that is in bytes.
+    #[inline]
+    pub(crate) fn element(&self) -> usize {
+        self.unit
     }
 
     #[inline]

@@ -45,6 +45,11 @@ impl PlanCache {
         PlanKey { index, epoch: self.epoch }
     }
 
+    /// Adds a plan that no planner makes, for good.
+    pub(crate) fn keep(&mut self, plan: Plan) -> PlanKey {
+        PlanKey { index: self.entries.insert(Entry { plan, users: 1 }), epoch: self.epoch }
+    }
+
     /// Whether a key that was kept without holding it still names its plan.
     #[inline]
     pub(crate) fn is_current(&self, key: PlanKey) -> bool {

@@ -1,0 +1,182 @@
+//! Orders that stand still: asking whether the peer has left, and warning or giving up.
+
+use std::time::Duration;
+
+use crate::backend::{Backend, Link};
+use crate::engine::Engine;
+use crate::notice::{Content, Expectation};
+use crate::post::{Leg, Order, Pair, PairKey, Purpose, Role, Unmatched};
+use crate::request::{RequestKey, State};
+use crate::stall::how_long;
+use crate::team::{Team, TeamId, TeamKey};
+use crate::{Error, ErrorKind};
+
+impl<B: Backend> Engine<B> {
+    fn lanes<const N: usize>(
+        &self,
+        pair: PairKey,
+        roles: [Role; N],
+    ) -> impl Iterator<Item = &Team> {
+        let lanes = roles.into_iter().filter_map(move |role| self.post.pairs[pair.0].lane(role));
+        lanes.map(|lane| &self.teams[lane.0])
+    }
+
+    pub(super) fn sent_on_lanes(&self, pair: PairKey) -> u32 {
+        let flows = self.lanes(pair, Role::OUTGOING).flat_map(|lane| lane.flows.iter());
+        flows.fold(0, |sum, (_, flow)| sum.wrapping_add(flow.sent))
+    }
+
+    /// Asks each rank that something waits for whether it is still in the team.
+    pub(in crate::engine) fn ask_silent_peers(&mut self) {
+        let pairs = self.post.pairs.iter().map(|(key, _)| PairKey(key));
+        let questions = pairs.filter_map(|pair| Some((pair, self.expectation(pair)?)));
+        for (pair, expectation) in Vec::from_iter(questions) {
+            self.ask_peer(pair, expectation);
+        }
+    }
+
+    pub(in crate::engine) fn ask_peer(&mut self, pair: PairKey, expectation: Expectation) {
+        let Pair { team, link, .. } = self.post.pairs[pair.0];
+        self.tell(link, Content::Expecting(self.teams[team.0].ledger.id, expectation));
+    }
+
+    fn expectation(&self, key: PairKey) -> Option<Expectation> {
+        let pair = &self.post.pairs[key.0];
+        let is_blocked = |lane: &Team| {
+            let state = lane.active.front().map(|tag| self.fragments[tag.0].fragment.state);
+            matches!(state, Some(State::Awaiting(_) | State::WindowFull(_)))
+        };
+        let mut moving = self.lanes(key, [Role::LettersOut, Role::BulkOut, Role::BulkIn]);
+        let waits = pair.waiting_leg().is_some() || moving.any(is_blocked);
+        if !waits || pair.fetched.is_some() || self.is_self(key) {
+            return None;
+        }
+        let flows = self.lanes(key, Role::INCOMING).flat_map(|lane| lane.flows.iter());
+        let received = flows.fold(0_u32, |sum, (_, flow)| sum.wrapping_add(flow.received));
+        Some(match pair.receipts.iter().next() {
+            Some(_) => Expectation::Message { received },
+            None => Expectation::Answer { received },
+        })
+    }
+
+    /// Tells a peer why it waits in vain, if it does: it has had all that this rank will ever send.
+    pub(in crate::engine) fn answer_expectation(
+        &mut self,
+        link: Link,
+        id: TeamId,
+        expectation: Expectation,
+    ) {
+        let has_had = |sent: u32| expectation.received().is_none_or(|received| received == sent);
+        let (ledger, has_left) = if let Some(key) = self.directory.find(id) {
+            let team = &self.teams[key.0];
+            let mut pairs = team.desk.iter().flat_map(|desk| desk.pairs());
+            let pair = pairs.find(|pair| self.post.pairs[pair.0].link == link);
+            // A dropped team that stays for its orders makes no new send.
+            let has_left = team.is_dropped
+                && matches!(expectation, Expectation::Message { .. })
+                && has_had(pair.map_or(0, |pair| self.sent_on_lanes(pair)))
+                && pair.is_none_or(|pair| self.lanes(pair, [Role::LettersOut]).all(Team::is_idle));
+            (Some(&team.ledger), has_left)
+        } else if let Some(remains) = self.directory.dropped.get(&id) {
+            let sent = remains.posted.iter().find(|(to, _)| *to == link);
+            (Some(&remains.ledger), has_had(sent.map_or(0, |&(_, sent)| sent)))
+        } else {
+            (None, self.is_leaving())
+        };
+        let me = ledger.map_or(format!("{} of the job", self.rank), |own| own.rank.to_string());
+        let cause = match ledger.and_then(|ledger| ledger.poison.clone()) {
+            Some(cause) => cause,
+            None if has_left => {
+                let why =
+                    format!("a transfer in team {id} needs rank {me}, which has left the team");
+                Error::new(ErrorKind::RankGone, why)
+            }
+            None if expectation == Expectation::Cause => {
+                let why = format!("a transfer with rank {me} in team {id} has failed");
+                Error::new(ErrorKind::Transport, why)
+            }
+            None => return,
+        };
+        self.tell(link, Content::Poison { team: id, cause, told_all: false });
+    }
+
+    /// Says that a request's deadline has passed, if it is an order.
+    pub(in crate::engine) fn expire_order(&mut self, request: RequestKey) -> Option<()> {
+        let order = self.post.orders.get_mut(&request)?;
+        order.is_overdue = true;
+        let team = order.team;
+        self.desk(team).is_overdue = true;
+        Some(())
+    }
+
+    /// Fails the teams whose orders are past their limits. Returns at most one warning for each team.
+    pub(in crate::engine) fn review_orders(
+        &mut self,
+        now: Duration,
+        warn_after: Option<Duration>,
+    ) -> Vec<String> {
+        let mut keys = Vec::from_iter(self.post.orders.keys().copied());
+        keys.sort_unstable_by_key(|key| key.0);
+        let desks = self.teams.iter_mut().filter_map(|(_, team)| team.desk.as_mut());
+        desks.for_each(|desk| desk.is_overdue = false);
+        let mut warnings: Vec<(TeamKey, String)> = Vec::new();
+        for key in keys {
+            let Some(mark) = self.post.orders.get(&key).map(|order| self.mark(order)) else {
+                continue;
+            };
+            let order = self.post.orders.get_mut(&key).expect("it was just found");
+            let (_, since) = order.stall.filter(|stall| stall.0 == mark).unwrap_or((mark, now));
+            order.stall = Some((mark, since));
+            let (team, waited) = (order.team, now.saturating_sub(since));
+            let limit = order.is_overdue.then_some(Duration::ZERO);
+            if let Some(limit) = limit.or(self.teams[team.0].vigil.timeout).filter(|&t| waited >= t)
+            {
+                let message = self.describe_stall(key, &how_long(limit, true));
+                self.fail(team, Error::new(ErrorKind::TimedOut, message));
+            } else if let Some(after) = warn_after.filter(|&after| waited >= after)
+                && !std::mem::replace(&mut order.has_warned, true)
+                && warnings.iter().all(|(warned, _)| *warned != team)
+            {
+                warnings.push((team, self.describe_stall(key, &how_long(after, false))));
+            }
+        }
+        warnings.into_iter().map(|(_, warning)| warning).collect()
+    }
+
+    /// A number that changes for as long as an order gets on.
+    fn mark(&self, order: &Order) -> u64 {
+        let roles = [Role::LettersOut, Role::BulkOut, Role::BulkIn];
+        let moving = order.legs.iter().flatten().filter(|leg| leg.is_moving);
+        moving.flat_map(|leg| self.lanes(leg.pair, roles)).map(|lane| lane.ordinal).sum()
+    }
+
+    fn describe_stall(&self, order: RequestKey, how: &str) -> String {
+        let order = &self.post.orders[&order];
+        let ledger = &self.teams[order.team.0].ledger;
+        let describe = |leg: &Leg| {
+            let what = leg.purpose.describe(self.post.pairs[leg.pair.0].peer, ledger.id);
+            format!("{what} {how} on rank {}: {}", ledger.rank, self.explain(leg))
+        };
+        Vec::from_iter(order.legs.iter().flatten().map(describe)).join("; and ")
+    }
+
+    fn explain(&self, leg: &Leg) -> String {
+        let Pair { peer, unmatched, .. } = &self.post.pairs[leg.pair.0];
+        let announced = unmatched.iter().find_map(|(tag, message)| match message {
+            Unmatched::Announced { len, .. } => Some((tag, len)),
+            Unmatched::Whole(_) => None,
+        });
+        match (leg.purpose, announced, unmatched.iter().next()) {
+            (Purpose::Withdrawal, ..) => "a rank that accesses it makes no progress".into(),
+            _ if leg.is_moving => format!("rank {peer} makes no progress"),
+            (Purpose::Send { .. }, Some((tag, len)), _) if !self.is_self(leg.pair) => format!(
+                "rank {peer} has no receive for it, and itself waits to send {len} bytes with tag \
+                 {tag} the other way; two such blocking sends are a deadlock, so use send_receive, \
+                 or start the receive first"
+            ),
+            (Purpose::Send { .. }, ..) => format!("rank {peer} has no receive for it"),
+            (.., Some((tag, _))) => format!("rank {peer} has not sent it, but one with tag {tag}"),
+            _ => format!("rank {peer} has not sent it"),
+        }
+    }
+}
