@@ -24,6 +24,10 @@ impl JobKey {
         if self.0.is_some() { HIDDEN.into() } else { String::new() }
     }
 
+    pub(crate) fn is_set(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// Makes a secret for one `purpose` out of the key and of `public`, which others may have seen.
     pub(crate) fn derive(&self, purpose: &str, public: &[u8]) -> [u8; 32] {
         let mac = Hmac::<Sha256>::new(&self.0.unwrap_or([0; 64]).into());

@@ -38,7 +38,9 @@ impl Miss {
                 format!("what listens at {address} is no rank 0 of this version of coll")
             }
             Self::Refusal(address) => {
-                format!("the rank 0 at {address} has another COLL_JOB_KEY, or is another job's")
+                format!(
+                    "the rank 0 at {address} has another COLL_JOB_KEY, or is another job's or user's"
+                )
             }
         }
     }
@@ -96,6 +98,9 @@ impl Rendezvous {
         })?;
         if !handshake::is_plausible(bytes_of(&greeting)) {
             return Err(Miss::Stranger(at));
+        }
+        if !self.may_trust(&socket) {
+            return Err(Miss::Refusal(at));
         }
         let hello = self.identity.hello(
             &greeting,

@@ -11,10 +11,10 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use socket2::Socket;
 
-use super::Arrival;
-use super::handshake::{self, Greeting, Identity};
+use super::handshake::{self, Greeting};
 use super::lobby::{self, Lobby};
 use super::register::Register;
+use super::{Arrival, Rendezvous};
 use crate::launch::absence::Deadline;
 use crate::launch::wire;
 
@@ -48,7 +48,7 @@ enum Source {
 
 pub(super) struct Door<'a> {
     listener: Socket,
-    identity: &'a Identity,
+    host: &'a Rendezvous,
     lobby: Lobby,
     guests: FxHashMap<Token, Guest>,
     accepted: usize,
@@ -57,15 +57,10 @@ pub(super) struct Door<'a> {
 }
 
 impl<'a> Door<'a> {
-    pub(super) fn new(
-        listener: Socket,
-        identity: &'a Identity,
-        size: usize,
-        deadline: Deadline,
-    ) -> Self {
+    pub(super) fn new(listener: Socket, host: &'a Rendezvous, deadline: Deadline) -> Self {
         let (lobby, guests) = Default::default();
-        let register = Register::new(size, deadline);
-        Self { listener, identity, lobby, guests, accepted: 0, refused: 0, register }
+        let register = Register::new(host.place.size, deadline);
+        Self { listener, host, lobby, guests, accepted: 0, refused: 0, register }
     }
 
     /// Returns the non-blocking sockets of rank 1 and up.
@@ -157,7 +152,8 @@ impl<'a> Door<'a> {
         let Some(Guest { socket, greeting, input }) = self.dismiss(token) else { return };
         let arrival = bytemuck::try_pod_read_unaligned::<Arrival>(&input).ok();
         let Some(arrival) = arrival.filter(|_| handshake::is_plausible(&input)) else { return };
-        match self.identity.welcome(&greeting, &arrival.hello) {
+        let welcome = self.host.identity.welcome(&greeting, &arrival.hello);
+        match welcome.filter(|_| self.host.may_trust(&socket)) {
             Some((rank, _, proof)) if wire::send_all(&socket, &proof).is_ok() => {
                 let size = u64::from_le_bytes(arrival.size);
                 self.register.add(rank, size, Deadline::from_bytes(arrival.deadline), socket);

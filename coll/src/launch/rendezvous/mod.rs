@@ -6,6 +6,7 @@
 
 mod dial;
 mod door;
+mod owner;
 mod register;
 mod root;
 
@@ -38,6 +39,8 @@ pub(super) struct Rendezvous {
     place: Place,
     root: Root,
     identity: Identity,
+    /// Without a key, the ranks of a host must be one user's.
+    has_key: bool,
     /// Made by the first round.
     connection: Option<Connection>,
     /// On rank 0.
@@ -48,7 +51,7 @@ impl Rendezvous {
     pub(super) fn new(place: Place, root: Root, key: &JobKey) -> Self {
         let identity =
             Identity { rank: place.rank, secret: key.derive("rendezvous", root.job.as_bytes()) };
-        Self { place, root, identity, connection: None, server: None }
+        Self { place, root, identity, has_key: key.is_set(), connection: None, server: None }
     }
 
     pub(super) fn allgather(&mut self, mine: &[u8], deadline: Deadline) -> Result<Vec<Vec<u8>>> {
@@ -58,6 +61,10 @@ impl Rendezvous {
         let connection =
             if self.place.rank == 0 { self.host(deadline)? } else { self.visit(deadline)? };
         self.connection.insert(connection).allgather(mine, Deadline::after(deadline.timeout))
+    }
+
+    fn may_trust(&self, socket: &socket2::Socket) -> bool {
+        self.has_key || !owner::is_another_users(socket)
     }
 
     fn visit(&self, deadline: Deadline) -> Result<Connection> {
@@ -95,7 +102,7 @@ impl Rendezvous {
             }
             thread::sleep(dial::LONGEST_PAUSE);
         };
-        let others = Door::new(listener, &self.identity, place.size, deadline).admit_all();
+        let others = Door::new(listener, self, deadline).admit_all();
         let others = others.map_err(|why| place.cannot_join(why))?;
 
         let serve = || {
