@@ -67,6 +67,14 @@ fn a_failed_rank_is_named_and_the_others_may_report_before_they_are_ended() {
 }
 
 #[test]
+fn told_to_keep_going_the_survivors_run_to_their_end() {
+    let job = "[ $COLL_RANK != 1 ] || kill -KILL $$; sleep 2.5; echo done";
+    let ended = finish(script("-n 3 --keep-going", job));
+    assert_eq!((ended.status, ended.stdout.as_str()), (137, "done\ndone\n"));
+    assert_eq!(ended.stderr, "coll: rank 1 was killed by SIGKILL\n");
+}
+
+#[test]
 fn a_killed_rank_is_named_rather_than_those_that_merely_failed() {
     let job = "[ $COLL_RANK = 1 ] || exit 1; kill -KILL $$";
     assert_fails(script("-n 3", job), 137, &["rank 1 was killed by SIGKILL"]);

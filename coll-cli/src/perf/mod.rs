@@ -123,6 +123,7 @@ fn launch_copies(ranks: usize, options: &Options) -> Result<()> {
         arguments: &arguments,
         bind: !options.no_bind,
         output: Output::Direct,
+        keep_going: false,
         explained: &[FAILED, REFUSED, status_of_signal(libc::SIGPIPE)],
     })
 }

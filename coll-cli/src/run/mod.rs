@@ -32,6 +32,9 @@ pub(crate) struct Options {
     /// Leave the ranks free to run on any core
     #[arg(long)]
     no_bind: bool,
+    /// Let the other ranks run on when one fails
+    #[arg(short, long)]
+    keep_going: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -48,6 +51,7 @@ pub(crate) fn main(options: &Options) -> Result<()> {
         arguments: &options.command[1..],
         bind: !options.no_bind,
         output: if options.label { Output::Labelled } else { Output::Lines },
+        keep_going: options.keep_going,
         explained: &[],
     })
 }
@@ -59,6 +63,8 @@ pub(crate) struct Launch<'a> {
     pub(crate) arguments: &'a [OsString],
     pub(crate) bind: bool,
     pub(crate) output: Output,
+    /// A rank that fails does not end the job.
+    pub(crate) keep_going: bool,
     /// The statuses that this program exits with only once it has said why.
     pub(crate) explained: &'a [u8],
 }
@@ -101,7 +107,8 @@ pub(crate) fn launch(launch: &Launch<'_>) -> Result<()> {
     background(move || signals::announce(signals, &sender)).map_err(cannot)?;
     background(move || drop(relayed.send(Event::Relayed(relay.run(&ranks_ended)))))
         .map_err(cannot)?;
-    supervise::supervise(group, Verdict::new(launch.explained), &events, ranks_running)
+    let verdict = Verdict::new(launch.explained);
+    supervise::supervise(group, verdict, launch.keep_going, &events, ranks_running)
 }
 
 /// These threads are never joined: a process that a rank left behind could keep them waiting.

@@ -33,6 +33,7 @@ enum Phase {
 pub(super) fn supervise(
     mut group: Group,
     mut verdict: Verdict,
+    keep_going: bool,
     events: &Receiver<Event>,
     ranks_running: PipeWriter,
 ) -> Result<()> {
@@ -57,7 +58,7 @@ pub(super) fn supervise(
             None => phase = escalate(phase, &group, &mut verdict),
             Some(Event::Child(first)) => {
                 group.reap(first).into_iter().for_each(|(rank, how)| verdict.record(rank, how));
-                if matches!(phase, Phase::Healthy) && verdict.has_failure() {
+                if matches!(phase, Phase::Healthy) && verdict.has_failure() && !keep_going {
                     phase = Phase::Reporting { until: Instant::now() + GRACE };
                 }
             }
