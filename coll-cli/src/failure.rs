@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use coll::ErrorKind::{InvalidArgument, InvalidSetting, Limit};
+
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
 /// The work was tried, and failed.
@@ -50,7 +52,7 @@ impl Failure {
 impl From<coll::Error> for Failure {
     fn from(error: coll::Error) -> Self {
         let status = match error.kind() {
-            coll::ErrorKind::InvalidArgument | coll::ErrorKind::InvalidSetting => REFUSED,
+            InvalidArgument | InvalidSetting | Limit => REFUSED,
             _ => FAILED,
         };
         Self::new(status, error.to_string())

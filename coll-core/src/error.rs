@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::team::Rank;
+
 /// The result of anything that can fail in coll.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -50,18 +52,29 @@ impl ErrorKind {
 
 /// An error that says who, what, and where it can, what to do. Cheap to clone.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Error(Arc<(ErrorKind, String)>);
+pub struct Error(Arc<(ErrorKind, String, Option<Rank>)>);
 
 impl Error {
     /// Makes an error, as a backend or a bootstrap function needs to.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new((kind, message.into())))
+        Self::blaming(None, kind, message)
+    }
+
+    #[cold]
+    pub(crate) fn blaming(rank: Option<Rank>, kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new((kind, message.into(), rank)))
     }
 
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.0
+    }
+
+    /// The rank that has gone, is out of reach or has aborted, by its place in the failed team.
+    /// Other errors blame no one rank.
+    pub fn rank(&self) -> Option<usize> {
+        self.0.2.map(Rank::index)
     }
 }
 

@@ -7,6 +7,7 @@ use std::fmt;
 use bytemuck::{Pod, Zeroable};
 
 use crate::call::MAX_BYTES;
+use crate::team::Rank;
 use crate::{Call, Collective, Datatype, Operator};
 
 const KIND_SHIFT: u32 = 48;
@@ -86,6 +87,25 @@ impl Fingerprint {
         self != other
             && !(sizeless(self) == sizeless(other)
                 && self.collective().is_some_and(Collective::is_uneven))
+    }
+
+    /// Whether `waiter` cannot finish this call before another rank, `awaited`, has begun it.
+    #[cold]
+    pub(crate) fn makes_wait(self, waiter: Rank, awaited: Rank) -> bool {
+        use Collective::*;
+        let Some(collective) = self.collective() else { return self.is_close() };
+        let (waiter, awaited, root) = (waiter.index(), awaited.index(), usize::from(self.root));
+        // An uneven call's fingerprint does not say which of its blocks are empty.
+        if collective.moves_data() && self.packed & MAX_BYTES == 0 {
+            return false;
+        }
+        match collective {
+            FanOut | Bcast | Scatter => awaited == root,
+            FanIn | Reduce | Gather => waiter == root,
+            Scan | Exscan => awaited < waiter,
+            Barrier | Allreduce | Allgather | Alltoall | ReduceScatter => true,
+            Gatherv | Scatterv | Allgatherv | Alltoallv | ReduceScatterv => false,
+        }
     }
 
     fn collective(self) -> Option<Collective> {

@@ -111,6 +111,7 @@ impl Ledger {
     /// For a call that cannot finish because `peer` is out of reach, as `cause` says.
     #[cold]
     pub(crate) fn lost(&self, seq: Seq, peer: Rank, cause: &Error) -> Error {
-        Error::new(cause.kind(), format!("{} needs rank {peer}, which {cause}", self.describe(seq)))
+        let message = format!("{} needs rank {peer}, which {cause}", self.describe(seq));
+        Error::blaming(Some(peer), cause.kind(), message)
     }
 }

@@ -40,7 +40,7 @@ pub use collective::Collective;
 pub use cost::Costs;
 #[cfg(feature = "inspect")]
 pub use engine::inspect;
-pub use engine::{Access, Counters, Engine, Message, Persistent, PutSignal};
+pub use engine::{Access, Counters, Engine, Limits, Message, Persistent, PutSignal};
 pub use error::{Error, ErrorKind, Result};
 pub use names::choose;
 pub use notice::Notice;

@@ -64,6 +64,8 @@ const LOST: u8 = 2;
 const ROLL: u8 = 3;
 const ATTENDANCE: u8 = 4;
 const EXPECTING: u8 = 5;
+/// In place of the rank that an error blames.
+const NOBODY: u32 = u32::MAX;
 
 impl Notice {
     /// Whether it is sent again and again, so that losing one does no harm.
@@ -93,7 +95,8 @@ impl Notice {
             }
             Content::Poison { team, cause, told_all } => {
                 let start = [POISON, cause.kind() as u8, (*told_all).into()];
-                [&start, bytes_of(team), cause.to_string().as_bytes()].concat()
+                let rank = cause.rank().map_or(NOBODY, |rank| rank as u32).to_le_bytes();
+                [&start, bytes_of(team), &rank, cause.to_string().as_bytes()].concat()
             }
         }
     }
@@ -126,8 +129,11 @@ impl Notice {
             }
             [POISON, kind, told_all, rest @ ..] => {
                 let (team, message) = rest.split_at_checked(size_of::<TeamId>())?;
-                let cause =
-                    Error::new(ErrorKind::from_code(*kind)?, String::from_utf8_lossy(message));
+                let (rank, message) = message.split_first_chunk()?;
+                let rank = u16::try_from(u32::from_le_bytes(*rank)).ok();
+                let (rank, kind) =
+                    (rank.map(|it| Rank::new(it.into())), ErrorKind::from_code(*kind)?);
+                let cause = Error::blaming(rank, kind, String::from_utf8_lossy(message));
                 Some(Content::Poison {
                     team: pod_read_unaligned(team),
                     cause,

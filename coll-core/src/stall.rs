@@ -2,19 +2,22 @@
 
 use std::time::Duration;
 
+use crate::Error;
 use crate::ledger::Seq;
 use crate::team::Rank;
 
 /// How many ranks a message lists before it only counts the rest.
 const LISTED: usize = 16;
 
-/// A team's limits on waiting, and its present wait.
+/// A team's limits on waiting, its present wait, and whom it need not wait for.
 #[derive(Default)]
 pub(crate) struct Vigil {
     pub(crate) timeout: Option<Duration>,
     /// A deadline has passed for this unfinished call, and so for all before it.
     pub(crate) overdue: Option<Seq>,
     pub(crate) stall: Option<Stall>,
+    /// The members that have gone, and how, in the order in which that was learnt.
+    pub(crate) gone: Vec<(Rank, Error)>,
 }
 
 impl Vigil {

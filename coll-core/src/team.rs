@@ -110,6 +110,14 @@ impl Members {
         }
     }
 
+    pub(crate) fn rank_of(&self, link: Link) -> Option<Rank> {
+        match self {
+            Self::All(len) => Some(link.index()).filter(|rank| rank < len),
+            Self::Listed(links) => links.iter().position(|&member| member == link),
+        }
+        .map(Rank::new)
+    }
+
     pub(crate) fn links(&self) -> impl Iterator<Item = Link> {
         (0..self.len()).map(|rank| self.link(Rank::new(rank)))
     }

@@ -31,7 +31,9 @@ fn failed(what: &str, cause: impl Into<std::io::Error>) -> Error {
     let cure = match cause.raw_os_error() {
         Some(libc::EMFILE) => "; raise the limit with `ulimit -n`",
         Some(libc::ENOMEM) => "; check `ulimit -v` and the memory that is free",
+        Some(libc::ECONNRESET) => "; that rank has died, or has reached its `ulimit -n`",
         Some(libc::EFBIG) => "; raise the limit with `ulimit -f`",
+        Some(libc::ENOSPC | libc::EROFS) => "; /dev/shm must be writable, and have that much room",
         _ => "",
     };
     Error::new(ErrorKind::Startup, format!("cannot {what}: {cause}{cure}"))

@@ -49,7 +49,7 @@ fn processes_conform_asleep_with_one_entry_and_one_slot() {
 fn two_hosts_conform_on_shared_memory_and_verbs() {
     let config = Config::from_env().unwrap();
     let mut team = config.init().unwrap();
-    let host = team.split_by_host();
+    let host = team.split_by_host().unwrap();
     assert_eq!((team.size(), team.backend()), (4, "verbs"));
     assert_eq!((host.size(), host.rank(), host.backend()), (2, team.rank() % 2, "sm"));
     let mut sum = vec![team.rank() as u32; 1 << 18];

@@ -113,7 +113,8 @@ impl Team {
     /// Until it is dropped, this team keeps a counter of at most 40 bytes for each distinct list.
     ///
     /// # Errors
-    /// If `ranks` has a rank twice, or one outside this team, or lacks the calling rank.
+    /// If `ranks` has a rank twice, or one outside this team, or lacks the calling rank; or if
+    /// this rank can hold no more teams.
     pub fn subteam(&mut self, ranks: &[usize]) -> Result<Self> {
         let key = self.context.with_engine(|engine| engine.make_team(self.key, ranks))?;
         Ok(Self::new(self.context.clone(), key))
@@ -146,9 +147,11 @@ impl Team {
 
     /// Makes a team of the same ranks, with an order of calls of its own. Every rank makes this
     /// call. It sends nothing and waits for nobody.
-    pub fn duplicate(&mut self) -> Self {
-        let all: Vec<usize> = (0..self.size).collect();
-        self.subteam(&all).expect("a team's own ranks make a team")
+    ///
+    /// # Errors
+    /// If this rank can hold no more teams.
+    pub fn duplicate(&mut self) -> Result<Self> {
+        self.subteam(&Vec::from_iter(0..self.size))
     }
 
     /// Divides the team: ranks that give the same `colour` make one team, in the order of their
@@ -187,6 +190,27 @@ impl Team {
     /// one inherit it, and the first team has it from `COLL_TIMEOUT`.
     pub fn set_timeout(&mut self, timeout: Option<Duration>) {
         self.context.with_engine(|engine| engine.set_timeout(self.key, timeout));
+    }
+
+    /// The ranks of this team that this rank knows to have died or left, in rising order. It sends
+    /// nothing. After a [`RankGone`](crate::ErrorKind::RankGone), it has the rank that was named.
+    ///
+    /// A failed team can still make a [`subteam`](Self::subteam), which starts afresh:
+    ///
+    /// ```
+    /// coll::threads(3, |mut team| {
+    ///     if team.rank() == 1 {
+    ///         return Ok(());
+    ///     }
+    ///     assert_eq!(team.barrier().unwrap_err().rank(), Some(1));
+    ///     let dead = team.dead_ranks();
+    ///     let alive: Vec<_> = (0..team.size()).filter(|rank| !dead.contains(rank)).collect();
+    ///     team.subteam(&alive)?.close()
+    /// })?;
+    /// # Ok::<(), coll::Error>(())
+    /// ```
+    pub fn dead_ranks(&self) -> Vec<usize> {
+        self.context.with_engine(|engine| engine.gone_ranks(self.key))
     }
 
     /// Gives the team up. Its pending and later calls fail on every rank, with `why` in the error.

@@ -6,7 +6,7 @@ use crate::ledger::Ledger;
 use crate::links::Health;
 use crate::notice::{Claim, Content, Expectation};
 use crate::request::{Job, State};
-use crate::team::{Rank, TeamKey};
+use crate::team::{Rank, Team, TeamKey};
 use crate::{Error, ErrorKind, Notice};
 
 impl<B: Backend> Engine<B> {
@@ -14,10 +14,8 @@ impl<B: Backend> Engine<B> {
     /// words "rank r aborted team t".
     pub fn abort(&mut self, team: TeamKey, why: &str) {
         let Ledger { rank, id, .. } = self.teams[team.0].ledger;
-        self.fail(
-            team,
-            Error::new(ErrorKind::Aborted, format!("rank {rank} aborted team {id}: {why}")),
-        );
+        let message = format!("rank {rank} aborted team {id}: {why}");
+        self.fail(team, Error::blaming(Some(rank), ErrorKind::Aborted, message));
         self.flush();
     }
 
@@ -30,17 +28,6 @@ impl<B: Backend> Engine<B> {
         }
     }
 
-    /// Tells the engine that a peer will send no more. Once what it had sent is in, calls that
-    /// need it fail, with `cause` after the words "needs rank r, which".
-    pub fn peer_gone(&mut self, link: Link, cause: Error) {
-        let health = &mut self.links.state(link).health;
-        if let Health::Open = health {
-            *health = Health::Closing(cause);
-            self.links.backend.close(link);
-            self.activity += 1;
-        }
-    }
-
     /// Whether there are notices to carry.
     #[inline]
     pub fn has_notices(&self) -> bool {
@@ -50,6 +37,22 @@ impl<B: Backend> Engine<B> {
     /// The notices for other engines, each with the link to its receiver.
     pub fn take_notices(&mut self) -> Vec<(Link, Notice)> {
         std::mem::take(&mut self.notices)
+    }
+
+    /// Says that the rank on `link` is about to hear from this one, if only by seeing it leave.
+    /// It is first told of the failures so far, lest it blame a rank that has left because of them.
+    pub fn meet(&mut self, link: Link) {
+        if std::mem::replace(&mut self.links.state(link).contacted, true) {
+            return;
+        }
+        for key in self.team_keys() {
+            let Team { ledger, members, .. } = &self.teams[key.0];
+            if let Some(cause) = ledger.poison.clone()
+                && members.rank_of(link).is_some()
+            {
+                self.tell(link, Content::Poison { team: ledger.id, cause, told_all: true });
+            }
+        }
     }
 
     /// Takes in a notice from the engine at the other end of `link`.
@@ -78,6 +81,13 @@ impl<B: Backend> Engine<B> {
             Content::Attendance(claim, arrived) => self.hear_attendance(link, claim, arrived),
             Content::Expecting(team, what) => self.answer_expectation(link, team, what),
             Content::Poison { team, cause, told_all } => match self.directory.find(team) {
+                // A rank that leaves without having made the team does not know its place in it.
+                Some(key)
+                    if !told_all && (cause.kind(), cause.rank()) == (ErrorKind::RankGone, None) =>
+                {
+                    let sender = self.teams[key.0].members.rank_of(link);
+                    self.fail(key, Error::blaming(sender, cause.kind(), cause.to_string()));
+                }
                 Some(key) if !told_all => self.fail(key, cause),
                 Some(key) => {
                     // Those who will see this rank leave must first hear why.
@@ -126,8 +136,8 @@ impl<B: Backend> Engine<B> {
         let Job { team: key, seq, .. } = self.requests[self.fragments[tag.0].request.0].job;
         if let Health::Closing(cause) | Health::Closed(cause) = &self.links.state(link).health {
             let team = &self.teams[key.0];
-            let peer = team.members.links().position(|member| member == link).unwrap_or(0);
-            let error = team.ledger.lost(seq, Rank::new(peer), cause);
+            let peer = team.members.rank_of(link).unwrap_or(Rank::new(0));
+            let error = team.ledger.lost(seq, peer, cause);
             self.fail(key, error);
         }
     }

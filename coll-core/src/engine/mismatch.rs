@@ -69,6 +69,9 @@ impl<B: Backend> Engine<B> {
                 self.fail(key, ledger.mismatch(seq, Some(mine), rank, fingerprint));
                 return true;
             }
+            if ledger.poison.is_none() && !ledger.has_called(seq) {
+                return self.check_attendance(key, seq, fingerprint).is_err();
+            }
             ledger.poison.clone()
         } else if !self.directory.dropped.contains_key(&team) && self.is_leaving() {
             // Its goodbye may never come: its last requests may be waiting for the asker.

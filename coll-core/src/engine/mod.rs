@@ -1,9 +1,11 @@
 //! One rank's state machine. Its parts are the files beside this one.
 
+mod departures;
 mod events;
 mod failure;
 #[cfg(feature = "inspect")]
 pub mod inspect;
+mod limits;
 mod mismatch;
 mod offload;
 mod post;
@@ -27,6 +29,7 @@ use crate::request::{Fragment, Request, RequestKey, Watcher};
 use crate::team::{MAX_RANKS, Rank, Team, TeamId, TeamKey};
 use crate::{Notice, Result, Tuning, VectorLevel};
 
+pub use limits::Limits;
 pub use offload::Persistent;
 pub use post::{Access, Message, PutSignal};
 pub(crate) use staging::Staging;
@@ -80,6 +83,7 @@ pub struct Engine<B: Backend> {
     links: Links<B>,
     /// The limits that all teams share. Each team has its own tuning for the rest.
     tuning: Tuning,
+    limits: Limits,
     placement: Placement,
     vector: VectorLevel,
     choices: Choices,
@@ -125,6 +129,7 @@ impl<B: Backend> Engine<B> {
             rank,
             links: Links::new(backend, size),
             tuning,
+            limits: Limits::default(),
             placement,
             vector,
             choices: Choices::default(),

@@ -166,7 +166,7 @@ impl<B: Backend> Engine<B> {
     }
 
     #[inline]
-    fn renew(&self, team: TeamKey, call: &mut Persistent) -> Result<()> {
+    fn renew(&mut self, team: TeamKey, call: &mut Persistent) -> Result<()> {
         let refuse = |why| {
             let why = format!("cannot start a persistent collective: {why}");
             Err(Error::new(ErrorKind::InvalidArgument, why))
@@ -182,7 +182,8 @@ impl<B: Backend> Engine<B> {
             return refuse("its team's `reproducible` has changed since it was made".into());
         }
         (call.job.team, call.job.seq) = (team, ledger.next_seq());
-        ledger.poison.clone().map_or(Ok(()), Err)
+        ledger.poison.clone().map_or(Ok(()), Err)?;
+        self.check_attendance(team, call.job.seq, call.job.prepared.fingerprint)
     }
 
     /// Lets go of a persistent call's plan.

@@ -134,9 +134,9 @@ impl<B: Backend> Engine<B> {
         let team = &mut self.teams[key.0];
         if let Some(Stall { roll: Some(roll), .. }) = &mut team.vigil.stall
             && roll.seq == { claim.seq }
-            && let Some(rank) = team.members.links().position(|member| member == link)
+            && let Some(rank) = team.members.rank_of(link)
         {
-            roll.enter(Rank::new(rank), has_arrived);
+            roll.enter(rank, has_arrived);
         }
     }
 

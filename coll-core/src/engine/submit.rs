@@ -148,6 +148,7 @@ impl<B: Backend> Engine<B> {
         fingerprint: Fingerprint,
     ) -> Result<Prepared> {
         call.check_operator()?;
+        self.check_attendance(key, self.teams[key.0].ledger.next_seq(), fingerprint)?;
         let Choice { method, cut, load } = self.choose(key, call, bytes);
         let (team, collective) = (&mut self.teams[key.0], call.collective);
         let built_in = (collective.reduces() && call.user.is_none()).then_some(call.operator);

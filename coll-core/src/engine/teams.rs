@@ -39,6 +39,8 @@ pub(super) struct Directory {
     dropped_in_order: VecDeque<TeamId>,
     /// Dropped teams whose work is done. They go at the next `flush`, when nothing refers to them.
     pub(super) leaving: Vec<TeamKey>,
+    /// The ranks that have gone, and how, for the teams that are yet to be made.
+    pub(super) gone: Vec<(Link, Error)>,
 }
 
 impl Directory {
@@ -49,6 +51,7 @@ impl Directory {
             dropped: FxHashMap::default(),
             dropped_in_order: VecDeque::new(),
             leaving: Vec::new(),
+            gone: Vec::new(),
         }
     }
 
@@ -80,7 +83,8 @@ impl<B: Backend> Engine<B> {
     /// the same call when it likes, and the nth such call of each gives the same team.
     ///
     /// # Errors
-    /// If `ranks` has a rank twice, or one outside the parent, or lacks this rank.
+    /// If `ranks` has a rank twice, or one outside the parent, or lacks this rank; or if this rank
+    /// can hold no more teams.
     pub fn make_team(&mut self, parent: TeamKey, ranks: &[usize]) -> Result<TeamKey> {
         self.make_labelled_team(parent, ranks, None)
     }
@@ -96,7 +100,9 @@ impl<B: Backend> Engine<B> {
         ranks: &[usize],
         label: Option<u64>,
     ) -> Result<TeamKey> {
-        let team = self.teams[parent.0].child(ranks, label, &self.placement)?;
+        self.reserve_team()?;
+        let mut team = self.teams[parent.0].child(ranks, label, &self.placement)?;
+        self.directory.gone.iter().for_each(|(link, cause)| _ = team.note_gone(*link, cause));
         let id = team.ledger.id;
         if let Some(label) = label
             && (self.directory.live.contains_key(&id) || self.directory.dropped.contains_key(&id))

@@ -75,7 +75,7 @@ pub(crate) fn start(runtime: &'static Runtime, mut world: Team, config: &Config)
     let created =
         unsafe { (host.mpi.comm_create_keyval)(on_copy, on_delete, &mut key, null_mut()) };
     check("MPI_Comm_create_keyval", created)?;
-    let nursery = adopt::Nursery::new(world.duplicate(), config);
+    let nursery = adopt::Nursery::new(world.duplicate()?, config);
     let shared =
         SHARED.get_or_init(|| Shared { runtime, key, registry: Mutex::default(), nursery });
     let alone = world.subteam(&[world.rank()])?;
@@ -227,8 +227,11 @@ unsafe extern "C" fn on_copy(
     // SAFETY: duplicating is a collective, so this thread has the parent to itself.
     let parent = unsafe { &mut (*parent.cast::<Communicator>()).served };
     let made = errors::contain::<_, Error>(|| {
-        let team = parent.as_mut().map(|parent| parent.team.duplicate());
-        Ok(shared.new_record(team.map_err(|reason| *reason)))
+        let team = match parent {
+            Ok(parent) => Ok(parent.team.duplicate()?),
+            Err(reason) => Err(*reason),
+        };
+        Ok(shared.new_record(team))
     });
     match made {
         Ok(record) => {

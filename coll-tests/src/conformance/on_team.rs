@@ -19,7 +19,7 @@ type Lent = ManuallyDrop<Buffers>;
 pub fn run_on_team(script: &Script, world: &mut Team) {
     assert_eq!(world.size(), script.ranks(), "the script is for a job of another size");
     let outcome = if script.is_reproducible {
-        let mut twin = world.duplicate();
+        let mut twin = world.duplicate().unwrap();
         twin.set_reproducible(true);
         run(script, &mut twin).and_then(|()| Ok(twin.close()?))
     } else {

@@ -36,10 +36,10 @@ fn make_and_drop_a_hundred(world: &mut Team) -> Result<()> {
     for nth in 0..100 {
         let mut team = match nth % 20 {
             0 => world.split(rank as u64 / 2, -nth)?,
-            1..5 => world.split_by_host(),
+            1..5 => world.split_by_host().unwrap(),
             5..10 => world.subteam(&[2, 0, 1])?,
-            10..15 => world.duplicate().duplicate(),
-            _ => world.duplicate(),
+            10..15 => world.duplicate().unwrap().duplicate().unwrap(),
+            _ => world.duplicate().unwrap(),
         };
         requests
             .push((team.start(Operation::allreduce(vec![nth], Sum))?, nth * team.size() as i64));
@@ -86,8 +86,8 @@ fn a_team_remembers_each_list_of_members_in_a_few_bytes_until_it_is_dropped() {
             ranks
         };
         // The table of the latest teams that have gone takes this long to reach its full size.
-        (0..30_000).for_each(|_| drop(world.duplicate()));
-        let (before, mut parent) = (live_bytes(), world.duplicate());
+        (0..30_000).for_each(|_| drop(world.duplicate().unwrap()));
+        let (before, mut parent) = (live_bytes(), world.duplicate().unwrap());
         (0..LISTS).try_for_each(|nth| parent.subteam(&order(nth)).map(drop))?;
         let kept = live_bytes() - before;
         drop(parent);
@@ -101,7 +101,7 @@ fn a_team_remembers_each_list_of_members_in_a_few_bytes_until_it_is_dropped() {
 fn a_thousand_busy_teams_fit_in_64_mebibytes_and_need_no_descriptors() {
     job("a_thousand_busy_teams_fit_in_64_mebibytes_and_need_no_descriptors", 4, |world| {
         let open = descriptors();
-        let mut teams: Vec<_> = (0..1000).map(|_| world.duplicate()).collect();
+        let mut teams: Vec<_> = (0..1000).map(|_| world.duplicate().unwrap()).collect();
         // Rank 0 comes last, so no other's call can end, and it holds all their messages.
         let is_late = world.rank() == 0;
         if is_late {

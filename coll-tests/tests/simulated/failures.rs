@@ -90,6 +90,64 @@ fn a_rank_that_finishes_and_exits_at_once_is_no_error() {
 }
 
 #[test]
+fn ranks_that_finish_and_exit_before_another_has_begun_are_no_error() {
+    for &collective in Collective::ALL {
+        for (late, count, seed) in
+            [(0, 0, 0), (0, 3, 1), (1, 0, 2), (1, 3, 3), (2, 3, 4), (4, 3, 5)]
+        {
+            let mut sim = Sim::new(5, fine(), Conditions::CALM, seed);
+            let case = floats(collective, count).root(1);
+            let early: Vec<_> = (0..5).filter(|&rank| rank != late).collect();
+            let calls = early.iter().map(|&rank| (rank, sim.submit(rank, Team::WORLD, case)));
+            let calls: Vec<_> = calls.collect();
+            sim.settle();
+            for (rank, call) in calls {
+                if *sim.outcome(call) == Outcome::Done {
+                    sim.kill(rank);
+                }
+            }
+            sim.settle();
+            sim.submit(late, Team::WORLD, case);
+            sim.settle();
+            for call in sim.calls() {
+                assert_eq!(*sim.outcome(call), Outcome::Done, "{case:?}, with rank {late} late");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_root_learns_of_a_death_that_only_an_absent_rank_would_come_upon() {
+    for victim in 1..8 {
+        let mut sim = Sim::new(8, fine(), Conditions::CALM, 0);
+        let case = floats(Collective::Bcast, 1);
+        sim.run(Team::WORLD, case);
+        sim.kill(victim);
+        sim.settle();
+        let call = sim.submit(0, Team::WORLD, case);
+        let error = failure(&sim, call, ErrorKind::RankGone);
+        assert_eq!(
+            error,
+            format!("collective 2 of team \"world\" needs rank {victim}, which has died")
+        );
+    }
+}
+
+#[test]
+fn a_rank_that_waits_for_a_slow_one_learns_of_a_death_elsewhere() {
+    for collective in [Collective::Barrier, Collective::Allreduce, Collective::Allgather] {
+        for victim in 1..8 {
+            let mut sim = Sim::new(8, fine(), Conditions::CALM, 0);
+            let call = sim.submit(0, Team::WORLD, floats(collective, 1));
+            sim.settle();
+            sim.kill(victim);
+            sim.settle();
+            assert!(failure(&sim, call, ErrorKind::RankGone).contains(&format!("rank {victim},")));
+        }
+    }
+}
+
+#[test]
 fn a_call_in_a_team_that_another_member_has_dropped_fails() {
     for root in [0, 1] {
         each_job(2, |mut sim| {

@@ -13,7 +13,7 @@ fn what_a_rank_has_sent_arrives_though_it_has_left_before_the_other_looks() {
         let (leave, left) = mpsc::channel();
         let left = Mutex::new(left);
         threads(2, |mut team| {
-            let (rank, mut other) = (team.rank(), team.duplicate());
+            let (rank, mut other) = (team.rank(), team.duplicate().unwrap());
             // The receiver's kernel has learnt to take much, and the root has unread bytes.
             assert_sums(&mut team, 1 << 20);
             if rank == 1 {
@@ -69,7 +69,7 @@ fn a_rank_that_dies_in_the_middle_of_a_transfer_is_named() {
 fn an_abort_amid_long_messages_leaves_the_link_good_for_other_teams() {
     threads(2, |mut team| {
         for _ in 0..5 {
-            let mut doomed = team.duplicate();
+            let mut doomed = team.duplicate().unwrap();
             let request = doomed.start(Operation::allreduce(vec![0_u8; 32 << 20], Sum));
             if team.rank() == 1 {
                 doomed.abort("it must");

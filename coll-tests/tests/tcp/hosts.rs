@@ -16,9 +16,14 @@ fn on_hosts(rank_main: impl FnOnce(Team)) {
     job_with(&[], &[], |mut team| {
         let hosts: Vec<_> = placement.split(' ').collect();
         let neighbours = hosts.iter().filter(|&&host| host == hosts[team.rank()]).count();
-        assert_eq!((team.backend(), team.split_by_host().size()), ("tcp", neighbours));
+        assert_eq!((team.backend(), team.split_by_host().unwrap().size()), ("tcp", neighbours));
         rank_main(team);
     });
+}
+
+fn pull_the_cable() {
+    let cut = Command::new("ip").args(["link", "set", "test-eth", "down"]).status();
+    assert!(cut.unwrap().success());
 }
 
 /// What the ranks of this rank's host add to a counter during `call`, together.
@@ -28,7 +33,7 @@ fn host_total(team: &mut Team, name: &str, call: impl FnOnce(&mut Team)) -> f64 
     call(team);
     team.barrier().unwrap();
     let mut total = [counter(team, name) - before];
-    team.split_by_host().allreduce(&mut total, Sum).unwrap();
+    team.split_by_host().unwrap().allreduce(&mut total, Sum).unwrap();
     // Nobody starts the next call before all have read their counters.
     team.barrier().unwrap();
     println!("{name}: {} for the host of rank {}", total[0], team.rank());
@@ -72,7 +77,7 @@ fn a_bcast_enters_each_host_once() {
     on_hosts(|mut team| {
         for root in [0, team.size() - 1] {
             let mut has_root = [u8::from(team.rank() == root)];
-            team.split_by_host().allreduce(&mut has_root, Sum).unwrap();
+            team.split_by_host().unwrap().allreduce(&mut has_root, Sum).unwrap();
             let mut values = vec![team.rank() as u8; LARGE];
             let bcast = |team: &mut Team| team.bcast(&mut values, root).unwrap();
             let received = host_total(&mut team, "bytes_received", bcast);
@@ -107,14 +112,37 @@ fn a_silent_host_is_noticed() {
     on_hosts(|mut team| {
         assert_sums(&mut team, 1000);
         if team.rank() == 1 {
-            let cut = Command::new("ip").args(["link", "set", "test-eth", "down"]).status();
-            assert!(cut.unwrap().success());
+            pull_the_cable();
         }
         let (start, other) = (Instant::now(), format!("needs rank {},", 1 - team.rank()));
         let outcome = team.allreduce(&mut vec![0_u8; LARGE], Sum);
         println!("after {:?}: {outcome:?}", start.elapsed());
         assert_fails(outcome, &[&other]);
         assert!(start.elapsed().as_secs() < 25, "the setting has had no effect");
+    });
+}
+
+/// Ranks 1 to 3 are on the test host whose cable is pulled, while no rank is in a call.
+#[test]
+#[ignore = "needs test hosts"]
+fn both_sides_of_a_partition_learn_of_it_and_go_on() {
+    on_hosts(|mut team| {
+        team.barrier().unwrap();
+        team.fan_in(1).unwrap();
+        if team.rank() == 1 {
+            pull_the_cable();
+        }
+        let (start, is_cut_off) = (Instant::now(), |rank| (1..=3).contains(&rank));
+        let (near, far): (Vec<_>, Vec<_>) =
+            (0..team.size()).partition(|&rank| is_cut_off(rank) == is_cut_off(team.rank()));
+        while team.dead_ranks() != far {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+        println!("after {:?}: ranks {far:?} are gone", start.elapsed());
+        assert!(far.contains(&team.barrier().unwrap_err().rank().unwrap()));
+        let mut side = team.subteam(&near).unwrap();
+        assert_sums(&mut side, 1 << 20);
+        side.close().unwrap();
     });
 }
 

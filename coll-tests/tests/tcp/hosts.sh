@@ -6,8 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../../.."
 
 if [[ ${1-} != --inside ]]; then
-    program=$(cargo test --workspace --test tcp --no-run --message-format json-render-diagnostics |
-        sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' | tail -n 1)
+    program=$(.ci/programs --workspace --test tcp | grep '/tcp-')
     isolate=(unshare --net --mount --pid --fork --kill-child --mount-proc)
     ((EUID == 0)) || isolate+=(--map-root-user)
     if ! "${isolate[@]}" true; then
@@ -99,5 +98,7 @@ job a_bcast_enters_each_host_once "0 0 0 0 2 2 2 2"
 job a_bcast_enters_each_host_once "0 1 2 3 0 1 2 0"
 job ranks_behind_a_black_hole_fail_with_the_address "0 1" COLL_INTERFACE=dark COLL_HOST_TIMEOUT=3s
 job a_stopped_rank_with_a_closed_window_outlasts_the_timeout "0 1" COLL_HOST_TIMEOUT=3s
+# These two leave a host's cable pulled.
+job both_sides_of_a_partition_learn_of_it_and_go_on "0 3 3 3 1 2 2" COLL_HOST_TIMEOUT=3s
 job a_silent_host_is_noticed "0 1" COLL_HOST_TIMEOUT=3s
 echo "All jobs on the test hosts passed."

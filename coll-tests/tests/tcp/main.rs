@@ -80,7 +80,7 @@ fn processes_conform_at_the_backends_own_thresholds() {
 fn uneven_hosts_conform_asleep_with_shared_memory_inside_them() {
     let settings = [("COLL_SPLIT_HOSTS", "0,1,0,2,1"), ("COLL_SPIN", "0")];
     job_with(&settings, &[5], |mut team| {
-        assert_eq!((team.backend(), team.split_by_host().backend()), ("tcp", "sm"));
+        assert_eq!((team.backend(), team.split_by_host().unwrap().backend()), ("tcp", "sm"));
         conform(&mut team, &Sizes::up_to(40_000));
         team.close().unwrap();
     });
@@ -98,7 +98,8 @@ fn a_small_allreduce_of_two_ranks_is_one_write_each_on_one_connection() {
 #[test]
 fn a_stalled_teams_long_messages_hold_up_no_other_team() {
     threads(2, |mut team| {
-        let (mut stalled, values) = (team.duplicate(), vec![team.rank() as u8 + 1; 20 << 20]);
+        let (mut stalled, values) =
+            (team.duplicate().unwrap(), vec![team.rank() as u8 + 1; 20 << 20]);
         let mut start = |values| stalled.start(coll::Operation::bcast(values, 0)).unwrap();
         let (early, late) =
             if team.rank() == 0 { (Some(start(values)), None) } else { (None, Some(values)) };

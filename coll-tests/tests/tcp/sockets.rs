@@ -81,8 +81,9 @@ fn running_out_of_descriptors_is_an_error_that_names_the_limit() {
         if team.rank() == 0 {
             return assert_fails(team.fan_in(0), &["rank 1"]);
         }
-        limit_open_files(64);
+        // So low that a spare control connection, by closing, makes no room.
+        limit_open_files(5);
         let _hoard: Vec<_> = iter::from_fn(|| File::open("/dev/null").ok()).collect();
-        assert_fails(team.fan_in(0), &["the limit of 64 open files", "ulimit -n"]);
+        assert_fails(team.fan_in(0), &["the limit of 5 open files", "ulimit -n"]);
     });
 }

@@ -84,7 +84,7 @@ fn it_conforms_asleep_between_hosts_whose_ranks_were_dealt_in_turn() {
 fn a_team_knows_its_hosts_and_its_backend() {
     for (reach, inside) in [(Reach::BetweenHosts, "sm"), (Reach::Everywhere, "model")] {
         let rank_main = |mut team: Team| {
-            let mut host = team.subteam(&[4, 3, 2, 1, 0])?.split_by_host();
+            let mut host = team.subteam(&[4, 3, 2, 1, 0])?.split_by_host().unwrap();
             let mut ranks = vec![0; host.size()];
             host.allgather_into(&[team.rank()], &mut ranks)?;
             assert_eq!(ranks, [&[4, 2, 0][..], &[3, 1]][team.rank() % 2]);
@@ -153,7 +153,7 @@ fn ranks_that_cannot_really_get_the_memory_form_a_host_of_their_own() {
     std::thread::scope(|scope| {
         for mut team in teams {
             scope.spawn(move || {
-                let (mut host, mut sum) = (team.split_by_host(), [team.rank()]);
+                let (mut host, mut sum) = (team.split_by_host().unwrap(), [team.rank()]);
                 host.allreduce(&mut sum, Sum).unwrap();
                 assert_eq!((sum, host.backend()), ([2 + 2 * (team.rank() % 2)], "sm"));
                 assert_eq!((team.spans_hosts(), team.backend()), (true, "model"));

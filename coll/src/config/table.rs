@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use coll_core::choose;
+use coll_core::{Limits, choose};
 use coll_sm::Geometry;
 
 use super::algorithms::Algorithms;
@@ -11,7 +11,7 @@ use super::text::{
     or_auto, parse_core, parse_limit, parse_size_within, parse_switch, parse_time, show_auto,
     show_limit, show_size,
 };
-use super::text::{parse_labels, show_labels};
+use super::text::{parse_labels, parse_number, show_labels};
 use super::verbs;
 use crate::control::Interfaces;
 use crate::{Error, ErrorKind, Result, VectorLevel};
@@ -39,6 +39,7 @@ pub(crate) struct Values {
     pub(crate) progress_core: Option<usize>,
     pub(crate) warn_after: Option<Duration>,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) limits: Limits,
 }
 
 impl Default for Values {
@@ -62,6 +63,7 @@ impl Default for Values {
             progress_core: None,
             warn_after: Some(Duration::from_secs(60)),
             timeout: None,
+            limits: Limits::default(),
         }
     }
 }
@@ -216,6 +218,20 @@ pub(super) const SETTINGS: &[Spec] = &[
         is_shared: false,
         read: |values, text| store(&mut values.timeout, parse_limit(text)),
         show: |values| show_limit(values.timeout),
+    },
+    Spec {
+        name: "COLL_MAX_TEAMS",
+        help: "The most teams that a rank holds at a time",
+        is_shared: false,
+        read: |values, text| store(&mut values.limits.teams, parse_number(text, 1, 1 << 30)),
+        show: |values| values.limits.teams.to_string(),
+    },
+    Spec {
+        name: "COLL_MAX_REQUESTS",
+        help: "The most requests that a rank holds at a time",
+        is_shared: false,
+        read: |values, text| store(&mut values.limits.requests, parse_number(text, 1, 1 << 30)),
+        show: |values| values.limits.requests.to_string(),
     },
 ];
 

@@ -28,12 +28,13 @@ use std::{process, thread};
 
 use background::Background;
 pub(crate) use callbacks::Callbacks;
+use coll_tcp::socket::explain;
 use station::{Guard, Station};
 pub(crate) use wait::Hook;
 use wait::Patience;
 use work::Work;
 
-use crate::control::{Addresses, Control, Listener, Secret};
+use crate::control::{Addresses, Control, Listener, Outbox, Secret};
 use crate::transport::Transport;
 use crate::{Config, Error, ErrorKind, Result};
 
@@ -71,6 +72,7 @@ impl Context {
     ) -> Result<Self> {
         let (values, sleeper) = (&config.values, engine.backend().sleeper());
         engine.set_timeout(coll_core::TeamKey::WORLD, values.timeout);
+        engine.set_limits(values.limits);
         let station = Arc::new(Station::new(Work::new(engine, values.warn_after), sleeper));
         // Locked until the outbox is in place, so that no early event's answer is lost.
         let mut guard = station.lock();
@@ -81,9 +83,11 @@ impl Context {
             })
         };
         let control = neighbours.map(serve).transpose().map_err(|cause| {
-            Error::new(ErrorKind::Startup, format!("cannot serve the control sockets: {cause}"))
+            let why = format!("cannot serve the control sockets: {}", explain(&cause));
+            Error::new(ErrorKind::Startup, why)
         })?;
         guard.outbox = control.as_ref().map(|control| control.outbox().clone());
+        guard.outbox.iter().for_each(Outbox::keep_lookout);
         drop(guard);
         let background = Background::new(values, crowded);
         Ok(Self {

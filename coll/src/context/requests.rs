@@ -58,6 +58,7 @@ impl Context {
         submit: impl FnOnce(&mut Engine, bool) -> Result<Option<RequestKey>>,
     ) -> Result<Option<RequestKey>> {
         let mut guard = self.station.lock();
+        guard.engine.reserve_request()?;
         let started = submit(&mut guard.engine, self.has_thread.load(Relaxed));
         if matches!(started, Ok(Some(_))) && guard.note_start() {
             drop(guard);

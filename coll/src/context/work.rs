@@ -21,6 +21,8 @@ pub(super) struct Work {
     /// A team of one has nobody to talk to.
     pub(super) outbox: Option<Outbox>,
     warn_after: Option<Duration>,
+    /// Set once descriptors have run out, with the limit until a warning has named it.
+    shortage: Option<Option<String>>,
     began: Instant,
     reviewed_at: Instant,
 }
@@ -28,7 +30,7 @@ pub(super) struct Work {
 impl Work {
     pub(super) fn new(engine: Engine, warn_after: Option<Duration>) -> Self {
         let now = Instant::now();
-        Self { engine, outbox: None, warn_after, began: now, reviewed_at: now }
+        Self { engine, outbox: None, warn_after, shortage: None, began: now, reviewed_at: now }
     }
 
     #[inline]
@@ -96,6 +98,7 @@ impl Work {
                 Some(notice) => self.engine.hear(Link(from as u32), notice),
                 None => self.engine.backend().hear(from, &bytes),
             },
+            Event::Met { rank } => self.engine.meet(Link(rank as u32)),
             Event::Gone { rank, how, failures } => {
                 let cause = match how {
                     Departure::Goodbye => "has left".into(),
@@ -114,6 +117,8 @@ impl Work {
             Event::Starved { limit } => {
                 if self.engine.backend().needs_sockets() {
                     self.engine.abort_all(&format!("it cannot open a connection: {limit}"));
+                } else {
+                    self.shortage.get_or_insert_with(|| Some(limit));
                 }
             }
         }
@@ -129,7 +134,12 @@ impl Work {
         }
         self.reviewed_at = now;
         self.engine.report_stalls();
-        self.engine.review_stalls(now.saturating_duration_since(self.began), self.warn_after)
+        let age = now.saturating_duration_since(self.began);
+        let mut warnings = self.engine.review_stalls(age, self.warn_after);
+        warnings.extend(self.shortage.as_mut().and_then(Option::take).map(|limit| {
+            format!("dead ranks and mismatched calls may go unnoticed while {limit}")
+        }));
+        warnings
     }
 
     fn review_interval(&self) -> Duration {

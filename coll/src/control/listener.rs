@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{Domain, SockRef, Socket, Type};
 
 use super::interfaces::Local;
-use super::{Addresses, Interfaces};
+use super::{Addresses, Interfaces, fork};
 
 /// Bound addresses. Peers can dial them at once, and are answered when the service starts.
 pub(crate) struct Listener {
@@ -61,8 +61,8 @@ impl Listener {
     /// Fails only if a dialler is waiting, or with `WouldBlock`.
     pub(super) fn accept(&self) -> io::Result<TcpStream> {
         for (socket, _) in &self.sockets {
-            match socket.accept() {
-                Ok((stream, _)) => {
+            match fork::withhold(|| socket.accept().map(|(stream, _)| stream)) {
+                Ok(stream) => {
                     tune(&stream, self.timeout);
                     return Ok(stream);
                 }
@@ -89,9 +89,11 @@ impl Drop for Listener {
 
 fn listen(ip: IpAddr) -> io::Result<(TcpListener, SocketAddr)> {
     let any_port = SocketAddr::new(ip, 0);
-    let socket = Socket::new(Domain::for_address(any_port), Type::STREAM, None)?;
+    let socket = fork::withhold(|| {
+        let socket = Socket::new(Domain::for_address(any_port), Type::STREAM, None)?;
+        socket.bind(&any_port.into()).map(|()| socket)
+    })?;
     socket.set_nonblocking(true)?;
-    socket.bind(&any_port.into())?;
     // The kernel lowers this to the largest backlog that it allows.
     socket.listen(i32::MAX)?;
     let socket = TcpListener::from_std(socket.into());

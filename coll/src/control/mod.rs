@@ -10,6 +10,7 @@ mod addresses;
 mod connection;
 mod dialler;
 mod farewell;
+mod fork;
 mod frame;
 pub(crate) mod handshake;
 mod interfaces;
@@ -55,7 +56,10 @@ pub(crate) type Secret = [u8; 32];
 pub(crate) enum Event {
     /// Each rank's notices arrive in the order in which it sent them.
     Notice { from: usize, bytes: Vec<u8> },
-    /// The last event about a rank. It is noticed only once either side has sent to the other.
+    /// Under a lookout: the rank will see this one go, or hear of others that have gone from it.
+    /// What the handler sends it now arrives first.
+    Met { rank: usize },
+    /// The last event about a rank. Without a lookout, it needs one side to have sent to the other.
     /// If it is on another host and was never reached, `failures` has what became of each address.
     Gone { rank: usize, how: Departure, failures: String },
     /// The one connection for data with a rank, whichever side asked for it, or why there is none.

@@ -28,6 +28,7 @@ struct State {
     fresh: Vec<usize>,
     /// Ranks to which a connection for data has been asked for since then.
     wanted: Vec<usize>,
+    wants_lookout: bool,
     closing: Option<Closing>,
 }
 
@@ -72,6 +73,13 @@ impl Outbox {
         let _ = self.0.waker.wake();
     }
 
+    /// Asks to hear of every rank that goes, and not only of those that this one has talked to.
+    /// All ranks must ask, since they pass the news on for each other.
+    pub(crate) fn keep_lookout(&self) {
+        self.0.state.lock().wants_lookout = true;
+        let _ = self.0.waker.wake();
+    }
+
     /// Waits, for at most `limit`, until each notice sent so far is with the kernel on an
     /// authenticated connection, or its rank is gone. From the handler it could only time out.
     pub(crate) fn flush(&self, limit: Duration) {
@@ -94,16 +102,21 @@ impl Outbox {
     }
 
     fn queue_if(&self, to: usize, notice: &[u8], wanted: impl FnOnce(bool) -> bool) {
+        self.queue(to, |unsent| {
+            if notice.len() <= MAX_NOTICE && wanted(unsent.is_empty()) {
+                frame::put(unsent, notice);
+            }
+        });
+    }
+
+    fn queue(&self, to: usize, append: impl FnOnce(&mut VecDeque<u8>)) {
         let mut state = self.0.state.lock();
         let Some(Some(queue)) = state.queues.get_mut(to) else { return };
         let before = queue.unsent.len();
-        if notice.len() > MAX_NOTICE || !wanted(before == 0) {
-            return;
-        }
-        frame::put(&mut queue.unsent, notice);
+        append(&mut queue.unsent);
         queue.total += (queue.unsent.len() - before) as u64;
         // Behind earlier bytes, the notice leaves on whichever event they are waiting for.
-        if before == 0 {
+        if before == 0 && !queue.unsent.is_empty() {
             state.fresh.push(to);
             drop(state);
             let _ = self.0.waker.wake();
@@ -115,8 +128,13 @@ impl Outbox {
 impl Outbox {
     pub(super) fn new(size: usize, waker: Waker) -> Self {
         let queues = vec![Some(Queue::default()); size];
-        let state =
-            Mutex::new(State { queues, fresh: Vec::new(), wanted: Vec::new(), closing: None });
+        let state = Mutex::new(State {
+            queues,
+            fresh: Vec::new(),
+            wanted: Vec::new(),
+            wants_lookout: false,
+            closing: None,
+        });
         Self(Arc::new(Shared { state, drained: Condvar::new(), waker }))
     }
 
@@ -133,6 +151,14 @@ impl Outbox {
     pub(super) fn take_news(&self) -> (Vec<usize>, Vec<usize>) {
         let mut state = self.0.state.lock();
         (mem::take(&mut state.fresh), mem::take(&mut state.wanted))
+    }
+
+    pub(super) fn take_wish_for_lookout(&self) -> bool {
+        mem::take(&mut self.0.state.lock().wants_lookout)
+    }
+
+    pub(super) fn send_rumours(&self, to: usize, ranks: &[usize]) {
+        self.queue(to, |unsent| ranks.iter().for_each(|&rank| frame::put_rumour(unsent, rank)));
     }
 
     pub(super) fn is_empty(&self) -> bool {

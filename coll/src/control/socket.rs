@@ -8,7 +8,7 @@ use std::time::Duration;
 use mio::net::TcpStream;
 
 pub(super) fn dial(address: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect(address)?;
+    let stream = super::fork::withhold(|| TcpStream::connect(address))?;
     // A socket that dials a free port can be given that very port, and then waits for itself.
     if stream.local_addr()? == address {
         return Err(ErrorKind::AddrInUse.into());

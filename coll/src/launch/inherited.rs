@@ -51,7 +51,8 @@ pub(super) fn take(
     rustix::io::fcntl_setfd(original, FdFlags::CLOEXEC).ok().map(|()| copy)
 }
 
-fn socket_inode(descriptor: RawFd) -> Option<libc::ino_t> {
+/// The inode of `descriptor`, if that is an open socket.
+pub(crate) fn socket_inode(descriptor: RawFd) -> Option<libc::ino_t> {
     let mut stat = MaybeUninit::<libc::stat>::uninit();
     // SAFETY: `fstat` takes any number, changes no file, and fills `stat` if it returns 0.
     let stat =

@@ -11,7 +11,7 @@ use rustix::process::Pid;
 
 use super::server::{self, Link};
 use super::{LAUNCHER_VARIABLE, MAX_RANKS, RANK_VARIABLE, ROOT_VARIABLE, SIZE_VARIABLE, wire};
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
 
 /// Descriptors below this belong to the redirections of a shell script that wraps a rank.
 const LOWEST_DESCRIPTOR: i32 = 10;
@@ -27,10 +27,7 @@ pub struct Job {
 impl Job {
     /// Prepares a job of 1 to 65,536 ranks.
     pub fn new(ranks: usize) -> Result<Self> {
-        if !(1..=MAX_RANKS).contains(&ranks) {
-            let message = format!("a job has from 1 to {MAX_RANKS} ranks, not {ranks}");
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
-        }
+        crate::start::check_size("a job", ranks, MAX_RANKS)?;
         Ok(Self { links: (0..ranks).map(|_| None).collect() })
     }
 

@@ -39,6 +39,7 @@ pub use job::Job;
 pub(crate) use membership::Membership;
 pub(crate) use variables::Place;
 
+pub(crate) use self::inherited::socket_inode;
 use crate::{Error, ErrorKind, Result};
 
 const RANK_VARIABLE: &str = "COLL_RANK";

@@ -79,7 +79,7 @@ impl Config {
     /// [`ErrorKind::InvalidArgument`] if there is no such rank, or [`ErrorKind::Startup`] if a team
     /// of one cannot set up.
     pub fn start_join(&self, rank: usize, size: usize) -> Result<JoinStep> {
-        super::check_size(size)?;
+        super::check_size("a job", size, coll_core::MAX_RANKS)?;
         if rank >= size {
             let why = format!("`rank` is {rank}, but the job's ranks are 0 to {}", size - 1);
             return Err(Error::new(ErrorKind::InvalidArgument, why));

@@ -59,11 +59,12 @@ impl Config {
     }
 }
 
-fn check_size(size: usize) -> Result<()> {
-    let most = coll_core::MAX_RANKS;
+/// `holder`, such as "a job", has room for `most` ranks.
+pub(crate) fn check_size(holder: &str, size: usize, most: usize) -> Result<()> {
     if !(1..=most).contains(&size) {
-        let why = format!("a job has from 1 to {most} ranks, not {size}");
-        return Err(Error::new(ErrorKind::InvalidArgument, why));
+        let why = format!("{holder} has from 1 to {most} ranks, not {size}");
+        let kind = if size == 0 { ErrorKind::InvalidArgument } else { ErrorKind::Limit };
+        return Err(Error::new(kind, why));
     }
     Ok(())
 }

@@ -73,7 +73,9 @@ impl Plan {
         self.hosts.iter().for_each(|&first| sizes[first as usize] += 1);
         let most = Geometry::MAX_RANKS;
         let why = if let Some(first) = sizes.iter().position(|&size| size > most) {
-            format!("a host has at most {most} ranks, but rank {first}'s has {}", sizes[first])
+            let why =
+                format!("a host has at most {most} ranks, but rank {first}'s has {}", sizes[first]);
+            return Err(Error::new(ErrorKind::Limit, why));
         } else if let (Some(rank), None) = (self.first_stranger(), self.network()) {
             format!(
                 "COLL_BACKEND is sm, but rank {rank} cannot share memory with rank 0: they differ \

@@ -24,11 +24,7 @@ impl Config {
         ranks: usize,
         rank_main: impl Fn(Team) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
-        let most = coll_sm::Geometry::MAX_RANKS;
-        if !(1..=most).contains(&ranks) {
-            let why = format!("a process has from 1 to {most} ranks, not {ranks}");
-            return Err(Error::new(ErrorKind::InvalidArgument, why));
-        }
+        super::check_size("a process", ranks, coll_sm::Geometry::MAX_RANKS)?;
         let mut config = self.clone();
         config.values.verbs.backends_in_process = ranks;
         let (meeting, first_panic) = (Meeting::new(ranks), Mutex::new(None));

@@ -1,6 +1,6 @@
 //! What a team can tell of its hosts and of the backends between its ranks.
 
-use crate::Team;
+use crate::{Result, Team};
 
 impl Team {
     /// The name of the backend that carries the team's messages: that of the network if any goes
@@ -30,8 +30,11 @@ impl Team {
 
     /// Makes a team of the ranks that are on this rank's host, in their order here. Every rank
     /// makes this call. It sends nothing and waits for nobody.
-    pub fn split_by_host(&mut self) -> Self {
-        self.subteam(&self.ranks_on_this_host()).expect("a rank is on its own host")
+    ///
+    /// # Errors
+    /// If this rank can hold no more teams.
+    pub fn split_by_host(&mut self) -> Result<Self> {
+        self.subteam(&self.ranks_on_this_host())
     }
 
     fn ranks_on_this_host(&self) -> Vec<usize> {

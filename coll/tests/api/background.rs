@@ -113,7 +113,7 @@ fn a_request_can_be_awaited_and_so_can_its_failure() {
             let (long, short) = (sum_of_ones(&mut team, LONG), sum_of_ones(&mut team, 1));
             assert_eq!(short.await?, [3]);
             assert!(long.await? == vec![3; LONG]);
-            let mut doomed = team.duplicate();
+            let mut doomed = team.duplicate().unwrap();
             let request = (team.rank() > 0).then(|| sum_of_ones(&mut doomed, 1));
             team.barrier()?;
             match request {
@@ -208,7 +208,7 @@ fn a_test_with_a_deadline_leaves_the_collective_running() {
 #[test]
 fn waiting_for_any_passes_over_a_request_that_cannot_end() {
     either_way(2, |mut team| {
-        let mut late = team.duplicate();
+        let mut late = team.duplicate().unwrap();
         let mut requests = Vec::from_iter((team.rank() == 0).then(|| sum_of_ones(&mut late, 1)));
         requests.push(sum_of_ones(&mut team, LONG));
         assert_eq!(coll::wait_any(&mut requests), Some(requests.len() - 1));

@@ -54,12 +54,12 @@ fn a_blocking_call_may_borrow_and_a_dropped_request_keeps_its_closure_and_parts(
         let operation = Operation::reduce_scatterv(vec![5; 6], &Parts::packed(&[1, 2, 3])?, add);
         // Rank 0 is late, so the others' requests are still running when they are dropped.
         if team.rank() == 0 {
-            team.duplicate().barrier()?;
+            team.duplicate().unwrap().barrier()?;
             assert_eq!(team.start(operation)?.wait()?, [1, 5, 5, 5, 5, 5]);
         } else {
             drop(team.start(operation)?);
             assert_eq!(Arc::strong_count(&modulus), 2);
-            team.duplicate().barrier()?;
+            team.duplicate().unwrap().barrier()?;
         }
         team.close()?;
         assert_eq!(Arc::strong_count(&modulus), 1);
@@ -92,7 +92,7 @@ fn an_element_may_be_larger_than_a_fragment_but_not_than_16_kibibytes() {
 fn a_closure_that_panics_fails_its_team_on_every_rank_and_no_other_team() {
     job(4, |mut world| {
         for (count, blocks) in [(1, true), (1, false), (100_000, true), (100_000, false)] {
-            let (mut team, rank) = (world.duplicate(), world.rank());
+            let (mut team, rank) = (world.duplicate().unwrap(), world.rank());
             let faulty =
                 commutative(move |a: u32, b| if rank == 0 { panic!("no sum") } else { a + b });
             let outcome = match blocks {

@@ -99,7 +99,7 @@ fn the_error_that_a_rank_returns_is_the_jobs_and_the_others_learn_who_left() {
 fn a_rank_that_leaves_is_named_on_every_rank_at_any_size() {
     for (ranks, leaver, len) in [(2, 0, 1), (5, 3, 1), (5, 0, 500_000), (20, 19, 1)] {
         job(ranks, |mut team| {
-            assert_counts_its_ranks(&mut team.duplicate());
+            assert_counts_its_ranks(&mut team.duplicate().unwrap());
             if team.rank() != leaver {
                 let outcome = team.allreduce(&mut vec![0_u32; len], Sum);
                 assert_fails(outcome, RankGone, &[&format!("needs rank {leaver},")]);
@@ -133,7 +133,7 @@ fn what_a_rank_sent_before_it_left_still_arrives() {
 #[test]
 fn an_abort_fails_its_team_on_every_rank_and_no_other_team() {
     job(3, |mut team| {
-        let mut doomed = team.duplicate();
+        let mut doomed = team.duplicate().unwrap();
         if team.rank() == 2 {
             doomed.abort("the input is corrupt");
         }
@@ -156,7 +156,9 @@ fn a_rank_that_is_leaving_is_named_in_a_team_that_it_never_made() {
             drop(team.start(Operation::barrier())?);
             return Ok(());
         }
-        assert_fails(team.duplicate().barrier(), RankGone, &["needs rank 0", "has left"]);
+        let outcome = team.subteam(&[1, 0])?.barrier();
+        assert_eq!(outcome.as_ref().unwrap_err().rank(), Some(1));
+        assert_fails(outcome, RankGone, &["needs rank 0", "has left"]);
         team.barrier()
     });
 }

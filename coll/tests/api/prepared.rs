@@ -73,8 +73,12 @@ fn a_persistent_collective_keeps_its_plan_its_parts_and_its_closure() {
 #[test]
 fn a_persistent_collective_starts_only_on_its_own_team() {
     job(2, |mut team| {
-        let mut barrier = team.duplicate().persist(Operation::barrier())?;
-        assert_fails(barrier.run(&mut team.duplicate()), InvalidArgument, &["was made for team"]);
+        let mut barrier = team.duplicate().unwrap().persist(Operation::barrier())?;
+        assert_fails(
+            barrier.run(&mut team.duplicate().unwrap()),
+            InvalidArgument,
+            &["was made for team"],
+        );
         let mut other_job = coll::Config::default().join(0, 1, |_, _| Ok(()))?;
         assert_fails(barrier.start(&mut other_job), InvalidArgument, &["another job"]);
         assert_fails(team.persist(Operation::bcast(vec![0], 2)), InvalidArgument, &["`root` is 2"]);
@@ -85,7 +89,7 @@ fn a_persistent_collective_starts_only_on_its_own_team() {
 #[test]
 fn a_triggered_collective_keeps_its_place_and_holds_up_only_its_own_team() {
     job(3, |mut team| {
-        let mut other = team.duplicate();
+        let mut other = team.duplicate().unwrap();
         let mut first = team.arm(Operation::allreduce(vec![0; LONG], Sum))?;
         let mut second = team.arm(Operation::allreduce_into(vec![0], vec![0], Max))?;
         let mut third = team.start(Operation::allreduce(vec![1], Sum))?;
@@ -110,7 +114,7 @@ fn a_dropped_guard_releases_its_collective_and_a_panic_aborts_it() {
         if team.rank() == 0 {
             team.arm(Operation::allreduce(vec![0], Sum))?.buffer().fill(5);
             let armed = team.arm(Operation::allreduce(vec![0], Sum))?;
-            team.duplicate().barrier()?;
+            team.duplicate().unwrap().barrier()?;
             let half_filled = thread::spawn(move || {
                 let _armed = armed;
                 panic!("the producer fails");
@@ -119,7 +123,7 @@ fn a_dropped_guard_releases_its_collective_and_a_panic_aborts_it() {
         } else {
             team.allreduce(&mut values, Sum)?;
             assert_eq!(values, [6]);
-            team.duplicate().barrier()?;
+            team.duplicate().unwrap().barrier()?;
         }
         assert_fails(team.allreduce(&mut values, Sum), Aborted, &["trigger rank 0 has failed"]);
         Ok(())
@@ -129,7 +133,7 @@ fn a_dropped_guard_releases_its_collective_and_a_panic_aborts_it() {
 #[test]
 fn counters_release_a_chain_of_collectives_with_no_call_by_anyone() {
     job(3, |mut team| {
-        let mut other = team.duplicate();
+        let mut other = team.duplicate().unwrap();
         let (mut values, [ready, done]) = (vec![0_u64; LONG], [0, 0].map(AtomicU64::new));
         let (sum, start) = (sum_of(&mut values), values.as_mut_ptr());
         let empty = sum.elements(0, Datatype::U64);
@@ -158,7 +162,7 @@ fn counters_release_a_chain_of_collectives_with_no_call_by_anyone() {
 fn a_failure_shows_in_the_completion_counter_and_runs_down_the_chain() {
     let armed = Barrier::new(2);
     job(2, |mut team| {
-        let mut other = team.duplicate();
+        let mut other = team.duplicate().unwrap();
         let (mut values, [ready, first, second]) = ([1], [0; 3].map(AtomicU64::new));
         let call = sum_of(&mut values).operator([Operator::Sum, Operator::Max][team.rank()]);
         // SAFETY: all outlive the requests, which end before the last counter says so.

@@ -1,47 +1,16 @@
 //! What needs processes of its own. Each is this program, running only the test that started it.
 
-use std::process::{self, Child, Command, Stdio};
-use std::{env, thread};
+use std::{env, process};
 
 use coll::ErrorKind::{InvalidSetting, RankGone, Startup};
-use coll::launch::Job;
 use coll::{Config, Sum};
 use rustix::process::{Signal, getpid, kill_process};
 
-use crate::{assert_counts_its_ranks, assert_fails, watched};
-
-const CHILD: &str = "API_TEST_CHILD";
-/// What a child exits with when all is well. One that ran no test gives 0.
-const PASSED: i32 = 77;
-
-/// In a child, runs `body` and exits. In the parent, gives the command that starts a child.
-fn child(test: &str, body: impl FnOnce()) -> Command {
-    if env::var_os(CHILD).is_some() {
-        watched(body);
-        process::exit(PASSED);
-    }
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args(["--exact", &format!("processes::{test}"), "--nocapture"]);
-    command.env_clear().env(CHILD, "1").stdout(Stdio::null());
-    command
-}
-
-/// Each rank's exit code, which a rank that was killed lacks.
-fn launch(ranks: usize, command: &mut Command) -> Vec<Option<i32>> {
-    let mut job = Job::new(ranks).unwrap();
-    let children: Vec<_> = (0..ranks).map(|rank| job.spawn(rank, command).unwrap()).collect();
-    thread::spawn(|| job.serve());
-    children.into_iter().map(|mut child: Child| child.wait().unwrap().code()).collect()
-}
-
-#[track_caller]
-fn assert_passes(command: &mut Command) {
-    assert_eq!(command.status().unwrap().code(), Some(PASSED), "{command:?}");
-}
+use crate::{PASSED, assert_counts_its_ranks, assert_fails, assert_passes, child, launch};
 
 #[test]
 fn a_killed_rank_is_named() {
-    let mut command = child("a_killed_rank_is_named", || {
+    let mut command = child(|| {
         let mut team = coll::init().unwrap();
         team.fan_in(1).unwrap();
         if team.rank() == 1 {
@@ -58,7 +27,7 @@ fn a_killed_rank_is_named() {
 
 #[test]
 fn a_rank_that_finishes_and_exits_is_no_error() {
-    let mut command = child("a_rank_that_finishes_and_exits_is_no_error", || {
+    let mut command = child(|| {
         let mut team = coll::init().unwrap();
         let mut values = vec![team.rank(); 5000];
         if team.rank() == 0 {
@@ -66,7 +35,7 @@ fn a_rank_that_finishes_and_exits_is_no_error() {
             // It does not even drop its team.
             process::exit(PASSED);
         }
-        let (mut rest, mut probe) = (team.subteam(&[1, 2]).unwrap(), team.duplicate());
+        let (mut rest, mut probe) = (team.subteam(&[1, 2]).unwrap(), team.duplicate().unwrap());
         assert_fails(probe.fan_out(0), RankGone, &["needs rank 0,"]);
         team.bcast(&mut values, 0).unwrap();
         assert_eq!(values, [0; 5000]);
@@ -78,7 +47,7 @@ fn a_rank_that_finishes_and_exits_is_no_error() {
 
 #[test]
 fn a_rank_that_exits_before_joining_is_named() {
-    let mut command = child("a_rank_that_exits_before_joining_is_named", || {
+    let mut command = child(|| {
         if env::var("COLL_RANK").unwrap() != "2" {
             assert_fails(coll::init(), Startup, &["rank 2"]);
         }
@@ -88,7 +57,7 @@ fn a_rank_that_exits_before_joining_is_named() {
 
 #[test]
 fn a_job_can_be_joined_twice() {
-    let mut command = child("a_job_can_be_joined_twice", || {
+    let mut command = child(|| {
         for mut team in [coll::init().unwrap(), coll::init().unwrap()] {
             assert_eq!(team.size(), 2);
             assert_counts_its_ranks(&mut team);
@@ -99,7 +68,7 @@ fn a_job_can_be_joined_twice() {
 
 #[test]
 fn a_process_alone_is_a_team_of_one() {
-    let mut command = child("a_process_alone_is_a_team_of_one", || {
+    let mut command = child(|| {
         let team = coll::init().unwrap();
         assert_eq!((team.rank(), team.size()), (0, 1));
     });
@@ -109,7 +78,7 @@ fn a_process_alone_is_a_team_of_one() {
 
 #[test]
 fn a_bad_variable_is_named() {
-    let mut command = child("a_bad_variable_is_named", || {
+    let mut command = child(|| {
         assert_fails(Config::from_env(), InvalidSetting, &["COLL_BACKEND", "pigeon", "sm"]);
         assert_fails(coll::init(), InvalidSetting, &["COLL_BACKEND"]);
     });
@@ -122,7 +91,7 @@ fn a_job_leaves_no_file_descriptor_or_mapping() {
     use std::fs;
 
     let entries = |directory: &std::path::Path| fs::read_dir(directory).unwrap().count();
-    let mut command = child("a_job_leaves_no_file_descriptor_or_mapping", || {
+    let mut command = child(|| {
         let shared_mappings = || {
             let maps = fs::read_to_string("/proc/self/maps").unwrap();
             maps.lines().filter(|line| line.contains(" rw-s ")).map(String::from).collect()

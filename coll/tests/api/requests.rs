@@ -91,7 +91,7 @@ fn a_scope_reports_only_the_failures_that_nobody_waited_for() {
     for waits in [false, true] {
         job(2, |mut team| {
             let outcome = coll::scope(|scope| {
-                let mut alone = team.duplicate();
+                let mut alone = team.duplicate().unwrap();
                 if team.rank() == 0 {
                     let request = scope.start(&mut alone, Operation::barrier())?;
                     alone.abort("enough");
@@ -108,7 +108,7 @@ fn a_scope_reports_only_the_failures_that_nobody_waited_for() {
 #[test]
 fn unwinding_through_a_scope_aborts_the_team_and_lets_go_of_the_buffer() {
     job(2, |mut team| {
-        let (mut doomed, mut values) = (team.duplicate(), vec![1_u64; LONG]);
+        let (mut doomed, mut values) = (team.duplicate().unwrap(), vec![1_u64; LONG]);
         if team.rank() == 0 {
             let unwound = panic::catch_unwind(AssertUnwindSafe(|| {
                 coll::scope::<()>(|scope| {

@@ -22,11 +22,11 @@ fn assert_names(error: &coll::Error, absent: &str) {
 fn a_timeout_names_the_call_and_the_ranks_that_have_not_arrived() {
     let failed = Barrier::new(4);
     job(4, |mut team| {
-        let (mut other, began) = (team.duplicate(), Instant::now());
+        let (mut other, began) = (team.duplicate().unwrap(), Instant::now());
         if team.rank() == 0 {
             team.set_timeout(Some(SHORT));
         }
-        let mut child = team.duplicate();
+        let mut child = team.duplicate().unwrap();
         let request =
             (team.rank() == 2).then(|| child.start(Operation::allreduce(vec![0_f32], Sum)));
         other.barrier()?;
@@ -70,7 +70,7 @@ fn a_missed_deadline_fails_the_team_and_gives_the_buffers_back() {
 fn a_rank_whose_trigger_is_not_raised_has_not_arrived() {
     let failed = Barrier::new(2);
     job(2, |mut team| {
-        let mut other = team.duplicate();
+        let mut other = team.duplicate().unwrap();
         let armed = (team.rank() == 1).then(|| team.arm(Operation::barrier()));
         other.barrier()?;
         if armed.is_none() {

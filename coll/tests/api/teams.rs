@@ -51,8 +51,8 @@ fn a_duplicate_and_the_team_of_the_only_host_have_the_same_ranks() {
     job(3, |mut world| {
         let rank = world.rank();
         let mut backwards = world.subteam(&[2, 1, 0])?;
-        assert_eq!(roll(&mut backwards.duplicate(), rank), [2, 1, 0]);
-        assert_eq!(roll(&mut backwards.split_by_host(), rank), [2, 1, 0]);
+        assert_eq!(roll(&mut backwards.duplicate().unwrap(), rank), [2, 1, 0]);
+        assert_eq!(roll(&mut backwards.split_by_host().unwrap(), rank), [2, 1, 0]);
         world.close()
     });
 }
@@ -62,7 +62,7 @@ fn each_rank_may_serve_its_teams_in_an_order_of_its_own() {
     job(4, |mut world| {
         let rank = world.rank();
         let (row, column) = (world.split(rank as u64 / 2, 0)?, world.split(rank as u64 % 2, 0)?);
-        let (twin, host) = (world.duplicate(), world.split_by_host());
+        let (twin, host) = (world.duplicate().unwrap(), world.split_by_host().unwrap());
         let mut teams: Vec<_> = [row, column, twin, host, world].into_iter().zip(1..).collect();
         for count in [1, 200_000] {
             teams.rotate_left(rank);
@@ -83,7 +83,7 @@ fn each_rank_may_serve_its_teams_in_an_order_of_its_own() {
 #[test]
 fn a_team_inherits_being_reproducible_from_its_parent_as_that_was() {
     job(2, |mut world| {
-        let mut before = world.duplicate();
+        let mut before = world.duplicate().unwrap();
         world.set_reproducible(world.rank() == 0);
         let mut after = world.split(0, 0)?;
         assert_counts_its_ranks(&mut before);

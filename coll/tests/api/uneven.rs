@@ -150,7 +150,7 @@ fn two_ends_that_disagree_on_a_count_are_a_mismatch_and_nothing_is_overrun() {
     job(3, |mut world| {
         for call in calls {
             for (usual, odd) in [(4, 5), (4, 0), (0, 4), (100_000, 4), (4, 100_000)] {
-                let (mut team, mut all) = (world.duplicate(), vec![0; 300_001]);
+                let (mut team, mut all) = (world.duplicate().unwrap(), vec![0; 300_001]);
                 let last = if team.rank() == 2 { odd } else { usual };
                 let outcome = call(&mut team, &Parts::packed(&[3, 3, last])?, &mut all);
                 let words = [usual, odd].map(|count| format!("v({count} "));

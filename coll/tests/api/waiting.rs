@@ -43,7 +43,7 @@ fn threads_on_different_teams_of_one_context_lose_no_wake_up() {
             let rank_main = |mut team: Team| {
                 Ok(thread::scope(|scope| {
                     let spawn = |lane| {
-                        let own = team.duplicate();
+                        let own = team.duplicate().unwrap();
                         scope.spawn(move || sum_again_and_again(own, lane))
                     };
                     let threads: Vec<_> = (0..lanes).map(spawn).collect();
@@ -61,12 +61,12 @@ fn threads_on_different_teams_of_one_context_lose_no_wake_up() {
 #[test]
 fn a_thread_that_waits_on_a_stalled_team_holds_up_no_other_and_an_abort_frees_it() {
     job(2, |mut team| {
-        let mut stalled = team.duplicate();
+        let mut stalled = team.duplicate().unwrap();
         let request =
             (team.rank() == 0).then(|| stalled.start(Operation::barrier())).transpose()?;
         thread::scope(|scope| {
             let waiter = request.map(|request| scope.spawn(|| request.wait()));
-            sum_again_and_again(team.duplicate(), 0);
+            sum_again_and_again(team.duplicate().unwrap(), 0);
             if let Some(waiter) = waiter {
                 stalled.abort("nobody came");
                 assert_fails(waiter.join().unwrap(), ErrorKind::Aborted, &["nobody came"]);
@@ -121,7 +121,7 @@ fn news_of_an_abort_wakes_a_sleeping_rank_at_once() {
     let rank_main = |mut team: Team| {
         let mut stalls = 0;
         for _ in 0..12 {
-            let mut doomed = team.duplicate();
+            let mut doomed = team.duplicate().unwrap();
             team.barrier()?;
             if team.rank() == 0 {
                 thread::sleep(Duration::from_millis(5));

@@ -76,8 +76,8 @@ impl<B: Backend> Engine<B> {
         let Pair { team, peer, link, .. } = self.post.pairs[leg.pair.0];
         if let Health::Closing(cause) | Health::Closed(cause) = &self.links.state(link).health {
             let what = leg.purpose.describe(peer, self.teams[team.0].ledger.id);
-            let error =
-                Error::new(cause.kind(), format!("{what} needs rank {peer}, which {cause}"));
+            let message = format!("{what} needs rank {peer}, which {cause}");
+            let error = Error::blaming(Some(peer), cause.kind(), message);
             self.fail(team, error);
         }
     }

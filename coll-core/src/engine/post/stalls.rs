@@ -89,7 +89,7 @@ impl<B: Backend> Engine<B> {
             None if has_left => {
                 let why =
                     format!("a transfer in team {id} needs rank {me}, which has left the team");
-                Error::new(ErrorKind::RankGone, why)
+                Error::blaming(ledger.map(|own| own.rank), ErrorKind::RankGone, why)
             }
             None if expectation == Expectation::Cause => {
                 let why = format!("a transfer with rank {me} in team {id} has failed");

@@ -67,7 +67,7 @@ impl Service {
                     dialler.dialling(address, token, now);
                     self.peers[rank].connections.push(token);
                     if !address.ip().is_loopback() {
-                        self.schedule(Chore::Check(token), now + self.listener.timeout);
+                        self.schedule(Chore::Check(token), now + self.dial_timeout(rank));
                     }
                 }
                 Err(error) if socket::is_conclusive(&error, address) => {

@@ -1,6 +1,7 @@
 //! The service thread: accepts, dials, moves notices, and decides when a rank is gone.
 
 mod dialling;
+mod lookout;
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -18,6 +19,7 @@ use super::lobby::Lobby;
 use super::outbox::Closing;
 use super::{Addresses, Departure, Event, Listener, Outbox, farewell, frame};
 use dialling::Data;
+use lookout::Lookout;
 
 const WAKER: Token = Token(0);
 const LISTENER: Token = Token(1);
@@ -40,6 +42,10 @@ struct Peer {
     carrier: Option<Token>,
     /// Once this is set no connection is added, and the last one to end reports it.
     departure: Option<Departure>,
+    /// The handler knows that it hears from this rank.
+    is_met: bool,
+    /// It is said to be gone.
+    is_rumoured: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -49,6 +55,7 @@ enum Chore {
     Send(usize),
     Dial(usize, Purpose),
     Check(Token),
+    Spread,
 }
 
 pub(super) struct Service {
@@ -58,6 +65,7 @@ pub(super) struct Service {
     poll: Poll,
     listener: Listener,
     lobby: Lobby,
+    lookout: Lookout,
     peers: Vec<Peer>,
     connections: FxHashMap<Token, Connection>,
     diallers: FxHashMap<(usize, Purpose), Dialler>,
@@ -87,6 +95,8 @@ impl Service {
             connections: vec![],
             carrier: None,
             departure: None,
+            is_met: false,
+            is_rumoured: false,
         };
         Ok(Self {
             me,
@@ -95,6 +105,7 @@ impl Service {
             poll,
             listener,
             lobby: Lobby::default(),
+            lookout: Lookout::default(),
             peers: addresses.into_iter().map(peer).collect(),
             connections: FxHashMap::default(),
             diallers: FxHashMap::default(),
@@ -131,6 +142,7 @@ impl Service {
                     Chore::Send(rank) => self.send(rank),
                     Chore::Dial(rank, purpose) => self.dial(rank, purpose),
                     Chore::Check(token) => self.check(token),
+                    Chore::Spread => self.spread_what_was_seen(),
                 }
             }
             self.run_timers();
@@ -154,6 +166,9 @@ impl Service {
         for event in events {
             match event.token() {
                 WAKER => {
+                    if self.outbox.take_wish_for_lookout() {
+                        self.begin_lookout();
+                    }
                     let (fresh, wanted) = self.outbox.take_news();
                     self.due.extend(fresh.into_iter().map(Chore::Send));
                     wanted.into_iter().for_each(|rank| self.want_data(rank));
@@ -245,6 +260,7 @@ impl Service {
                 Some(Arrival::Notice { from, bytes }) => {
                     (self.handler)(Event::Notice { from, bytes }, &self.outbox);
                 }
+                Some(Arrival::Rumour(rank)) => self.spread(rank),
                 None => break,
             }
         }
@@ -261,6 +277,7 @@ impl Service {
             return self.hand_over(token, rank);
         }
         self.peers[rank].carrier.get_or_insert(token);
+        self.note_contact(rank);
         self.due.extend([Chore::Send(rank), Chore::Dial(rank, Purpose::Data)]);
     }
 
@@ -297,6 +314,7 @@ impl Service {
             self.outbox.seal(rank);
             let failures = mem::take(&mut peer.failures);
             (self.handler)(Event::Gone { rank, how, failures }, &self.outbox);
+            self.note_departure(rank, how);
         }
     }
 

@@ -98,7 +98,7 @@ fn the_parsers_take_any_bytes() {
     use proptest::test_runner::TestRunner;
 
     // Mostly zeros, so that many lengths are short.
-    let byte = prop_oneof![12 => Just(0), 2 => 0..9_u8, 1 => Just(0xff), 1 => any::<u8>()];
+    let byte = prop_oneof![12 => Just(0), 2 => 0..9_u8, 1 => 0xfe..=0xff_u8, 1 => any::<u8>()];
     let check = |input: Vec<u8>| {
         properties::check(&input);
         Ok(())
