@@ -87,6 +87,34 @@ static void a_pending_call_outlives_its_communicator(void) {
     free(numbers);
 }
 
+static int gather_at_the_end(MPI_Comm comm, int key, void *value, void *state) {
+    (void)key, (void)value, (void)state;
+    SERVED(gathers_its_members(comm));
+    return MPI_SUCCESS;
+}
+
+/* Open MPI deletes a duplicate's attributes in an order that goes by their keys' numbers, and each
+ * rank uses other keys here. */
+static void a_delete_callback_may_use_its_communicator(void) {
+    int keys[64];
+    for (int i = 0; i < LENGTH(keys); i++) MPI_Comm_create_keyval(MPI_COMM_DUP_FN, gather_at_the_end, &keys[i], NULL);
+    for (int i = 0; i < LENGTH(keys); i++) {
+        MPI_Comm comm, copy;
+        OK(MPI_Comm_split(WORLD, 0, i % 2 ? rank : -rank, &comm));
+        MPI_Comm_set_attr(comm, keys[(i + 7 * rank) % LENGTH(keys)], NULL);
+        OK(MPI_Comm_dup(comm, &copy));
+        OK(MPI_Comm_free(&copy)), OK(MPI_Comm_free(&comm));
+    }
+    /* Here the callback makes the first call, and the next communicator mostly has the same handle. */
+    for (int order = -1; order <= 1; order += 2) {
+        MPI_Comm comm;
+        OK(PMPI_Comm_split(WORLD, 0, order * rank, &comm));
+        MPI_Comm_set_attr(comm, keys[0], NULL);
+        OK(PMPI_Comm_free(&comm));
+    }
+    for (int i = 0; i < LENGTH(keys); i++) MPI_Comm_free_keyval(&keys[i]);
+}
+
 /* Half of them are never freed. */
 static void many_are_told_apart(void) {
     static MPI_Comm comms[1500];
@@ -102,6 +130,7 @@ int main(void) {
     if (ranks > 1) an_intercommunicator_is_passed_on_until_it_is_merged();
     one_that_is_made_and_freed_unseen_is_served_from_its_first_blocking_call();
     a_pending_call_outlives_its_communicator();
+    a_delete_callback_may_use_its_communicator();
     many_are_told_apart();
     return end();
 }

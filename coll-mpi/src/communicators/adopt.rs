@@ -50,7 +50,7 @@ pub(crate) unsafe fn after_constructor(code: c_int, made: *mut Handle) -> c_int 
     // SAFETY: as the caller promises, and no other thread knows of the communicator yet.
     unsafe {
         let comm = shared.runtime.host.abi.read(made, 0);
-        match errors::contain(|| super::find(comm, true)) {
+        match errors::contain(|| super::find_through_host(comm, true, false)) {
             Err(Unserved::Failed(error)) => errors::raise(comm, &error),
             _ => SUCCESS,
         }

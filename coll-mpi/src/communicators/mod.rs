@@ -5,6 +5,7 @@
 
 mod adopt;
 mod cache;
+mod freeing;
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -14,6 +15,7 @@ use std::sync::OnceLock;
 
 pub(crate) use adopt::after_constructor;
 use coll::{Config, Error, Parts, Result, Team};
+pub(crate) use freeing::freeing;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
@@ -43,6 +45,9 @@ pub(crate) struct Serial(u64);
 struct Communicator {
     served: Result<Served, Reason>,
     place: Option<&'static cache::Place>,
+    /// It was made by a collective call, perhaps while the host was freeing the communicator. The
+    /// host would then never delete it, so it stays out of the cache.
+    is_late: bool,
 }
 
 /// The communicators that are served.
@@ -119,23 +124,36 @@ pub(crate) unsafe fn find<'a>(comm: Handle, may_wait: bool) -> Outcome<&'a mut S
     unsafe {
         let mut record = match cache::get(comm) {
             Some(record) => record,
-            None => find_through_host(comm, may_wait)?,
+            None => find_through_host(comm, may_wait, true)?,
         };
         record.as_mut().served.as_mut().map_err(|reason| (*reason).into())
     }
 }
 
 #[cold]
-unsafe fn find_through_host(comm: Handle, may_wait: bool) -> Outcome<NonNull<Communicator>> {
+unsafe fn find_through_host(
+    comm: Handle,
+    may_wait: bool,
+    is_late: bool,
+) -> Outcome<NonNull<Communicator>> {
     let shared = running()?;
     let comm = shared.runtime.host.abi.clean(comm);
+    if let Some(record) = freeing::kept(comm) {
+        return Ok(record);
+    }
     // SAFETY: the caller has the communicator, and so its record, to itself.
     unsafe {
         let mut record = match shared.record(comm)? {
             Some(record) => record,
-            None => shared.attach(comm, adopt::team_for(shared, comm, may_wait)?)?,
+            None => {
+                let mut record = shared.attach(comm, adopt::team_for(shared, comm, may_wait)?)?;
+                record.as_mut().is_late = is_late;
+                record
+            }
         };
-        record.as_mut().place = cache::insert(comm, record);
+        if !record.as_ref().is_late {
+            record.as_mut().place = cache::insert(comm, record);
+        }
         Ok(record)
     }
 }
@@ -172,7 +190,8 @@ impl Shared {
             arithmetic: None,
             serial,
         });
-        let record = NonNull::from(Box::leak(Box::new(Communicator { served, place: None })));
+        let record = Communicator { served, place: None, is_late: false };
+        let record = NonNull::from(Box::leak(Box::new(record)));
         if is_served {
             registry.live.insert(serial, record);
         }
@@ -242,11 +261,29 @@ unsafe extern "C" fn on_copy(
     }
 }
 
-/// The team's unfinished requests run on.
-unsafe extern "C" fn on_delete(_: Handle, _: c_int, record: State, _: State) -> c_int {
+unsafe extern "C" fn on_delete(comm: Handle, _: c_int, record: State, _: State) -> c_int {
+    let (Some(shared), Some(mut record)) = (SHARED.get(), NonNull::new(record.cast())) else {
+        return SUCCESS;
+    };
     // SAFETY: it is from `new_record`, and the host deletes an attribute once.
-    let record = unsafe { Box::from_raw(record.cast::<Communicator>()) };
-    record.place.inspect(|place| place.vacate());
+    unsafe {
+        let Communicator { place, .. } = record.as_mut();
+        // Another thread may get the handle before the function that frees it has returned.
+        place.take().inspect(|place| place.vacate());
+        if let Some(record) = freeing::keep(shared.runtime.host.abi.clean(comm), record) {
+            destroy(record);
+        }
+    }
+    SUCCESS
+}
+
+/// The team's unfinished requests run on.
+///
+/// # Safety
+/// The record must be neither an attribute nor in the cache, and is not used again.
+unsafe fn destroy(record: NonNull<Communicator>) {
+    // SAFETY: as the caller promises, and it is from `new_record`.
+    let record = unsafe { Box::from_raw(record.as_ptr()) };
     if let (Ok(served), Some(shared)) = (&record.served, SHARED.get()) {
         shared.registry.lock().live.remove(&served.serial);
     }
@@ -254,5 +291,4 @@ unsafe extern "C" fn on_delete(_: Handle, _: c_int, record: State, _: State) -> 
         drop(record);
         Ok(())
     });
-    SUCCESS
 }

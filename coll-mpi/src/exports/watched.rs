@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use crate::communicators::{after_constructor, duplicating};
+use crate::communicators::{after_constructor, duplicating, freeing};
 use crate::host::abi::Handle;
 use crate::lifetime;
 use crate::outcome::Reason;
@@ -82,6 +82,20 @@ unsafe extern "C" fn MPI_Comm_idup_with_info(
         try_twin!(MPI_Comm_idup_with_info(comm: Handle, info: Word, made: Word, request: Word))
             .unwrap_or_else(|| twin!(MPI_Comm_idup(comm: Handle, made: Word, request: Word)))
     })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPI_Comm_free(comm: *mut Handle) -> c_int {
+    let twin = || twin!(MPI_Comm_free(comm: *mut Handle));
+    // SAFETY: the program passes what MPI demands.
+    unsafe { freeing(comm, twin) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPI_Comm_disconnect(comm: *mut Handle) -> c_int {
+    let twin = || twin!(MPI_Comm_disconnect(comm: *mut Handle));
+    // SAFETY: the program passes what MPI demands.
+    unsafe { freeing(comm, twin) }
 }
 
 /// Exports collectives that are passed on for `$reason`. Only their number of arguments matters.
