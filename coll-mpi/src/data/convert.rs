@@ -1,9 +1,9 @@
 //! Copies data from one layout to another, with the host's help.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use coll::Result;
+use parking_lot::Mutex;
 
 use super::Block;
 use crate::host::abi::Handle;
@@ -17,8 +17,6 @@ impl Block {
     /// # Safety
     /// This block must be readable, and `to` writable and apart from it, with as many bytes.
     pub(crate) unsafe fn copy_to(self, to: Self, runtime: &Runtime) -> Result<()> {
-        /// Keeps the messages of different threads apart. Relaxed: tags only have to differ.
-        static COPIES: AtomicU32 = AtomicU32::new(0);
         if self.bytes() == 0 {
             return Ok(());
         }
@@ -27,10 +25,10 @@ impl Block {
             unsafe { to.address.copy_from_nonoverlapping(self.address, self.bytes()) };
             return Ok(());
         }
-        let (host, tag) = (runtime.host, (COPIES.fetch_add(1, Relaxed) % (1 << 15)) as c_int);
+        let (host, tag) = (runtime.host, Tag::take());
         let (sent, this, _whole) = self.counted_by_int(host)?;
         let (room, that, _whole) = to.counted_by_int(host)?;
-        let (input, output) = (self.address, to.address);
+        let (input, output, tag) = (self.address, to.address, tag.0);
         let (comm, status) = (runtime.alone, host.abi.status_ignore());
         // A message to oneself converts between any datatypes, and unlike `MPI_Pack` takes
         // `MPI_BOTTOM` and any size under every host.
@@ -68,6 +66,25 @@ impl Block {
     }
 }
 
+/// Keeps one copy's message apart from those of other threads, for however long it takes.
+struct Tag(c_int);
+
+/// The tags that have been given back, and how many there are in all.
+static TAGS: Mutex<(Vec<c_int>, c_int)> = Mutex::new((Vec::new(), 0));
+
+impl Tag {
+    fn take() -> Self {
+        let (free, made) = &mut *TAGS.lock();
+        Self(free.pop().unwrap_or_else(|| std::mem::replace(made, *made + 1)))
+    }
+}
+
+impl Drop for Tag {
+    fn drop(&mut self) {
+        TAGS.lock().0.push(self.0);
+    }
+}
+
 /// A committed datatype that the library has made. It is dropped inside the program's MPI calls.
 pub(super) struct OwnDatatype {
     host: &'static Host,
@@ -95,5 +112,17 @@ impl Drop for OwnDatatype {
     fn drop(&mut self) {
         // SAFETY: it is ours.
         unsafe { (self.host.mpi.type_free)(&mut self.handle) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_copy_keeps_its_tag_while_others_use_more_than_mpi_has() {
+        let slow = Tag::take();
+        let mut others = (0..1 << 16).map(|_| Tag::take().0);
+        assert!(others.all(|tag| tag != slow.0 && tag < 1 << 15));
     }
 }
