@@ -158,6 +158,22 @@ static void an_input_at_the_start_of_the_output_is_read_before_it_is_overwritten
     CHECK(all[0] == rank);
 }
 
+static void a_count_that_does_not_matter_may_be_anything(void) {
+    const MPI_Count junk = (MPI_Count)1 << 40;
+    int all[8] = {0}, mine = -1;
+    if (rank == 0) {
+        SERVED(MPI_Gather_c(MPI_IN_PLACE, junk, MPI_INT, all, 1, MPI_INT, 0, WORLD));
+        SERVED(MPI_Scatter_c(all, 1, MPI_INT, MPI_IN_PLACE, junk, MPI_INT, 0, WORLD));
+    } else {
+        SERVED(MPI_Gather_c(&rank, 1, MPI_INT, NULL, junk, MPI_INT, 0, WORLD));
+        SERVED(MPI_Scatter_c(NULL, junk, MPI_INT, &mine, 1, MPI_INT, 0, WORLD));
+        CHECK(mine == rank);
+    }
+    all[rank] = rank;
+    SERVED(MPI_Allgather_c(MPI_IN_PLACE, junk, MPI_INT, all, 1, MPI_INT, WORLD));
+    for (int r = 0; r < ranks; r++) CHECK(all[r] == r);
+}
+
 int main(void) {
     /* Hosts have faults of their own with the odder datatypes. */
     const int is_served = !getenv("ALL_PASSED"), layouts = is_served ? LAYOUTS : 1;
@@ -177,5 +193,6 @@ int main(void) {
     if (is_served) an_input_at_the_start_of_the_output_is_read_before_it_is_overwritten();
     SERVED(MPI_Bcast(NULL, 0, MPI_INT, 0, WORLD));
     SERVED(MPI_Allgather(NULL, 0, MPI_INT, NULL, 0, MPI_INT, WORLD));
+    a_count_that_does_not_matter_may_be_anything();
     return end();
 }

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 
 use coll::raw::Collective::{Allreduce, Exscan, Reduce, ReduceScatter, Scan};
 
-use super::narrow::Entries::{AtRoot, ForInput, Group, Peers};
+use super::narrow::Entries::{AtRoot, ForInput, Group, Own, Peers};
 use super::narrow::Narrower;
 use crate::calls::Datatypes::{self, Each, One};
 use crate::calls::{self, Reduction, Spread};
@@ -70,7 +70,7 @@ macro_rules! forms {
     };
     (
         [$name:ident $large:ident] ($($argument:ident: $type:ty),*), [$($request:ident)?],
-        [$($count:ident),* $(; $($array:ident)+ = $entries:expr)*], |$serving:ident| $serve:expr
+        [$($count:ident = $matters:expr),* $(; $($array:ident)+ = $entries:expr)*], |$serving:ident| $serve:expr
     ) => {
         const _: () = {
             static TALLY: Tally = Tally::new(stringify!($name));
@@ -80,7 +80,7 @@ macro_rules! forms {
                     type Count = c_int;
                     #[allow(unused_mut, reason = "only arrays change it")]
                     let mut narrower = Narrower::new(comm);
-                    $(let $count = narrower.count($count)?;)*
+                    $(let $count = narrower.count_if($count, $matters)?;)*
                     // SAFETY: the program passes arrays as MPI demands.
                     $($(let $array = unsafe { narrower.array($array, $entries) }?;)+)*
                     let code = twin!($name($($argument: $type,)* comm: Handle $(, $request: *mut Handle)?));
@@ -93,7 +93,8 @@ macro_rules! forms {
     };
 }
 
-/// After the names come the arguments before the communicator, and those of them that are counts.
+/// After the names come the arguments before the communicator, and those of them that are counts,
+/// each with where it matters.
 macro_rules! collectives {
     ($($blocking:tt $started:tt $arguments:tt counting $narrowing:tt => |$serving:ident| $serve:expr;)*) => {$(
         forms!($blocking $arguments, [], $narrowing, |$serving| $serve);
@@ -105,45 +106,45 @@ collectives! {
     [MPI_Barrier] [MPI_Ibarrier] () counting [] => |it| it.barrier();
 
     [MPI_Bcast MPI_Bcast_c] [MPI_Ibcast MPI_Ibcast_c]
-    (buffer: Buffer, count: Count, datatype: Handle, root: c_int) counting [count]
+    (buffer: Buffer, count: Count, datatype: Handle, root: c_int) counting [count = Group]
     => |it| it.bcast(data(buffer, count, datatype), root);
 
     [MPI_Gather MPI_Gather_c] [MPI_Igather MPI_Igather_c]
     (input: Buffer, sent: Count, from: Handle, output: Buffer, got: Count, to: Handle, root: c_int)
-    counting [sent, got]
+    counting [sent = Own(input, root), got = AtRoot(root)]
     => |it| it.gather(data(input, sent, from), data(output, got, to), root);
 
     [MPI_Scatter MPI_Scatter_c] [MPI_Iscatter MPI_Iscatter_c]
     (input: Buffer, sent: Count, from: Handle, output: Buffer, got: Count, to: Handle, root: c_int)
-    counting [sent, got]
+    counting [sent = AtRoot(root), got = Own(output, root)]
     => |it| it.scatter(data(input, sent, from), data(output, got, to), root);
 
     [MPI_Allgather MPI_Allgather_c] [MPI_Iallgather MPI_Iallgather_c]
     (input: Buffer, sent: Count, from: Handle, output: Buffer, got: Count, to: Handle)
-    counting [sent, got]
+    counting [sent = ForInput(input), got = Peers]
     => |it| it.allgather(data(input, sent, from), data(output, got, to));
 
     [MPI_Alltoall MPI_Alltoall_c] [MPI_Ialltoall MPI_Ialltoall_c]
     (input: Buffer, sent: Count, from: Handle, output: Buffer, got: Count, to: Handle)
-    counting [sent, got]
+    counting [sent = ForInput(input), got = Peers]
     => |it| it.alltoall(data(input, sent, from), data(output, got, to));
 
     [MPI_Gatherv MPI_Gatherv_c] [MPI_Igatherv MPI_Igatherv_c]
     (input: Buffer, sent: Count, from: Handle,
      output: Buffer, got: *const Count, at: *const Count, to: Handle, root: c_int)
-    counting [sent; got at = AtRoot(root)]
+    counting [sent = Own(input, root); got at = AtRoot(root)]
     => |it| it.gatherv(data(input, sent, from), spread(output, got, at, One(to)), root);
 
     [MPI_Scatterv MPI_Scatterv_c] [MPI_Iscatterv MPI_Iscatterv_c]
     (input: Buffer, sent: *const Count, at: *const Count, from: Handle,
      output: Buffer, got: Count, to: Handle, root: c_int)
-    counting [got; sent at = AtRoot(root)]
+    counting [got = Own(output, root); sent at = AtRoot(root)]
     => |it| it.scatterv(spread(input, sent, at, One(from)), data(output, got, to), root);
 
     [MPI_Allgatherv MPI_Allgatherv_c] [MPI_Iallgatherv MPI_Iallgatherv_c]
     (input: Buffer, sent: Count, from: Handle,
      output: Buffer, got: *const Count, at: *const Count, to: Handle)
-    counting [sent; got at = Peers]
+    counting [sent = ForInput(input); got at = Peers]
     => |it| it.allgatherv(data(input, sent, from), spread(output, got, at, One(to)));
 
     [MPI_Alltoallv MPI_Alltoallv_c] [MPI_Ialltoallv MPI_Ialltoallv_c]
@@ -160,24 +161,28 @@ collectives! {
 
     [MPI_Reduce MPI_Reduce_c] [MPI_Ireduce MPI_Ireduce_c]
     (input: Buffer, output: Buffer, count: Count, datatype: Handle, op: Handle, root: c_int)
-    counting [count]
+    counting [count = Group]
     => |it| it.reduce(Reduce, Reduction { input, output, datatype, op }, count, root);
 
     [MPI_Allreduce MPI_Allreduce_c] [MPI_Iallreduce MPI_Iallreduce_c]
-    (input: Buffer, output: Buffer, count: Count, datatype: Handle, op: Handle) counting [count]
+    (input: Buffer, output: Buffer, count: Count, datatype: Handle, op: Handle)
+    counting [count = Group]
     => |it| it.reduce(Allreduce, Reduction { input, output, datatype, op }, count, 0);
 
     [MPI_Scan MPI_Scan_c] [MPI_Iscan MPI_Iscan_c]
-    (input: Buffer, output: Buffer, count: Count, datatype: Handle, op: Handle) counting [count]
+    (input: Buffer, output: Buffer, count: Count, datatype: Handle, op: Handle)
+    counting [count = Group]
     => |it| it.reduce(Scan, Reduction { input, output, datatype, op }, count, 0);
 
     [MPI_Exscan MPI_Exscan_c] [MPI_Iexscan MPI_Iexscan_c]
-    (input: Buffer, output: Buffer, count: Count, datatype: Handle, op: Handle) counting [count]
+    (input: Buffer, output: Buffer, count: Count, datatype: Handle, op: Handle)
+    counting [count = Group]
     => |it| it.reduce(Exscan, Reduction { input, output, datatype, op }, count, 0);
 
     [MPI_Reduce_scatter_block MPI_Reduce_scatter_block_c]
     [MPI_Ireduce_scatter_block MPI_Ireduce_scatter_block_c]
-    (input: Buffer, output: Buffer, count: Count, datatype: Handle, op: Handle) counting [count]
+    (input: Buffer, output: Buffer, count: Count, datatype: Handle, op: Handle)
+    counting [count = Group]
     => |it| it.reduce(ReduceScatter, Reduction { input, output, datatype, op }, count, 0);
 
     [MPI_Reduce_scatter MPI_Reduce_scatter_c] [MPI_Ireduce_scatter MPI_Ireduce_scatter_c]

@@ -12,7 +12,7 @@ use crate::host::Host;
 use crate::host::abi::{ERR_COUNT, Handle, SUCCESS};
 use crate::{errors, requests};
 
-/// Which ranks an array has entries for, where it counts at all.
+/// Which ranks an array has entries for, and where it or a single count matters at all.
 #[derive(Clone, Copy)]
 pub(super) enum Entries {
     /// Those of this rank's own group.
@@ -23,6 +23,21 @@ pub(super) enum Entries {
     AtRoot(c_int),
     /// The same, unless this input is in place.
     ForInput(*mut u8),
+    /// This rank's own block, unless its buffer is in place or it is in a root's group of an
+    /// intercommunicator.
+    Own(*mut u8, c_int),
+}
+
+/// A number that the host knows of a communicator. Returns from the caller if the host fails.
+macro_rules! ask {
+    ($name:ident, $comm:expr) => {{
+        let (comm, mut number) = ($comm, 0);
+        let answer = &raw mut number;
+        match twin!($name(comm: Handle, answer: *mut c_int)) {
+            SUCCESS => number,
+            code => return Err(code),
+        }
+    }};
 }
 
 pub(super) struct Narrower {
@@ -45,6 +60,14 @@ impl Narrower {
         })
     }
 
+    /// The same for a count that may not matter on this rank, and can then be anything.
+    pub(super) fn count_if(&self, count: i64, entries: Entries) -> Result<c_int, c_int> {
+        if c_int::try_from(count).is_err() && !self.matters(entries)? {
+            return Ok(0);
+        }
+        self.count(count)
+    }
+
     /// # Safety
     /// `array` must be null, or have its entries.
     pub(super) unsafe fn array(
@@ -52,8 +75,13 @@ impl Narrower {
         array: *const i64,
         entries: Entries,
     ) -> Result<*const c_int, c_int> {
-        let Some(len) = self.len(entries)?.filter(|_| !array.is_null()) else {
+        if array.is_null() || !self.matters(entries)? {
             return Ok(ptr::null());
+        }
+        let len = match entries {
+            Entries::Group => ask!(MPI_Comm_size, self.comm),
+            _ if ask!(MPI_Comm_test_inter, self.comm) == 0 => ask!(MPI_Comm_size, self.comm),
+            _ => ask!(MPI_Comm_remote_size, self.comm),
         };
         // SAFETY: as the caller promises.
         let narrow = (0..len as usize).map(|nth| self.count(unsafe { *array.add(nth) }));
@@ -61,29 +89,17 @@ impl Narrower {
         Ok(self.arrays[self.arrays.len() - 1].as_ptr())
     }
 
-    fn len(&self, entries: Entries) -> Result<Option<c_int>, c_int> {
-        macro_rules! ask {
-            ($name:ident) => {{
-                let (comm, mut number) = (self.comm, 0);
-                let answer = &raw mut number;
-                match twin!($name(comm: Handle, answer: *mut c_int)) {
-                    SUCCESS => number,
-                    code => return Err(code),
-                }
-            }};
-        }
-        let is_inter = ask!(MPI_Comm_test_inter) != 0;
-        let counts = match entries {
-            Entries::Group => return Ok(Some(ask!(MPI_Comm_size))),
-            Entries::Peers => true,
+    fn matters(&self, entries: Entries) -> Result<bool, c_int> {
+        // `MPI_IN_PLACE` is 1 or -1.
+        let is_in_place = |buffer: *mut u8| matches!(buffer.addr(), 1 | usize::MAX);
+        Ok(match entries {
+            Entries::Group | Entries::Peers => true,
             // `MPI_ROOT` is -3 or -4, and `MPI_PROC_NULL` is -1 or -2.
-            Entries::AtRoot(root) if is_inter => root < -2,
-            Entries::AtRoot(root) => root == ask!(MPI_Comm_rank),
-            // `MPI_IN_PLACE` is 1 or -1.
-            Entries::ForInput(input) => !matches!(input.addr(), 1 | usize::MAX),
-        };
-        let len = if is_inter { ask!(MPI_Comm_remote_size) } else { ask!(MPI_Comm_size) };
-        Ok(counts.then_some(len))
+            Entries::AtRoot(root) if ask!(MPI_Comm_test_inter, self.comm) != 0 => root < -2,
+            Entries::AtRoot(root) => root == ask!(MPI_Comm_rank, self.comm),
+            Entries::ForInput(input) => !is_in_place(input),
+            Entries::Own(buffer, root) => !is_in_place(buffer) && root >= 0,
+        })
     }
 
     /// Keeps the arrays for as long as the call that returned `code` needs them.
