@@ -1,4 +1,6 @@
 /* Our requests work in every form of MPI_Wait and MPI_Test, mixed with the host's own. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include "completing.h"
@@ -93,6 +95,58 @@ static void many_calls_may_be_pending(void) {
     for (int i = 0; i < LENGTH(requests); i++) CHECK(numbers[i] == i * ranks);
 }
 
+/* A program such as mpi4py calls these only if it finds them. */
+static void the_newest_forms_exist_only_if_the_host_has_them(void) {
+    int (*any)(int, MPI_Request *, int *, int *, MPI_Status *) = dlsym(RTLD_DEFAULT, "MPI_Request_get_status_any");
+    int (*all)(int, MPI_Request *, int *, MPI_Status *) = dlsym(RTLD_DEFAULT, "MPI_Request_get_status_all");
+    int (*some)(int, MPI_Request *, int *, int *, MPI_Status *) = dlsym(RTLD_DEFAULT, "MPI_Request_get_status_some");
+    const int lacks = !dlsym(RTLD_DEFAULT, "PMPI_Request_get_status_any");
+    CHECK(lacks ? !any && !all && !some : any && all && some);
+    for (int form = 0; form < 3 && !lacks; form++) {
+        MPI_Request request;
+        MPI_Status status;
+        start_adding(&request);
+        for (int done = 0, index; !done; sched_yield())
+            OK(form == 0   ? any(1, &request, &index, &done, &status)
+               : form == 1 ? all(1, &request, &done, &status)
+                           : some(1, &request, &done, &index, &status));
+        check_sums();
+        OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    }
+}
+
+#ifdef MPICH
+static MPI_Request polled;
+static int polls;
+
+static int query(void *state, MPI_Status *status) { return (void)state, (void)status, MPI_SUCCESS; }
+static int release(void *state) { return (void)state, MPI_SUCCESS; }
+static int cancel(void *state, int is_complete) { return (void)state, (void)is_complete, MPI_SUCCESS; }
+
+static int advance(void *state, MPI_Status *status) {
+    if (polls++ == 0) MPI_Send(NULL, 0, MPI_INT, 1, 0, WORLD), MPI_Grequest_complete(polled);
+    return query(state, status);
+}
+
+static int await(int count, void **states, double timeout, MPI_Status *status) {
+    return (void)count, (void)timeout, advance(*states, status);
+}
+
+/* Like MPICH's requests for files, rank 0's first one advances only while it is tested. Rank 1
+ * joins the barrier after that. */
+static void a_wait_for_all_advances_the_hosts_polled_requests(void) {
+    MPI_Request requests[2] = {MPI_REQUEST_NULL};
+    if (rank == 0) {
+        OK(MPIX_Grequest_start(query, release, cancel, advance, await, NULL, &polled));
+        requests[0] = polled;
+    }
+    if (rank == 1) MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    SERVED(MPI_Ibarrier(WORLD, &requests[1]));
+    OK(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE));
+    CHECK(requests[0] == MPI_REQUEST_NULL && requests[1] == MPI_REQUEST_NULL);
+}
+#endif
+
 int main(void) {
     begin();
     for (int form = 0; form < FORMS; form++) mixed_requests_complete(form);
@@ -100,7 +154,9 @@ int main(void) {
     if (ranks > 1) a_call_advances_while_its_rank_is_blocked_in_the_host();
     a_call_advances_while_its_rank_sleeps();
     many_calls_may_be_pending();
+    the_newest_forms_exist_only_if_the_host_has_them();
 #ifdef MPICH
+    if (ranks > 1) a_wait_for_all_advances_the_hosts_polled_requests();
     /* As its mpi_f08 module waits. */
     MPI_Request request;
     start_adding(&request);

@@ -1,4 +1,7 @@
 //! The forms of `MPI_Wait` and `MPI_Test`, which must drive our requests.
+//!
+//! `MPI_Request_get_status_any`, `_all` and `_some` are left out, since a program that found ours
+//! would call them under a host that has none. A host that has them polls our requests by itself.
 
 use std::ffi::c_int;
 
@@ -44,21 +47,24 @@ macro_rules! forms {
 forms! {
     MPI_Wait(request: *mut Handle, status: Status) on (1, request) => |claim, host| {
         claim.wait_for_all();
-        claim.end_one(host(), None)
+        claim.end_one(host(), false)
     };
     MPI_Test(request: *mut Handle, flag: *mut c_int, status: Status) on (1, request) => |claim, host| {
         claim.test(true);
-        claim.end_one(host(), None)
+        claim.end_one(host(), false)
     };
     MPI_Waitall(count: c_int, requests: *mut Handle, statuses: Status)
     on (count, requests) => |claim, host| {
-        claim.wait_for_all();
-        claim.end_many(host(), Statuses::All(statuses), false)
+        let code = claim.wait_for_mixed(|runtime| {
+            let code = (runtime.host.mpi.testall)(count, requests, &mut 0, statuses);
+            (code != SUCCESS).then_some(code)
+        });
+        claim.end_many(code.unwrap_or_else(host), Statuses::All(statuses))
     };
     MPI_Testall(count: c_int, requests: *mut Handle, flag: *mut c_int, statuses: Status)
     on (count, requests) => |claim, host| {
         claim.test(true);
-        claim.end_many(host(), Statuses::All(statuses), false)
+        claim.end_many(host(), Statuses::All(statuses))
     };
     MPI_Waitany(count: c_int, requests: *mut Handle, index: *mut c_int, status: Status)
     on (count, requests) => |claim, host| {
@@ -67,12 +73,12 @@ forms! {
             let code = (runtime.host.mpi.testany)(count, requests, index, &mut is_done, status);
             (code != SUCCESS || is_done != 0).then_some(code)
         });
-        claim.end_one(code.unwrap_or_else(host), None)
+        claim.end_one(code.unwrap_or_else(host), false)
     };
     MPI_Testany(count: c_int, requests: *mut Handle, index: *mut c_int, flag: *mut c_int, status: Status)
     on (count, requests) => |claim, host| {
         claim.test(false);
-        claim.end_one(host(), None)
+        claim.end_one(host(), false)
     };
     MPI_Waitsome(len: c_int, requests: *mut Handle, count: *mut c_int, indices: *mut c_int, statuses: Status)
     on (len, requests) => |claim, host| {
@@ -80,39 +86,21 @@ forms! {
             let code = (runtime.host.mpi.testsome)(len, requests, count, indices, statuses);
             (code != SUCCESS || *count != 0).then_some(code)
         });
-        claim.end_many(code.unwrap_or_else(host), Statuses::Some { statuses, count, indices }, false)
+        claim.end_many(code.unwrap_or_else(host), Statuses::Some { statuses, count, indices })
     };
     MPI_Testsome(len: c_int, requests: *mut Handle, count: *mut c_int, indices: *mut c_int, statuses: Status)
     on (len, requests) => |claim, host| {
         claim.test(false);
-        claim.end_many(host(), Statuses::Some { statuses, count, indices }, false)
+        claim.end_many(host(), Statuses::Some { statuses, count, indices })
     };
     MPI_Request_free(request: *mut Handle) on (1, request) => |claim, host| {
         claim.test(true);
-        claim.refuse_freeing().unwrap_or_else(|| claim.end_one(host(), None))
+        claim.refuse_freeing().unwrap_or_else(|| claim.end_one(host(), false))
     };
 
     MPI_Request_get_status(request: Handle, flag: *mut c_int, status: Status)
     on (1, &raw const request) => |claim, host| {
         claim.test(true);
-        claim.end_one(host(), Some(0))
-    };
-    MPI_Request_get_status_any(count: c_int, requests: *mut Handle, index: *mut c_int, flag: *mut c_int, status: Status)
-    on (count, requests) => |claim, host| {
-        claim.test(false);
-        let code = host();
-        claim.end_one(code, (code == SUCCESS).then(|| *index as usize))
-    };
-    MPI_Request_get_status_all(count: c_int, requests: *mut Handle, flag: *mut c_int, statuses: Status)
-    on (count, requests) => |claim, host| {
-        claim.test(true);
-        let code = host();
-        claim.end_many(code, Statuses::All(statuses), code == SUCCESS && *flag != 0)
-    };
-    MPI_Request_get_status_some(len: c_int, requests: *mut Handle, count: *mut c_int, indices: *mut c_int, statuses: Status)
-    on (len, requests) => |claim, host| {
-        claim.test(false);
-        let code = host();
-        claim.end_many(code, Statuses::Some { statuses, count, indices }, code == SUCCESS)
+        claim.end_one(host(), true)
     };
 }

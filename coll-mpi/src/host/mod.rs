@@ -83,6 +83,7 @@ functions! {
         sendrecv = c"PMPI_Sendrecv"
             (*const u8, c_int, Handle, c_int, c_int,
              *mut u8, c_int, Handle, c_int, c_int, Handle, *mut c_int);
+        testall = c"PMPI_Testall" (c_int, *mut Handle, &mut c_int, *mut c_int);
         testany = c"PMPI_Testany" (c_int, *mut Handle, *mut c_int, &mut c_int, *mut c_int);
         testsome = c"PMPI_Testsome" (c_int, *mut Handle, *mut c_int, *mut c_int, *mut c_int);
         type_commit = c"PMPI_Type_commit" (&mut Handle);
@@ -145,6 +146,10 @@ impl Host {
             return None;
         };
         let mpi = Functions::load(&library)?;
+        // That function would never find one of our requests complete.
+        if mpi.polled_grequest_start.is_none() && has(c"PMPI_Request_get_status_any") {
+            return None;
+        }
         let datatypes = predefined::datatypes(&abi, &library, &mpi);
         Some(Self { operators: predefined::operators(&abi, &library), datatypes, abi, mpi })
     }

@@ -15,7 +15,7 @@ use crate::errors;
 use crate::host::abi::{Handle, SUCCESS};
 use crate::lifetime::Runtime;
 
-/// From this long into a wait for any of several requests, other threads get the core.
+/// From this long into a wait that tests in turns, other threads get the core.
 const YIELD_FROM: Duration = Duration::from_micros(20);
 /// From then on, a wait for only our requests takes naps.
 const SLEEP_FROM: Duration = Duration::from_millis(20);
@@ -83,19 +83,44 @@ impl Claim {
         }
     }
 
+    fn active(&self) -> usize {
+        let null = self.runtime.host.abi.request_null;
+        (0..self.count).filter(|&index| self.handle(index) != null).count()
+    }
+
+    /// Waits for all of ours, or until `test_in_host` gives a code. MPICH advances some of its own
+    /// requests, such as those for files, only while they are tested, and ours may depend on them.
+    pub(crate) fn wait_for_mixed(
+        &mut self,
+        test_in_host: impl FnMut(&Runtime) -> Option<c_int>,
+    ) -> Option<c_int> {
+        if self.runtime.host.mpi.polled_grequest_start.is_none() || self.running() == self.active()
+        {
+            self.wait_for_all();
+            return None;
+        }
+        self.test_in_turns(true, test_in_host)
+    }
+
     /// Waits until `test_in_host` gives a code, or until the host's own wait can take over.
     pub(crate) fn wait_for_any(
         &mut self,
-        mut test_in_host: impl FnMut(&Runtime) -> Option<c_int>,
+        test_in_host: impl FnMut(&Runtime) -> Option<c_int>,
     ) -> Option<c_int> {
-        let null = self.runtime.host.abi.request_null;
-        let active = (0..self.count).filter(|&index| self.handle(index) != null).count();
-        if active == 1 {
+        if self.active() == 1 {
             self.wait_for_all();
         }
-        let (began, are_all_ours) = (Instant::now(), self.running() == active);
+        self.test_in_turns(false, test_in_host)
+    }
+
+    fn test_in_turns(
+        &mut self,
+        needs_all: bool,
+        mut test_in_host: impl FnMut(&Runtime) -> Option<c_int>,
+    ) -> Option<c_int> {
+        let (began, are_all_ours) = (Instant::now(), self.running() == self.active());
         loop {
-            self.test(false);
+            self.test(needs_all);
             if self.running() == 0 {
                 return None;
             }
@@ -139,21 +164,20 @@ impl Claim {
     }
 
     /// Ends a form that finds at most one request complete, after the host's returned `code`.
-    /// One that only looks gives the request's `index`, since it frees none.
-    pub(crate) fn end_one(mut self, code: c_int, index: Option<usize>) -> c_int {
-        let mut failures = self.release(index.is_some()).into_iter();
-        match failures.find(|failure| index.is_none_or(|index| index == failure.0)) {
-            Some((_, error, origin)) => origin.raise(self.runtime.host, &error),
+    /// One that `peeks` has a single request, and does not free it.
+    pub(crate) fn end_one(mut self, code: c_int, peeks: bool) -> c_int {
+        match self.release(peeks).first() {
+            Some((_, error, origin)) => origin.raise(self.runtime.host, error),
             None => code,
         }
     }
 
-    /// Ends a form that finds several complete. One that `peeks` frees none of them.
+    /// Ends a form that finds several complete.
     ///
     /// # Safety
     /// `statuses` must be as the host's function has just left them.
-    pub(crate) unsafe fn end_many(mut self, code: c_int, statuses: Statuses, peeks: bool) -> c_int {
-        let (host, failures) = (self.runtime.host, self.release(peeks));
+    pub(crate) unsafe fn end_many(mut self, code: c_int, statuses: Statuses) -> c_int {
+        let (host, failures) = (self.runtime.host, self.release(false));
         let Some((_, error, origin)) = failures.first() else { return code };
         // SAFETY: as the caller promises.
         unsafe {

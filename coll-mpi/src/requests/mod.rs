@@ -177,7 +177,7 @@ extern "C" fn on_cancel(_: State, _: c_int) -> c_int {
 }
 
 /// MPICH's `mpi_f08` module starts collectives through us, but waits through `PMPI_Wait`. The
-/// host then calls this. Inside our own forms of waiting it finds no entry.
+/// host then calls this, as it does in the forms that we don't hide. Inside ours it finds no entry.
 unsafe extern "C" fn on_poll(state: State, _: *mut c_int) -> c_int {
     // SAFETY: it is from `new_host_request`.
     let handle = unsafe { (*state.cast::<Cell<Handle>>()).get() };
