@@ -5,10 +5,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::Error;
 use crate::fingerprint::Fingerprint;
 use crate::ledger::Seq;
+use crate::memory::Stores;
 use crate::team::{Rank, TeamId};
+use crate::{Collective, Error, Layout};
 
 /// Whether something still has work to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +58,12 @@ impl Header {
     pub fn team(&self) -> TeamId {
         self.team
     }
+
+    /// Whether the receiver may combine the payload with others, rather than only copy it.
+    pub fn is_of_a_reduction(&self) -> bool {
+        self.step < Self::FIRST_CLASS
+            && self.fingerprint.collective().is_some_and(Collective::reduces)
+    }
 }
 
 /// Names the fragment that a task belongs to. The engine does not reuse a tag until the backend
@@ -90,6 +97,27 @@ pub struct Outgoing {
     /// `None` on an empty message that only returns credits. That one needs no credit, is never
     /// reported, and is either `Complete` or `Refused`.
     pub ticket: Option<Ticket>,
+}
+
+/// What a backend's peers need to reach memory that it has exposed.
+pub type Handle = [u64; 2];
+
+/// A get or a put in which the target makes no call. The layouts count bytes, have equal totals,
+/// and lie within their memories.
+#[derive(Clone, Debug)]
+pub struct Direct {
+    /// The target.
+    pub link: Link,
+    /// Whether the bytes go to the target.
+    pub is_put: bool,
+    /// This rank's buffer.
+    pub local: *mut u8,
+    /// Its pieces.
+    pub local_layout: Layout,
+    /// The target's memory.
+    pub handle: Handle,
+    /// Its pieces.
+    pub remote_layout: Layout,
 }
 
 /// What became of a task that was posted.
@@ -191,6 +219,32 @@ pub unsafe trait Backend {
     /// # Safety
     /// `into` must have room for the whole payload, and stay valid until the task has ended.
     unsafe fn fetch(&mut self, link: Link, token: u64, into: *mut u8, ticket: Ticket) -> Posted;
+
+    /// As [`fetch`](Self::fetch), with a hint for a backend that copies the payload itself.
+    ///
+    /// # Safety
+    /// As for `fetch`.
+    unsafe fn fetch_storing(
+        &mut self,
+        link: Link,
+        token: u64,
+        into: *mut u8,
+        ticket: Ticket,
+        stores: Stores,
+    ) -> Posted {
+        let _ = stores;
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.fetch(link, token, into, ticket) }
+    }
+
+    /// Starts a get or a put, and reports it as one [`Work::Loan`] when all its bytes are in place.
+    /// Only a backend that gives out [`Handle`]s is asked.
+    ///
+    /// # Safety
+    /// The local buffer must stay valid until the task has ended.
+    unsafe fn access(&mut self, access: Direct, tag: Tag) {
+        unreachable!("{access:?} under {tag:?} went to a backend that gives out no handles")
+    }
 
     /// Gives a received message's slot back.
     fn release(&mut self, link: Link, token: u64);

@@ -15,6 +15,7 @@ use crate::cut::Slice;
 use crate::fingerprint::Fingerprint;
 use crate::flow::{Body, Identity};
 use crate::links::{Health, Links};
+use crate::memory::Stores;
 use crate::plan::{Area, Operand, Plan, Span, Task};
 use crate::request::{Fragment, Job, State};
 use crate::team::{Rank, Team};
@@ -238,7 +239,7 @@ impl<B: Backend> Executor<'_, B> {
             // SAFETY: `find` checked the length, and a slot or stash is no part of the job's buffers.
             Ok(data) => unsafe { memory::copy(data, into, len, self.job.prepared.stores) },
             Err(token) => {
-                self.fetch(from, position, token, into)?;
+                self.fetch(from, position, token, (into, self.job.prepared.stores))?;
                 self.team.flow(from).inbox[position].body = Body::Empty;
             }
         }
@@ -250,7 +251,9 @@ impl<B: Backend> Executor<'_, B> {
     fn await_message(&mut self, from: Rank, step: u16, len: usize) -> Outcome {
         if let (position, Err(token)) = self.find(from, step, len)? {
             let mut buffer = self.links.buffers.take(len);
-            if let Err(stop) = self.fetch(from, position, token, buffer.as_mut_ptr()) {
+            if let Err(stop) =
+                self.fetch(from, position, token, (buffer.as_mut_ptr(), Stores::Cached))
+            {
                 self.links.buffers.put(buffer);
                 return Err(stop);
             }
@@ -260,7 +263,13 @@ impl<B: Backend> Executor<'_, B> {
     }
 
     /// Has the backend bring a payload to `into`, which `find` has checked to be as long.
-    fn fetch(&mut self, from: Rank, position: usize, token: u64, into: *mut u8) -> Outcome {
+    fn fetch(
+        &mut self,
+        from: Rank,
+        position: usize,
+        token: u64,
+        (into, stores): (*mut u8, Stores),
+    ) -> Outcome {
         let link = self.team.members.link(from);
         let state = self.links.states.entry(link.index());
         if let Health::Closing(cause) | Health::Closed(cause) = &state.health
@@ -272,7 +281,9 @@ impl<B: Backend> Executor<'_, B> {
         let ticket = ticket.filter(|_| state.parked == 0 || self.has_queued);
         // SAFETY: `into` is the job's or the stash's. Both outlive the fetch, which is either
         // settled or cancelled before they are used or freed.
-        match ticket.map(|ticket| unsafe { self.links.backend.fetch(link, token, into, ticket) }) {
+        match ticket.map(|ticket| unsafe {
+            self.links.backend.fetch_storing(link, token, into, ticket, stores)
+        }) {
             Some(Posted::Complete) => Ok(()),
             Some(Posted::Started | Posted::Lent) => {
                 state.held += 1;

@@ -108,7 +108,7 @@ impl Fingerprint {
         }
     }
 
-    fn collective(self) -> Option<Collective> {
+    pub(crate) fn collective(self) -> Option<Collective> {
         Collective::ALL.get(self.field(KIND_SHIFT, TYPE_SHIFT)).copied()
     }
 

@@ -26,6 +26,7 @@ mod pieces;
 mod placement;
 mod plan;
 mod post;
+mod racy;
 mod reduce;
 mod request;
 mod stall;

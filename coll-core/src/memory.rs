@@ -6,9 +6,11 @@
 
 use std::ptr;
 
+pub use crate::racy::copy_racy;
+
 /// Below this, `memcpy` uses vector moves itself.
-const LONG: usize = 2048;
-const LINE: usize = 64;
+pub(crate) const LONG: usize = 2048;
+pub(crate) const LINE: usize = 64;
 
 /// How a copy writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +52,12 @@ unsafe fn copy_long(from: *const u8, into: *mut u8, len: usize, stores: Stores) 
 /// Copies one or more lines to an aligned address if it knows a better way than `memcpy`, and
 /// returns how many bytes it has copied.
 #[cfg(all(target_arch = "x86_64", not(miri)))]
-unsafe fn copy_lines(from: *const u8, into: *mut u8, lines: usize, stores: Stores) -> usize {
+pub(crate) unsafe fn copy_lines(
+    from: *const u8,
+    into: *mut u8,
+    lines: usize,
+    stores: Stores,
+) -> usize {
     macro_rules! run {
         ($store:literal, $end:literal) => {
             std::arch::asm!(
@@ -85,7 +92,7 @@ unsafe fn copy_lines(from: *const u8, into: *mut u8, lines: usize, stores: Store
 }
 
 #[cfg(not(all(target_arch = "x86_64", not(miri))))]
-unsafe fn copy_lines(_: *const u8, _: *mut u8, _: usize, _: Stores) -> usize {
+pub(crate) unsafe fn copy_lines(_: *const u8, _: *mut u8, _: usize, _: Stores) -> usize {
     0
 }
 
@@ -121,8 +128,11 @@ mod tests {
     #[test]
     fn a_copy_writes_its_bytes_and_no_others_at_any_alignment() {
         let source: Vec<u8> = (0..3 * LONG).map(|at| (at % 251) as u8 + 1).collect();
-        for stores in [Stores::Cached, Stores::Streaming] {
-            for len in [0, 1, LONG - 1, LONG, LONG + 1, LONG + 63, 2 * LONG + 17] {
+        let copies: [unsafe fn(*const u8, *mut u8, usize, Stores); 2] = [copy, copy_racy];
+        for (copy, stores) in
+            copies.into_iter().flat_map(|copy| [(copy, Stores::Cached), (copy, Stores::Streaming)])
+        {
+            for len in [0, 1, 13, 44, LONG - 1, LONG, LONG + 1, LONG + 63, 2 * LONG + 17] {
                 for (from, into) in (0..=LINE).map(|into| (into * 7 % 67, into)) {
                     let mut target = vec![0; source.len()];
                     let mut expected = target.clone();

@@ -1,13 +1,17 @@
 //! The [`Backend`] itself. A message goes in the ring if it is small, else through the sender's
 //! pool, and if other teams hold that for long, through the ring in pieces.
 
+pub(crate) mod lending;
+
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
 use coll_core::backend::{Event, Header, Incoming, Outgoing, Place, Posted, Tag, Ticket, Work};
+use coll_core::memory::Stores;
 use coll_core::{Backend, Error, ErrorKind, Link, Progress, Result, TeamId, memory};
 
+use self::lending::{Advert, Lending};
 use crate::fill::Filler;
 use crate::geometry::LINE;
 use crate::pieces::{Inflow, Outflow};
@@ -32,6 +36,7 @@ fn read_ahead(start: *const u8, lines: usize) {
 /// A token below `UNITS` is a pool slot. These are the others.
 const IN_RING: u64 = 1 << 32;
 const IN_PIECES: u64 = 1 << 33;
+const ON_LOAN: u64 = 1 << 34;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Health {
@@ -82,6 +87,10 @@ pub struct SharedMemory {
     /// could keep it waiting for ever.
     starved: Option<TeamId>,
 
+    lending: Lending,
+    /// The knocks on this rank's bell, as last seen.
+    knocks: u32,
+    /// Messages in pieces, and loans, that have yet to be reported.
     outflows: usize,
     events: VecDeque<Event>,
     /// A link is closing, or `events` has something.
@@ -133,6 +142,8 @@ impl SharedMemory {
             latest_slot: None,
             refusals: 0,
             starved: None,
+            lending: Lending::default(),
+            knocks: 0,
             outflows: 0,
             events: VecDeque::new(),
             has_news: false,
@@ -157,6 +168,7 @@ impl SharedMemory {
     /// Says that the rank is about to sleep, so that nothing may wait for more tries.
     pub fn lose_patience(&mut self) {
         self.refusals = PATIENCE;
+        self.answer_knocks();
     }
 
     #[inline]
@@ -209,6 +221,12 @@ impl SharedMemory {
         if peer.writer.reserve(&peer.outward, 1).is_none() {
             return Posted::Refused;
         }
+        if self.lending.is_on
+            && let Some(posted) = self.lend(index, message)
+        {
+            return posted;
+        }
+        let peer = &self.peers[index];
         let shared = self.latest_slot.filter(|&slot| message.repeat && !peer.loans.has(slot));
         self.latest_slot = shared.or_else(|| {
             let slot = self.take_slot(&header, len)?;
@@ -266,8 +284,9 @@ impl SharedMemory {
         };
         assert!(message.len <= MAX_LEN, "a fragment of {} bytes is too long", message.len);
         let record = Record { kind: Kind::Announcement, len: message.len };
-        // SAFETY: an announcement carries nothing. Its room was reserved by `post_large`.
-        unsafe { self.write(index, record, &message.header, ptr::dangling()) };
+        let no_loan = Advert::default();
+        // SAFETY: that is what an announcement carries. Its room was reserved by `post_large`.
+        unsafe { self.write(index, record, &message.header, (&raw const no_loan).cast()) };
         self.peers[index].outflow = Some(Box::new(Outflow::new(message.header, tag, payload)));
         self.outflows += 1;
         self.send_pieces(index);
@@ -358,6 +377,12 @@ impl SharedMemory {
     ) -> Option<Event> {
         let inflow = &mut self.peers[index].inflow;
         if record.kind == Kind::Announcement {
+            // SAFETY: that is what an announcement carries.
+            let advert = unsafe { carried.cast::<Advert>().read_unaligned() };
+            if advert.is_loan() {
+                self.pass(index, record.lines());
+                return self.borrow(index, header, advert, record.len);
+            }
             inflow.announce(record.len);
         // SAFETY: `read` checked that the piece lies within its record.
         } else if !inflow.add(unsafe { slice::from_raw_parts(carried.cast(), record.len) }) {
@@ -388,6 +413,7 @@ impl SharedMemory {
     }
 
     fn stop_sending(&mut self, index: usize) {
+        self.revoke(index, None);
         if let Some(outflow) = self.peers[index].outflow.take() {
             self.end_outflow(index, outflow.tag, false);
         }
@@ -411,9 +437,9 @@ impl SharedMemory {
 }
 
 // SAFETY: arrivals point into the segment or into an inflow, checked to lie within them, and both
-// stay until the release. Payloads are copied before `post` returns.
+// stay until the release. Payloads are copied before `post` returns, or lent until they are reported.
 unsafe impl Backend for SharedMemory {
-    /// No task is ever `Started`, so no queue credit is ever held.
+    /// Only a fetch that has failed is ever `Started`.
     fn queue_depth(&self) -> u32 {
         u32::MAX
     }
@@ -431,8 +457,21 @@ unsafe impl Backend for SharedMemory {
         if written { Posted::Complete } else { Posted::Refused }
     }
 
-    unsafe fn fetch(&mut self, _: Link, _: u64, _: *mut u8, _: Ticket) -> Posted {
-        unreachable!("no payload in shared memory is remote")
+    unsafe fn fetch(&mut self, link: Link, token: u64, into: *mut u8, ticket: Ticket) -> Posted {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.fetch_storing(link, token, into, ticket, Stores::Cached) }
+    }
+
+    unsafe fn fetch_storing(
+        &mut self,
+        link: Link,
+        token: u64,
+        into: *mut u8,
+        ticket: Ticket,
+        stores: Stores,
+    ) -> Posted {
+        // SAFETY: the caller vouches for the room.
+        unsafe { self.take_loan(self.index(link), token, (into, stores), ticket.tag) }
     }
 
     #[inline(always)]
@@ -440,8 +479,11 @@ unsafe impl Backend for SharedMemory {
         let index = self.index(link);
         if token & IN_RING != 0 {
             self.pass(index, token as u32 as usize);
-        } else if token == IN_PIECES {
-            self.peers[index].inflow = Inflow::default();
+        } else if token >= IN_PIECES {
+            match token {
+                IN_PIECES => self.peers[index].inflow = Inflow::default(),
+                _ => self.answer(index, token, false),
+            }
         } else {
             let peer = &mut self.peers[index];
             peer.inward.give_slots_back(peer.given_back.flip(token as usize));
@@ -467,7 +509,10 @@ unsafe impl Backend for SharedMemory {
     #[inline]
     fn progress(&mut self) -> Progress {
         if self.outflows > 0 {
-            (0..self.peers.len()).for_each(|index| self.send_pieces(index));
+            for index in 0..self.peers.len() {
+                self.send_pieces(index);
+                self.collect_answers(index);
+            }
         }
         if self.outflows > 0 || self.has_news { Progress::Started } else { Progress::Complete }
     }
@@ -489,8 +534,10 @@ unsafe impl Backend for SharedMemory {
         if self.has_news { self.news() } else { None }
     }
 
-    /// Pieces are sent from a copy, so none of the engine's memory is ever in use.
-    fn cancel(&mut self, _: Tag) {}
+    /// Pieces are sent from a copy, and a fetch is over when it returns, so only loans are left.
+    fn cancel(&mut self, tag: Tag) {
+        (0..self.peers.len()).for_each(|index| self.revoke(index, Some(tag)));
+    }
 
     fn close(&mut self, link: Link) {
         let index = self.index(link);

@@ -1,8 +1,11 @@
 //! The shared-memory backend of coll, between processes or between threads.
 //!
 //! The ranks of a host map one anonymous [`Segment`]. In it each pair has a small ring each way,
-//! and each rank has a pool that all its peers read, and a word that it sleeps on.
+//! and each rank has a pool that all its peers read, and a word that it sleeps on. Past the
+//! segment lies an [`Arena`], in which each rank allocates memory that the others can map.
 
+mod arena;
+mod available;
 mod backend;
 mod bell;
 mod fill;
@@ -17,6 +20,8 @@ mod ring;
 mod segment;
 mod sleeper;
 
+pub use arena::{Arena, Block, Extent, Mapping};
+pub use available::available_memory;
 pub use backend::SharedMemory;
 pub use geometry::Geometry;
 pub use handover::{Address, Door, Host};

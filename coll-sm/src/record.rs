@@ -2,12 +2,14 @@
 
 use coll_core::backend::Header;
 
+use crate::backend::lending::Advert;
 use crate::geometry::LINE;
 
 pub(crate) const HEADER_FROM: usize = size_of::<u32>();
 pub(crate) const PAYLOAD_FROM: usize = HEADER_FROM + size_of::<Header>();
 // `Record::offset` rounds down to 8 bytes, which must not take it into the header.
 const _: () = assert!(PAYLOAD_FROM.is_multiple_of(8) && PAYLOAD_FROM < LINE);
+const _: () = assert!(PAYLOAD_FROM + size_of::<Advert>() <= LINE);
 const KIND_SHIFT: u32 = 29;
 /// The longest message that a record can announce.
 pub(crate) const MAX_LEN: usize = (1 << KIND_SHIFT) - 1;
@@ -18,7 +20,7 @@ pub(crate) enum Kind {
     Inline,
     /// The payload is in the sender's pool, and the record holds its first unit's number.
     Pooled,
-    /// The payload follows in pieces.
+    /// The payload is lent, or follows in pieces. The record holds an advert that says which.
     Announcement,
     Piece,
 }
@@ -49,7 +51,7 @@ impl Record {
         match self.kind {
             Kind::Inline | Kind::Piece => self.len,
             Kind::Pooled => size_of::<u32>(),
-            Kind::Announcement => 0,
+            Kind::Announcement => size_of::<Advert>(),
         }
     }
 

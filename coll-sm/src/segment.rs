@@ -3,8 +3,9 @@
 //! It has no name in any file system, so it goes with the last process that maps it, and only a
 //! process that is handed its descriptor can attach.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{self, Acquire, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -14,6 +15,7 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 use rustix::{fs, shm};
 
+use crate::backend::lending::Leases;
 use crate::geometry::LINE;
 use crate::pool::{Units, WORDS};
 use crate::{Geometry, failed, ring};
@@ -43,6 +45,8 @@ pub struct Segment {
     base: NonNull<u8>,
     pub(crate) geometry: Geometry,
     pub(crate) flavour: Flavour,
+    /// Kept for the arena, where the file can be sparse.
+    file: Mutex<Option<OwnedFd>>,
 }
 
 // SAFETY: the mapping is plain memory, made for several parties. Its views order all access.
@@ -57,10 +61,11 @@ impl Segment {
         let memory = anonymous_memory(flavour, bytes).map_err(|cause| {
             failed(&format!("make {} KiB of shared memory", bytes >> 10), cause)
         })?;
-        Ok((Self::map(&memory, geometry, flavour)?, memory))
+        let kept = memory.try_clone().map_err(|cause| failed("keep shared memory open", cause))?;
+        Ok((Self::map(kept, geometry, flavour)?, memory))
     }
 
-    pub(crate) fn map(memory: impl AsFd, geometry: Geometry, flavour: Flavour) -> Result<Self> {
+    pub(crate) fn map(memory: OwnedFd, geometry: Geometry, flavour: Flavour) -> Result<Self> {
         let bytes = geometry.bytes();
         let found =
             fs::fstat(&memory).map_err(|cause| failed("inspect shared memory", cause))?.st_size;
@@ -70,10 +75,17 @@ impl Segment {
         }
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping, at an address of the kernel's choice, overlaps nothing.
-        let base = unsafe { mm::mmap(ptr::null_mut(), bytes, access, MapFlags::SHARED, memory, 0) }
-            .map_err(|cause| failed(&format!("map {} KiB of shared memory", bytes >> 10), cause))?;
+        let base =
+            unsafe { mm::mmap(ptr::null_mut(), bytes, access, MapFlags::SHARED, &memory, 0) }
+                .map_err(|cause| {
+                    failed(&format!("map {} KiB of shared memory", bytes >> 10), cause)
+                })?;
         let base = NonNull::new(base.cast()).expect("the kernel maps nothing at zero");
-        Ok(Self { base, geometry, flavour })
+        Ok(Self { base, geometry, flavour, file: Mutex::new(flavour.is_linux().then_some(memory)) })
+    }
+
+    pub(crate) fn take_file(&self) -> Option<OwnedFd> {
+        self.file.lock().ok()?.take()
     }
 
     fn at(&self, offset: usize) -> *mut u8 {
@@ -139,6 +151,8 @@ pub(crate) struct Bell {
     pub(crate) word: AtomicU32,
     /// The loopback port that wakes it, if it does not sleep on the word itself.
     pub(crate) port: AtomicU32,
+    /// Grows when a word that it may be waiting for, in the arena, has been written.
+    pub(crate) knocks: AtomicU32,
 }
 
 /// What a channel's reader writes.
@@ -148,7 +162,9 @@ struct Replies {
     returned: AtomicU64,
     /// The writer's pool slots that it has given back, each by a flip.
     slots: [AtomicU64; WORDS],
+    leases: Leases,
 }
+const _: () = assert!(size_of::<Replies>() <= Geometry::RING_FROM);
 
 /// One direction between two ranks.
 #[derive(Clone, Copy)]
@@ -166,6 +182,10 @@ impl Channel {
     fn replies(&self) -> &Replies {
         // SAFETY: they lie aligned within the mapping, and are only ever accessed atomically.
         unsafe { &*self.start.cast() }
+    }
+
+    pub(crate) fn leases(&self) -> &Leases {
+        &self.replies().leases
     }
 
     #[inline]

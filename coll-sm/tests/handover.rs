@@ -87,8 +87,10 @@ fn all_ranks_map_one_nameless_file_and_leave_nothing_behind() {
         let found = mappings();
         assert_eq!(found, vec![found[0].clone(); 16]);
         assert!(found[0].ends_with("(deleted)"), "{}", found[0]);
-        assert_eq!((descriptors(), turn.files()), (before, 0));
+        let kept_for_the_arena = if flavour == Flavour::Native { 16 } else { 0 };
+        assert_eq!((descriptors(), turn.files()), (before + kept_for_the_arena, 0));
         drop(segments);
+        assert_eq!(descriptors(), before);
         assert_eq!(mappings(), [""; 0]);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use coll_core::backend::{Event, Outgoing, Posted, Tag, Ticket};
+use coll_core::backend::{Direct, Event, Outgoing, Posted, Tag, Ticket, Work};
 use coll_core::{Backend, Link, Progress};
 
 use crate::device::{Completion, Device};
@@ -138,6 +138,22 @@ unsafe impl<D: Device> Backend for Verbs<D> {
         }
     }
 
+    /// It waits in the peer's line until the link is open.
+    unsafe fn access(&mut self, access: Direct, tag: Tag) {
+        let (link, from) = (access.link, self.site.options.rendezvous_bytes);
+        self.offer(link);
+        match self.touch(link) {
+            // SAFETY: the caller's promise is passed on.
+            Some((peer, common)) if peer.is_alive() => unsafe {
+                peer.begin_transfer(common, access, tag, from);
+            },
+            _ => {
+                let (work, delivered) = (Work::Loan, false);
+                self.common.news.push_back(News::Finished { link, tag, work, delivered });
+            }
+        }
+    }
+
     fn release(&mut self, link: Link, token: u64) {
         if let Some((peer, _)) = self.touch(link) {
             peer.release(token);
@@ -187,6 +203,7 @@ unsafe impl<D: Device> Backend for Verbs<D> {
         for link in self.used.clone() {
             if let Some((peer, common)) = self.touch(link) {
                 peer.revoke(common, tag);
+                peer.void_transfers(common, tag);
                 peer.abandon(tag);
             }
         }

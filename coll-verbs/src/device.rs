@@ -86,6 +86,8 @@ pub enum Access {
     RemoteReadLocalWrite,
     /// Peers write.
     RemoteWrite,
+    /// Peers read and write.
+    RemoteReadWrite,
 }
 
 /// The keys of a registration.

@@ -2,7 +2,8 @@
 //!
 //! Each pair of ranks that talks has one reliable queue pair, and a registered ring each way. A
 //! small message is one RDMA write into the ring. A large one is advertised there, and the
-//! receiver reads it from the sender's buffer. Waits and reductions run in software.
+//! receiver reads it from the sender's buffer. Waits and reductions run in software. Gets
+//! and puts are RDMA reads and writes of memory that the target has exposed.
 //!
 //! A failed call revokes its buffer's key before it returns. If a peer is reading the buffer just
 //! then, the device ends their queue pair, and every team that needs that link fails.
@@ -28,7 +29,7 @@ mod sleeper;
 mod survey;
 
 pub use links::{Counters, Verbs};
-pub use memory::Buffer;
+pub use memory::{Buffer, Pin};
 pub use options::{Options, tuning};
 pub use sleeper::Sleeper;
 pub use survey::{Choice, Survey, devices_in_sysfs};

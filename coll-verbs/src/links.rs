@@ -11,7 +11,7 @@ use crate::letter::Letter;
 use crate::memory::{Registered, Registry};
 use crate::peer::{Common, News, Peer, Site, Stage};
 use crate::sleeper::Shared;
-use crate::{Buffer, Choice, Options, Sleeper, errors};
+use crate::{Buffer, Choice, Options, Pin, Sleeper, errors};
 
 /// The most queue pairs on one completion queue. More queues are made as peers connect.
 const PAIRS_ON_A_QUEUE: u32 = 16;
@@ -34,7 +34,7 @@ pub struct Counters {
     pub bytes_copied: u64,
     /// Queue pairs made.
     pub queue_pairs: u64,
-    /// Registrations of borrowed buffers.
+    /// Registrations of memory that is not the backend's own.
     pub registrations: u64,
 }
 
@@ -148,6 +148,40 @@ impl<D: Device> Verbs<D> {
         self.common.registry.allocate(&self.common.shared.device, len)
     }
 
+    /// Keeps memory registered until the result is dropped, so that a call on it registers nothing.
+    /// `None` if no call would, since it is too short.
+    ///
+    /// # Errors
+    /// If that much cannot be locked.
+    ///
+    /// # Safety
+    /// The memory must outlive the result, and be writable if `is_written`.
+    pub unsafe fn pin(
+        &mut self,
+        start: *const u8,
+        len: usize,
+        is_written: bool,
+    ) -> Result<Option<Pin<D>>> {
+        let access = if is_written { Access::RemoteReadLocalWrite } else { Access::RemoteRead };
+        let Common { registry, shared, .. } = &mut self.common;
+        // SAFETY: as the caller promises.
+        let pin = || unsafe { registry.pin(&shared.device, start, len, access) };
+        (len > 0 && len >= self.site.options.rendezvous_bytes).then(pin).transpose()
+    }
+
+    /// Lets peers read and write memory, by its [handle](Pin::handle), until the result is dropped.
+    ///
+    /// # Errors
+    /// If that much cannot be locked.
+    ///
+    /// # Safety
+    /// The memory must not be empty, must outlive the result, and must bear those writes.
+    pub unsafe fn expose(&mut self, start: *mut u8, len: usize) -> Result<Pin<D>> {
+        let Common { registry, shared, .. } = &mut self.common;
+        // SAFETY: as the caller promises.
+        unsafe { registry.pin(&shared.device, start, len, Access::RemoteReadWrite) }
+    }
+
     /// Whether there are letters to carry.
     #[inline]
     pub fn has_letters(&self) -> bool {
@@ -176,7 +210,10 @@ impl<D: Device> Verbs<D> {
                 }
             }
             Some(Letter::Ready) => match &mut self.slots[link.index()] {
-                Slot::Used(peer) if peer.stage != Stage::Offered => peer.stage = Stage::Open,
+                Slot::Used(peer) if peer.stage != Stage::Offered => {
+                    peer.stage = Stage::Open;
+                    self.touch(link);
+                }
                 _ => self.fail(link, &errors::transport("the handshake is out of order")),
             },
             Some(Letter::Broken(why)) => {

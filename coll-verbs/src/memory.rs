@@ -9,17 +9,22 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::{io, slice};
 
+use coll_core::backend::Handle;
 use coll_core::{Error, ErrorKind, Result};
 
 use crate::device::{Access, Device, Keyed, Keys};
 use crate::errors;
 
 const PAGE: usize = 4096;
+/// Lasting registrations may overlap. This many are tried for a payload.
+const NESTED: usize = 4;
 
 enum Backing {
     Owned(*mut u8, Layout),
     /// Counts this many bytes in the total of what is borrowed.
     Borrowed(Arc<AtomicUsize>, usize),
+    /// Another's memory, registered for many calls.
+    Pinned(Access),
 }
 
 impl Drop for Backing {
@@ -28,6 +33,7 @@ impl Drop for Backing {
             // SAFETY: it was allocated with this layout.
             Self::Owned(start, layout) => unsafe { alloc::dealloc(*start, *layout) },
             Self::Borrowed(total, len) => _ = total.fetch_sub(*len, Relaxed),
+            Self::Pinned(_) => {}
         }
     }
 }
@@ -65,8 +71,13 @@ impl<D: Device> Registered<D> {
         Ok(Self { _region, backing, keys, start, len })
     }
 
-    pub(crate) fn is_owned(&self) -> bool {
-        matches!(self.backing, Backing::Owned(..))
+    /// Whether its key outlives a task, so that a loan needs a lease.
+    pub(crate) fn is_lasting(&self) -> bool {
+        !matches!(self.backing, Backing::Borrowed(..))
+    }
+
+    fn allows(&self, access: Access) -> bool {
+        access == Access::RemoteRead || !matches!(self.backing, Backing::Pinned(Access::RemoteRead))
     }
 
     pub(crate) fn local(&self, at: *const u8) -> Keyed {
@@ -98,10 +109,21 @@ impl<D: Device> DerefMut for Buffer<D> {
     }
 }
 
+/// Keeps another's memory registered. It may outlive its backend.
+pub struct Pin<D: Device>(Arc<Registered<D>>);
+
+impl<D: Device> Pin<D> {
+    /// What a peer's get or put names the memory by.
+    pub fn handle(&self) -> Handle {
+        let Keyed { address, key } = self.0.remote(self.0.start);
+        [address, key.into()]
+    }
+}
+
 /// Finds keys for payloads.
 pub(crate) struct Registry<D: Device> {
-    /// By address. An entry that is still alive still owns that address.
-    buffers: BTreeMap<usize, Weak<Registered<D>>>,
+    /// By address and length. The memory of an entry that is still alive has not been unmapped.
+    buffers: BTreeMap<(usize, usize), Weak<Registered<D>>>,
     borrowed: Arc<AtomicUsize>,
     /// The most to borrow at once, which leaves room for the rings of peers yet to connect.
     allowance: usize,
@@ -116,10 +138,38 @@ impl<D: Device> Registry<D> {
     pub(crate) fn allocate(&mut self, device: &D, len: usize) -> Result<Buffer<D>> {
         let memory = Registered::allocate(device, len, Access::RemoteReadLocalWrite)
             .map_err(|cause| Error::new(ErrorKind::InvalidArgument, cause.to_string()))?;
+        Ok(Buffer(self.remember(memory)))
+    }
+
+    fn remember(&mut self, memory: Registered<D>) -> Arc<Registered<D>> {
         let memory = Arc::new(memory);
         self.buffers.retain(|_, buffer| buffer.strong_count() > 0);
-        self.buffers.insert(memory.start.addr(), Arc::downgrade(&memory));
-        Ok(Buffer(memory))
+        self.buffers.insert((memory.start.addr(), memory.len), Arc::downgrade(&memory));
+        memory
+    }
+
+    /// # Safety
+    /// The memory must outlive the result, and bear what `access` allows.
+    pub(crate) unsafe fn pin(
+        &mut self,
+        device: &D,
+        start: *const u8,
+        len: usize,
+        access: Access,
+    ) -> Result<Pin<D>> {
+        // Only the very same bytes share a registration, since others may be unmapped apart.
+        let known = self.buffers.get(&(start.addr(), len)).and_then(Weak::upgrade);
+        if let Some(known) =
+            known.filter(|it| it.allows(access) && access != Access::RemoteReadWrite)
+        {
+            return Ok(Pin(known));
+        }
+        // SAFETY: the caller vouches for the memory.
+        let (_region, keys) = unsafe { device.register(start, len, access) }
+            .map_err(|cause| errors::registration(len, device.lock_limit(), &cause))?;
+        self.registrations += 1;
+        let (backing, start) = (Backing::Pinned(access), start.cast_mut());
+        Ok(Pin(self.remember(Registered { _region, backing, keys, start, len })))
     }
 
     /// The buffer that holds the payload, or else a registration of just the payload, if allowed.
@@ -133,9 +183,10 @@ impl<D: Device> Registry<D> {
         len: usize,
         access: Access,
     ) -> Option<Arc<Registered<D>>> {
-        if let Some((&first, buffer)) = self.buffers.range(..=start.addr()).next_back()
-            && let Some(buffer) = buffer.upgrade()
-            && start.addr() + len <= first + buffer.len
+        let nearest = self.buffers.range(..=(start.addr(), usize::MAX)).rev().take(NESTED);
+        let holding = nearest.filter(|((first, held), _)| start.addr() + len <= first + held);
+        if let Some(buffer) =
+            holding.filter_map(|(_, it)| it.upgrade()).find(|it| it.allows(access))
         {
             return Some(buffer);
         }

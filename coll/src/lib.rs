@@ -44,10 +44,12 @@ mod spawn;
 mod start;
 mod team;
 mod transport;
+mod window;
 
 pub use buffer::{Buffer, BufferMut};
 pub use bytemuck::Pod;
 pub use coll_core::{Algorithm, Counters, Error, ErrorKind, Layout, Parts, Result, VectorLevel};
+pub use coll_sm::available_memory;
 pub use config::{Config, Setting, parse_size};
 pub use element::{Bool, Fractional, Integer, Located, Logical, Number, Real};
 pub use half::{bf16, f16};
@@ -63,6 +65,7 @@ pub use scope::{Scope, scope};
 pub use start::{JoinStep, Joining};
 pub use team::{AbortHandle, Team};
 pub use transport::{BackendInfo, Registered};
+pub use window::{Access, Window};
 
 /// Joins the job that this process was launched in, with the settings of the environment.
 /// Without a launcher, the process is a team of one.

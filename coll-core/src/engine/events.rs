@@ -106,6 +106,9 @@ impl<B: Backend> Engine<B> {
     }
 
     fn finish(&mut self, link: Link, tag: Tag, work: Work, delivered: bool) {
+        if tag.0 >= super::post::direct::FIRST_TAG {
+            return self.end_task(tag, delivered);
+        }
         let admitted = &mut self.fragments[tag.0];
         let fragment = &mut admitted.fragment;
         match work {

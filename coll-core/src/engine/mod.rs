@@ -253,6 +253,7 @@ impl<B: Backend> Engine<B> {
 
 impl<B: Backend> Drop for Engine<B> {
     fn drop(&mut self) {
+        self.cancel_tasks(None);
         for (tag, admitted) in &self.fragments {
             if admitted.fragment.is_borrowed() {
                 self.links.backend.cancel(Tag(tag));

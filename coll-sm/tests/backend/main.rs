@@ -2,6 +2,8 @@
 
 mod engines;
 mod links;
+#[cfg(target_os = "linux")]
+mod loans;
 mod sleeping;
 
 use coll_sm::{Flavour, Geometry, Host, Segment, SharedMemory};

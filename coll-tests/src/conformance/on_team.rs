@@ -17,20 +17,38 @@ type Lent = ManuallyDrop<Buffers>;
 /// # Panics
 /// On a wrong result or an error.
 pub fn run_on_team(script: &Script, world: &mut Team) {
+    run_with(script, world, |case, team| case.buffers(team.rank(), team.size()));
+}
+
+/// As [`run_on_team`], with buffers from [`Team::allocate`].
+///
+/// # Panics
+/// On a wrong result or an error.
+pub fn run_on_library_buffers(script: &Script, world: &mut Team) {
+    run_with(script, world, |case, team| case.buffers(team.rank(), team.size()).allocated_by(team));
+}
+
+type Source = fn(Case, &Team) -> Buffers;
+
+fn run_with(script: &Script, world: &mut Team, source: Source) {
     assert_eq!(world.size(), script.ranks(), "the script is for a job of another size");
     let outcome = if script.is_reproducible {
         let mut twin = world.duplicate().unwrap();
         twin.set_reproducible(true);
-        run(script, &mut twin).and_then(|()| Ok(twin.close()?))
+        run(script, &mut twin, source).and_then(|()| Ok(twin.close()?))
     } else {
-        run(script, world)
+        run(script, world, source)
     };
     if let Err(fault) = outcome {
         panic!("script {:?}, rank {} of {}: {fault}", script.name, world.rank(), world.size());
     }
 }
 
-fn run(script: &Script, world: &mut Team) -> Result<(), Box<dyn std::error::Error>> {
+fn run(
+    script: &Script,
+    world: &mut Team,
+    source: Source,
+) -> Result<(), Box<dyn std::error::Error>> {
     // Only shared memory promises the canonical order in every team.
     let (rank, regroups) = (world.rank(), world.backend() != "sm" && !script.is_reproducible);
     let make = |members: &Vec<_>| members.contains(&rank).then(|| world.subteam(members));
@@ -44,7 +62,7 @@ fn run(script: &Script, world: &mut Team) -> Result<(), Box<dyn std::error::Erro
         let (request, buffers) = match step {
             Step::Run(team, case) => {
                 let team = own(&mut teams, team);
-                let mut buffers = case.exact(regroups).buffers(team.rank(), team.size());
+                let mut buffers = source(case.exact(regroups), team);
                 // SAFETY: the buffers fit the call, and nothing else has them.
                 unsafe { team.run_raw(&buffers.call()) }?;
                 buffers.check()?;
@@ -52,11 +70,11 @@ fn run(script: &Script, world: &mut Team) -> Result<(), Box<dyn std::error::Erro
                 continue;
             }
             Step::Start(team, case) => {
-                kept.push_back(start(own(&mut teams, team), case.exact(regroups))?);
+                kept.push_back(start(own(&mut teams, team), case.exact(regroups), source)?);
                 continue;
             }
             Step::Abandon(team, case) => {
-                abandoned.push(start(own(&mut teams, team), case.exact(regroups))?.1);
+                abandoned.push(start(own(&mut teams, team), case.exact(regroups), source)?.1);
                 continue;
             }
             Step::WaitOldest => kept.pop_front(),
@@ -83,8 +101,8 @@ fn own<'a>(teams: &'a mut [Option<&mut Team>], team: usize) -> &'a mut Team {
     teams[team].as_mut().expect("a rank calls only on its own teams")
 }
 
-fn start(team: &mut Team, case: Case) -> Result<(Request<()>, Lent)> {
-    let mut buffers = ManuallyDrop::new(case.buffers(team.rank(), team.size()));
+fn start(team: &mut Team, case: Case, source: Source) -> Result<(Request<()>, Lent)> {
+    let mut buffers = ManuallyDrop::new(source(case, team));
     // SAFETY: the buffers fit the call, and are neither touched nor freed until it has ended.
     Ok((unsafe { team.start_raw(&buffers.call()) }?, buffers))
 }

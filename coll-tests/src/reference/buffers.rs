@@ -59,6 +59,12 @@ impl Buffers {
         buffers
     }
 
+    /// Moves them into memory from [`Team::allocate`](coll::Team::allocate).
+    pub(crate) fn allocated_by(mut self, team: &coll::Team) -> Self {
+        self.input.iter_mut().chain(&mut self.output).for_each(|buffer| buffer.move_to(team));
+        self
+    }
+
     /// The call on these buffers. Its pointers are good until `self` is dropped or borrowed again.
     pub fn call(&mut self) -> Call {
         let Case { collective, datatype, operator, root, user, .. } = self.case;

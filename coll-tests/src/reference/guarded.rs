@@ -1,10 +1,13 @@
 //! A buffer at a chosen offset from a cache line, between bytes that nothing may write.
 
+use std::ops::DerefMut;
+
 const GUARD: usize = 64;
 const FILLING: u8 = 0xA5;
 
 pub(super) struct Guarded {
-    memory: Vec<u8>,
+    memory: Box<dyn DerefMut<Target = [u8]> + Send + Sync>,
+    address: usize,
     start: usize,
     len: usize,
 }
@@ -15,7 +18,16 @@ impl Guarded {
         let mut memory = vec![FILLING; len + 3 * GUARD];
         let start = GUARD + offset.wrapping_sub(memory.as_ptr().addr()) % GUARD;
         memory[start..][..len].copy_from_slice(contents);
-        Self { memory, start, len }
+        Self { address: memory.as_ptr().addr() + start, memory: Box::new(memory), start, len }
+    }
+
+    pub(super) fn move_to(&mut self, team: &coll::Team) {
+        let mut memory = team.allocate(self.len + 3 * GUARD).expect("there is memory");
+        let start = GUARD + self.address % GUARD;
+        memory.fill(FILLING);
+        memory[start..][..self.len].copy_from_slice(self.bytes());
+        (self.address, self.start) = (memory.as_ptr().addr() + start, start);
+        self.memory = Box::new(memory);
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
@@ -28,8 +40,7 @@ impl Guarded {
 
     /// Makes no reference to the bytes, so it may be called while a call has them.
     pub(super) fn addresses(&self) -> std::ops::Range<usize> {
-        let start = self.memory.as_ptr().addr() + self.start;
-        start..start + self.len
+        self.address..self.address + self.len
     }
 
     pub(super) fn guards_are_whole(&self) -> bool {

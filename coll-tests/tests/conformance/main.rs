@@ -5,6 +5,7 @@ mod heap;
 mod huge;
 #[cfg(target_os = "linux")]
 mod teams;
+mod windows;
 
 use coll_core::{Costs, TeamKey, Tuning};
 use coll_tests::conformance::{

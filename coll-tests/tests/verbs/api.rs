@@ -1,7 +1,7 @@
 //! Verbs through the public API, on whichever device the test program has: the model, or a real one.
 
-use coll::{ErrorKind, Operation, Sum, Team};
-use coll_tests::conformance::Watchdog;
+use coll::{Access, ErrorKind, Layout, Operation, Sum, Team};
+use coll_tests::conformance::{Watchdog, run_window_checks};
 use coll_verbs::Options;
 
 fn job(ranks: usize, options: Options, rank_main: impl Fn(&mut Team) -> coll::Result<()> + Sync) {
@@ -55,13 +55,14 @@ fn a_megabyte_through_the_ring_has_four_work_requests_for_a_doorbell() {
 }
 
 #[test]
-fn the_librarys_buffers_need_no_registration_and_outlive_their_team() {
+fn the_librarys_buffers_are_registered_once_and_outlive_their_team() {
     let rank_main = |mut team: Team| {
         let mut buffer = team.allocate::<u8>(1 << 20)?;
+        assert_eq!(counter(&team, "registrations"), 1);
         bcast(&mut team, &mut buffer)?;
         buffer.fill(team.rank() as u8);
         let buffer = team.start(Operation::bcast(buffer, 1))?.wait()?;
-        assert_eq!((counter(&team, "registrations"), counter(&team, "bytes_copied")), (0, 0));
+        assert_eq!((counter(&team, "registrations"), counter(&team, "bytes_copied")), (1, 0));
         Ok(buffer)
     };
     let buffers = crate::config(Options::default()).threads(2, rank_main).unwrap();
@@ -83,4 +84,52 @@ fn a_rank_that_only_receives_learns_that_its_sender_has_left() {
         }
         Ok(())
     });
+}
+
+#[test]
+fn a_persistent_collective_registers_its_buffers_once() {
+    job(2, Options::default(), |team| {
+        let input: std::sync::Arc<[u32]> = vec![team.rank() as u32; 1 << 16].into();
+        let mut gather = team.persist(Operation::allgather_into(input, vec![9; 1 << 17]))?;
+        assert_eq!(counter(team, "registrations"), 2);
+        for _ in 0..3 {
+            gather = gather.start(team)?.wait()?;
+        }
+        assert_eq!((counter(team, "registrations"), counter(team, "bytes_copied")), (2, 0));
+        let (_, output) = gather.into_buffers();
+        assert!(output.iter().enumerate().all(|(at, &rank)| rank as usize == at >> 16));
+        Ok(())
+    });
+}
+
+#[test]
+fn windows_pass_their_checks() {
+    job(3, Options::default(), |team| {
+        run_window_checks(team);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_devices_get_and_put_while_the_target_sleeps_without_a_progress_thread() {
+    const PIECES: usize = 1_000_000;
+    let (awake, mut config) = (std::sync::Barrier::new(2), crate::config(Options::default()));
+    let _watchdog = Watchdog::new("a window over verbs");
+    let rank_main = |mut team: Team| {
+        let mut window = team.window::<u8>(2 * PIECES * team.rank())?;
+        if team.rank() == 0 {
+            let bytes: Vec<u8> = (0..2 * PIECES).map(|at| (at % 251) as u8).collect();
+            let copied = counter(&team, "bytes_copied");
+            window.put(&bytes, 1, 0)?;
+            assert_eq!(counter(&team, "bytes_copied"), copied);
+            let (odd, before) =
+                (Layout::strided(1, 1, 2, PIECES)?, counter(&team, "work_requests"));
+            let got = window.start(Access::get(vec![0; PIECES], 1).remote(odd))?.wait()?;
+            assert!(got.iter().eq(bytes[1..].iter().step_by(2)));
+            assert!(counter(&team, "work_requests") - before < 1000, "tiny pieces are packed");
+        }
+        awake.wait();
+        window.free()
+    };
+    config.set("COLL_PROGRESS_THREAD", "off").unwrap().threads(2, rank_main).unwrap();
 }

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use coll::network::{Network, Provider, Reach, Site, Tuning};
 use coll::{Config, Error, ErrorKind, JoinStep, Result, Sum, Team};
-use coll_tests::conformance::run_on_threads_of;
+use coll_tests::conformance::{run_on_threads_of, run_window_checks};
 use coll_tests::verbs_model::Settings;
 use coll_verbs::Options;
 use coll_verbs::model::Fabric;
@@ -78,6 +78,20 @@ fn it_conforms_between_uneven_hosts() {
 #[test]
 fn it_conforms_asleep_between_hosts_whose_ranks_were_dealt_in_turn() {
     run_on_threads_of(on_hosts("0,1").set("COLL_SPIN", "0").unwrap(), &[4]);
+}
+
+/// The model panics if a queue overflows, or more reads are outstanding than it allows.
+#[test]
+fn windows_conform_within_the_limits_of_any_device_and_between_hosts() {
+    let devices = [Settings::TINY, Settings::FAULTY];
+    let alone = devices.map(|settings| Modelled::new(settings).config(Reach::Everywhere, "off"));
+    for config in alone.into_iter().chain([on_hosts("0,0,1")]) {
+        let rank_main = |mut team: Team| {
+            run_window_checks(&mut team);
+            team.close()
+        };
+        config.threads(3, rank_main).unwrap();
+    }
 }
 
 #[test]

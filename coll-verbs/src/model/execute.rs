@@ -79,6 +79,7 @@ impl State {
         let is_allowed = matches!(
             (request.operation, self.access(peer.host, remote, request.len)),
             (Operation::Write(_), Some(Access::RemoteWrite))
+                | (_, Some(Access::RemoteReadWrite))
                 | (Operation::Read { .. }, Some(Access::RemoteRead | Access::RemoteReadLocalWrite))
         );
         if !is_allowed {

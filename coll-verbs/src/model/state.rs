@@ -108,7 +108,10 @@ impl State {
     pub(super) fn live(&self, host: usize) -> Live {
         let regions = || self.regions.values().filter(|region| region.host == host);
         let readable = regions().filter(|region| {
-            matches!(region.access, Access::RemoteRead | Access::RemoteReadLocalWrite)
+            matches!(
+                region.access,
+                Access::RemoteRead | Access::RemoteReadLocalWrite | Access::RemoteReadWrite
+            )
         });
         Live {
             queue_pairs: self.pairs.values().filter(|pair| pair.host == host).count(),

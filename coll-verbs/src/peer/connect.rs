@@ -168,6 +168,7 @@ impl<D: Device> Peer<D> {
             adverts: [None; LOANS],
             their_leases: Keyed::default(),
             fetches: Vec::new(),
+            transfers: VecDeque::new(),
             read_credits: 0,
         };
         Ok((peer, card))

@@ -156,7 +156,7 @@ impl<D: Device> Peer<D> {
     /// Starts no more reads under `tag`. Says whether some are still outstanding.
     pub(crate) fn abandon(&mut self, tag: Tag) -> bool {
         self.void(|fetch| fetch.tag == tag);
-        self.fetches.iter().any(|fetch| fetch.tag == tag)
+        self.fetches.iter().any(|fetch| fetch.tag == tag) || self.is_transferring(tag)
     }
 
     fn void(&mut self, is_meant: impl Fn(&Fetch<D>) -> bool) {

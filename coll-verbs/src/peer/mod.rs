@@ -1,6 +1,7 @@
 //! One connected peer: its queue pair, its rings and its tasks.
 
 mod connect;
+mod direct;
 mod fetch;
 mod queue;
 mod receive;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use coll_core::backend::{Tag, Work};
 use coll_core::{Error, Link, Result};
 pub(crate) use connect::Site;
+use direct::Transfer;
 use fetch::Fetch;
 pub(crate) use queue::RECEIVE;
 use queue::{Purpose, SendQueue};
@@ -99,6 +101,7 @@ pub(crate) struct Peer<D: Device> {
     adverts: [Option<(Advert, bool)>; LOANS],
     their_leases: Keyed,
     fetches: Vec<Fetch<D>>,
+    transfers: VecDeque<Transfer<D>>,
     /// How many more reads may be outstanding.
     read_credits: u8,
 }
@@ -121,7 +124,7 @@ impl<D: Device> Peer<D> {
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        self.is_drained() && self.fetches.is_empty() && self.lent == 0
+        self.is_drained() && self.fetches.is_empty() && self.lent == 0 && self.transfers.is_empty()
     }
 
     /// Adds what has been waiting for room to the chain, and posts it.
@@ -140,6 +143,7 @@ impl<D: Device> Peer<D> {
             }
         }
         self.send_pieces(common);
+        self.issue_transfers(common);
         if self.owed >= self.inward.half() && self.queue.has_room() {
             self.signal(Some(Kind::Credits), 0);
             common.counters.credit_messages += 1;
@@ -187,6 +191,7 @@ impl<D: Device> Peer<D> {
             match self.queue.pop().ok_or_else(unknown)? {
                 (Purpose::Nothing, _) => {}
                 (Purpose::Send(tag), _) => common.finish(self.link, tag, Work::Send, true),
+                (Purpose::Transfer(share), spot) => self.end_share(common, share, spot),
                 (Purpose::Read(loan), _) => self.end_read(loan),
                 (Purpose::Bounce { loan, offset, len }, spot) => {
                     self.end_bounce(loan, spot, offset, len);
@@ -212,6 +217,7 @@ impl<D: Device> Peer<D> {
             }
         }
         self.outflows.drain(..).for_each(|outflow| fail(outflow.tag, Work::Loan));
+        self.transfers.drain(..).for_each(|transfer| fail(transfer.tag, Work::Loan));
         self.fetches.drain(..).for_each(|fetch| fail(fetch.tag, Work::Fetch));
         for (kind, _, fetch) in self.signals.drain(..) {
             if let Some(tag) = fetch {

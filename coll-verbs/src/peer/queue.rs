@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use coll_core::backend::Tag;
 use coll_core::{Link, Result};
 
+use super::direct::Share;
 use crate::device::{Device, Keyed, Operation, Request, Stopped};
 use crate::ring::{Ring, Spot};
 use crate::{Counters, errors};
@@ -35,6 +36,8 @@ pub(super) enum Purpose {
         offset: usize,
         len: usize,
     },
+    /// Part of a get or a put.
+    Transfer(Share),
 }
 
 /// A request, before the queue has numbered it.
@@ -110,6 +113,13 @@ impl SendQueue {
         self.chain.push(Request { id, operation, local, remote, len, signalled, inline });
         self.entries.push_back((purpose, spot));
         self.staging.take(spot);
+    }
+
+    /// Asks for the completion of the request that was just pushed.
+    pub(super) fn signal_latest(&mut self) {
+        if let Some(latest) = self.chain.last_mut() {
+            (latest.signalled, self.silent) = (true, (0, 0));
+        }
     }
 
     /// Posts the chain, going on from where the provider stopped if that is known.

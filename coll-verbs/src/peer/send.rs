@@ -86,7 +86,7 @@ impl<D: Device> Peer<D> {
 
     fn advertise(&mut self, room: Room, loan: usize, message: &Outgoing, memory: &Registered<D>) {
         self.latest_lease = self.latest_lease.checked_add(1).unwrap_or(1);
-        let lease = if memory.is_owned() { self.latest_lease } else { 0 };
+        let lease = if memory.is_lasting() { self.latest_lease } else { 0 };
         self.set_lease(loan, lease);
         let (Outgoing { header, len, .. }, at) = (*message, memory.remote(message.data));
         let advert = Advert { header, address: at.address, len: len as u64, key: at.key, lease };

@@ -64,6 +64,9 @@ unsafe impl Device for Rdma {
             Access::RemoteRead => Flags::IBV_ACCESS_REMOTE_READ,
             Access::RemoteReadLocalWrite => local | Flags::IBV_ACCESS_REMOTE_READ,
             Access::RemoteWrite => local | Flags::IBV_ACCESS_REMOTE_WRITE,
+            Access::RemoteReadWrite => {
+                local | Flags::IBV_ACCESS_REMOTE_READ | Flags::IBV_ACCESS_REMOTE_WRITE
+            }
         };
         // SAFETY: the caller vouches for the memory, and the domain is alive.
         unsafe {

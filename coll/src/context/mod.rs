@@ -8,6 +8,7 @@ mod requests;
 mod shift;
 mod station;
 mod wait;
+mod windows;
 mod work;
 
 /// What the loom models replace.

@@ -69,7 +69,7 @@ impl Context {
     }
 
     #[cold]
-    fn make_thread(&self) {
+    pub(super) fn make_thread(&self) {
         let spawn = |background: &super::Background| background.spawn(&self.station);
         if let Some(Err(cause)) = self.background.as_ref().map(spawn) {
             self.has_thread.store(false, Relaxed);

@@ -1,4 +1,5 @@
-//! The progress thread's loop. It advances the requests that no caller is attending to.
+//! The progress thread's loop. It advances the requests that no caller is attending to, and
+//! serves the gets and puts that come as messages.
 //!
 //! While requests are being started it looks for them on a timer, so that starting one makes no
 //! system call. It only ever tries the lock, and lets go as soon as a caller wants it.
@@ -22,6 +23,8 @@ pub(super) fn work(station: &Station, patience: &Patience, linger: u32) {
             let Some(signs) = guard.report_for_duty(&me) else { return };
             quiet = if signs.has_started { 0 } else { linger.min(quiet + 1) };
             if guard.is_unattended() {
+                // A window is work again after every call, and rousing costs a system call.
+                quiet = if guard.is_serving() { 0 } else { quiet };
                 let before = guard.activity();
                 if !signs.has_tested {
                     patience.wait(&mut guard, None, |guard| {

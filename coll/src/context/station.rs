@@ -152,7 +152,7 @@ impl Guard<'_> {
     /// Whether there is work that no caller is waiting on.
     #[inline]
     pub(super) fn is_unattended(&self) -> bool {
-        (!self.is_idle() && self.state.waiters == 0) || self.has_callbacks()
+        ((!self.is_idle() || self.is_serving()) && self.state.waiters == 0) || self.has_callbacks()
     }
 
     /// Whether the progress thread should make way, or has nothing more to do.

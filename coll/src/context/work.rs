@@ -20,6 +20,8 @@ pub(super) struct Work {
     pub(super) engine: Engine,
     /// A team of one has nobody to talk to.
     pub(super) outbox: Option<Outbox>,
+    /// Windows whose other ranks need this one's engine, whether or not it has requests.
+    pub(super) served_windows: usize,
     warn_after: Option<Duration>,
     /// Set once descriptors have run out, with the limit until a warning has named it.
     shortage: Option<Option<String>>,
@@ -30,7 +32,15 @@ pub(super) struct Work {
 impl Work {
     pub(super) fn new(engine: Engine, warn_after: Option<Duration>) -> Self {
         let now = Instant::now();
-        Self { engine, outbox: None, warn_after, shortage: None, began: now, reviewed_at: now }
+        Self {
+            engine,
+            outbox: None,
+            served_windows: 0,
+            warn_after,
+            shortage: None,
+            began: now,
+            reviewed_at: now,
+        }
     }
 
     #[inline]
@@ -41,6 +51,11 @@ impl Work {
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
         self.engine.is_idle()
+    }
+
+    #[inline]
+    pub(super) fn is_serving(&self) -> bool {
+        self.served_windows > 0
     }
 
     pub(super) fn progress(&mut self) {

@@ -9,12 +9,12 @@ mod tcp;
 pub(crate) mod verbs;
 
 use std::net::TcpStream;
-use std::ops::DerefMut;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 pub use coll_core::backend::{
-    Backend, Event, Header, Incoming, Link, Outgoing, Place, Posted, Progress, Tag, Ticket, Work,
+    Backend, Direct, Event, Handle, Header, Incoming, Link, Outgoing, Place, Posted, Progress, Tag,
+    Ticket, Work,
 };
 pub use coll_core::{Costs, Tuning};
 
@@ -123,19 +123,40 @@ pub trait Network: Backend + Send {
         Vec::new()
     }
 
-    /// Memory that it moves faster than other memory, if there is such: `len` zeroed bytes that
-    /// start on a page, and that stay valid when the network has been dropped.
+    /// Prepares memory that many calls will use, if that makes them cheaper, until the result is
+    /// dropped. The result may outlive the network.
     ///
     /// # Errors
-    /// If that much cannot be had.
-    fn allocate(&mut self, len: usize) -> Result<Option<Memory>> {
-        let _ = len;
+    /// If it should be done, and cannot be.
+    ///
+    /// # Safety
+    /// The memory must outlive the result, and be writable if `is_written`.
+    unsafe fn pin(
+        &mut self,
+        start: *const u8,
+        len: usize,
+        is_written: bool,
+    ) -> Result<Option<Pin>> {
+        let _ = (start, len, is_written);
+        Ok(None)
+    }
+
+    /// Lets peers' [`access`](Backend::access) read and write memory, by the handle, until the pin
+    /// is dropped. With `None`, gets and puts go as messages to this rank's progress thread.
+    ///
+    /// # Errors
+    /// If it should be done, and cannot be.
+    ///
+    /// # Safety
+    /// The memory must not be empty, must outlive the pin, and must bear those writes.
+    unsafe fn expose(&mut self, start: *mut u8, len: usize) -> Result<Option<(Pin, Handle)>> {
+        let _ = (start, len);
         Ok(None)
     }
 }
 
-/// What [`Network::allocate`] gives.
-pub type Memory = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
+/// Undoes [`Network::pin`] or [`Network::expose`] when it is dropped.
+pub type Pin = Box<dyn Send + Sync>;
 
 /// Lets one thread sleep until a network has work, without the lock, while others use it.
 ///

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use coll_verbs::device::Device;
 use coll_verbs::{Options, Sleeper, Verbs};
 
-use super::{Link, Memory, Network, Progress, Provider, Site, Tuning, Watch};
+use super::{Handle, Link, Network, Pin, Progress, Provider, Site, Tuning, Watch};
 use crate::Result;
 
 /// This machine's RDMA devices, as the settings choose among them.
@@ -85,8 +85,21 @@ impl<D: Device> Network for Verbs<D> {
         self.counters().by_name().into()
     }
 
-    fn allocate(&mut self, len: usize) -> Result<Option<Memory>> {
-        Ok(Some(Box::new(self.allocate(len)?)))
+    unsafe fn pin(
+        &mut self,
+        start: *const u8,
+        len: usize,
+        is_written: bool,
+    ) -> Result<Option<Pin>> {
+        // SAFETY: the caller's promise is passed on.
+        Ok(unsafe { self.pin(start, len, is_written) }?.map(|pin| Box::new(pin) as Pin))
+    }
+
+    unsafe fn expose(&mut self, start: *mut u8, len: usize) -> Result<Option<(Pin, Handle)>> {
+        // SAFETY: the caller's promise is passed on.
+        let pin = unsafe { self.expose(start, len) }?;
+        let handle = pin.handle();
+        Ok(Some((Box::new(pin), handle)))
     }
 }
 

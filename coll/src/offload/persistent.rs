@@ -6,6 +6,7 @@ use coll_core::Call;
 
 use crate::buffer::Held;
 use crate::context::WeakContext;
+use crate::network::Pin;
 use crate::operation::{Extras, Places};
 use crate::{Error, ErrorKind, Failure, Operation, Request, Result, Team};
 
@@ -47,11 +48,13 @@ struct Planned {
     context: WeakContext,
     /// `None` only while it is dropped.
     call: Option<coll_core::Persistent>,
+    /// They go before the buffers do.
+    _pins: [Option<Pin>; 2],
 }
 
 impl Team {
     /// Checks and plans an operation once, to be run many times. It sends nothing, and takes no
-    /// place in the team's order.
+    /// place in the team's order. Over verbs its buffers stay registered for as long as it lives.
     ///
     /// # Errors
     /// If the arguments are bad, or the team has failed. The buffers come back with the error.
@@ -76,12 +79,31 @@ impl Team {
             |call| self.context.with_engine(|engine| unsafe { engine.persist(self.key, &call) });
         match call.and_then(plan) {
             Ok(call) => {
+                // SAFETY: the operation holds the buffers, and is dropped after the pins.
+                let _pins =
+                    unsafe { self.pin(operation.shape.places, operation.shape.element_size) };
                 let planned =
-                    Planned { context: WeakContext::new(&self.context), call: Some(call) };
+                    Planned { context: WeakContext::new(&self.context), call: Some(call), _pins };
                 Ok(Persistent(Box::new((planned, operation))))
             }
             Err(error) => Err(Failure { error, buffers: operation.buffers.into_inner() }),
         }
+    }
+
+    /// Registers buffers with a network that the team uses. One that it refuses is left to each run.
+    ///
+    /// # Safety
+    /// They must outlive the pins.
+    unsafe fn pin(&self, places: Places, element_size: usize) -> [Option<Pin>; 2] {
+        let is_far = self.backend() != "sm";
+        [(places.input, false), (Some(places.output), true)].map(|(place, is_written)| {
+            let (start, len) = place.filter(|_| is_far)?;
+            // SAFETY: as the caller promises, and an output can be written.
+            let pin = self.context.with_engine(|engine| unsafe {
+                engine.backend().pin(start, len * element_size, is_written)
+            });
+            pin.ok().flatten()
+        })
     }
 }
 

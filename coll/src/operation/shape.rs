@@ -14,7 +14,7 @@ pub(crate) struct Shape {
     pub(super) call: Call,
     pub(super) root: usize,
     pub(super) reducer: Reducer,
-    element_size: usize,
+    pub(crate) element_size: usize,
     pub(crate) places: Places,
 }
 

@@ -1,20 +1,27 @@
 //! A context's one backend: shared memory, and beside it a network if the job needs one.
 
 mod info;
+pub(crate) mod pages;
 mod registered;
 mod router;
 mod sleeper;
 mod team;
 
 use std::net::TcpStream;
+use std::sync::Arc;
 
-use coll_core::backend::{Backend, Event, Link, Outgoing, Posted, Progress, Tag, Ticket};
-use coll_sm::SharedMemory;
+use coll_core::backend::{
+    Backend, Direct, Event, Handle, Link, Outgoing, Posted, Progress, Tag, Ticket,
+};
+use coll_core::memory::Stores;
+use coll_sm::{Arena, SharedMemory};
 
 pub use info::BackendInfo;
 pub use registered::Registered;
 pub(crate) use router::Router;
 pub(crate) use sleeper::Sleeper;
+
+use crate::network::Pin;
 
 /// The first byte of a network's letter on a control socket. No notice starts with it.
 const LETTER: u8 = 0x80;
@@ -29,6 +36,11 @@ impl Transport {
     /// With a router, `memory` must sleep on a socket.
     pub(crate) fn new(memory: SharedMemory, router: Option<Router>) -> Self {
         Self { memory, router: router.map(Box::new) }
+    }
+
+    /// Shared memory's number for a link, if it carries that one.
+    pub(crate) fn near(&self, link: Link) -> Option<Link> {
+        self.router.as_ref().map_or(Some(link), |router| router.near(link))
     }
 
     /// The handle that a waiting thread sleeps on.
@@ -74,6 +86,41 @@ impl Transport {
         }
     }
 
+    /// # Safety
+    /// As for [`Network::pin`](crate::network::Network::pin).
+    pub(crate) unsafe fn pin(
+        &mut self,
+        start: *const u8,
+        len: usize,
+        is_written: bool,
+    ) -> crate::Result<Option<Pin>> {
+        // SAFETY: the caller's promise is passed on.
+        self.router
+            .as_mut()
+            .map_or(Ok(None), |it| unsafe { it.network.pin(start, len, is_written) })
+    }
+
+    /// # Safety
+    /// As for [`Network::expose`](crate::network::Network::expose).
+    pub(crate) unsafe fn expose(
+        &mut self,
+        start: *mut u8,
+        len: usize,
+    ) -> crate::Result<Option<(Pin, Handle)>> {
+        // SAFETY: the caller's promise is passed on.
+        self.router.as_mut().map_or(Ok(None), |it| unsafe { it.network.expose(start, len) })
+    }
+
+    /// Where to allocate what the host's other ranks are to map, if shared memory reaches any.
+    pub(crate) fn arena(&mut self) -> Option<Arc<Arena>> {
+        self.memory.arena()
+    }
+
+    /// Wakes a neighbour, by its [`near`](Self::near) link, that may wait for a word in the arena.
+    pub(crate) fn knock(&self, near: Link) {
+        self.memory.knock(near);
+    }
+
     /// Whether messages depend on the control sockets, as those of any network do.
     pub(crate) fn needs_sockets(&self) -> bool {
         self.router.is_some()
@@ -105,9 +152,33 @@ unsafe impl Backend for Transport {
     }
 
     unsafe fn fetch(&mut self, link: Link, token: u64, into: *mut u8, ticket: Ticket) -> Posted {
-        let router = self.router.as_mut().expect("only a network has remote payloads");
         // SAFETY: the caller's promise is passed on.
-        unsafe { router.network.fetch(link, token, into, ticket) }
+        unsafe { self.fetch_storing(link, token, into, ticket, Stores::Cached) }
+    }
+
+    unsafe fn fetch_storing(
+        &mut self,
+        link: Link,
+        token: u64,
+        into: *mut u8,
+        ticket: Ticket,
+        stores: Stores,
+    ) -> Posted {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            match (self.near(link), &mut self.router) {
+                (None, Some(router)) => router.network.fetch(link, token, into, ticket),
+                (near, _) => {
+                    self.memory.fetch_storing(near.unwrap_or(link), token, into, ticket, stores)
+                }
+            }
+        }
+    }
+
+    unsafe fn access(&mut self, access: Direct, tag: Tag) {
+        let router = self.router.as_mut().expect("only a network gives out handles");
+        // SAFETY: the caller's promise is passed on.
+        unsafe { router.network.access(access, tag) }
     }
 
     #[inline(always)]

@@ -1,28 +1,34 @@
-//! Buffers from the library, which a network need not register for each call.
+//! Buffers from the library: the host's other ranks can read them, and a network need not
+//! register them for each call.
 
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::slice;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 
-use crate::network::Memory;
+use super::pages::{self, Pages};
+use crate::network::Pin;
 use crate::{Error, ErrorKind, Result, Team};
-
-const PAGE: usize = 4096;
 
 /// Elements from [`Team::allocate`]. It serves as any slice does, and as an owned
 /// [`BufferMut`](crate::BufferMut). It may outlive its team.
 pub struct Registered<T> {
-    memory: Memory,
+    /// Comes first, so that it goes before the memory.
+    _pin: Option<Pin>,
+    pages: Pages,
     len: usize,
     element: PhantomData<T>,
 }
 
 impl Team {
-    /// Allocates `len` zeroed elements that start on a page. Over verbs they stay registered with
-    /// the device, so a call on any team of this rank that uses them registers nothing. Elsewhere
-    /// they are plain memory. This is not a collective call.
+    /// Allocates `len` zeroed elements that start on a page. This is not a collective call.
+    ///
+    /// On Linux the host's other ranks can read them, so a large message from them takes one copy,
+    /// not two, unless it is part of a reduction. A forked child then shares them too. Over verbs
+    /// they stay registered with the device, so a call on any team of this rank that uses them
+    /// registers nothing. Elsewhere they are plain memory.
     ///
     /// ```
     /// let mut team = coll::init()?;
@@ -36,20 +42,18 @@ impl Team {
     /// [`ErrorKind::InvalidArgument`] if that much memory cannot be had or locked, or if `T` has
     /// no size or is aligned to more than a page.
     pub fn allocate<T: Pod>(&self, len: usize) -> Result<Registered<T>> {
-        let refused = |why: &str| {
+        let refused = |why: String| {
             let why = format!("cannot allocate {len} × {}: {why}", std::any::type_name::<T>());
             Error::new(ErrorKind::InvalidArgument, why)
         };
-        if size_of::<T>() == 0 || align_of::<T>() > PAGE {
-            return Err(refused("an element must have a size, and at most a page's alignment"));
-        }
-        let exhausted = || refused("there is not that much memory");
-        let bytes = len.checked_mul(size_of::<T>()).ok_or_else(exhausted)?;
-        let registered = self.context.with_engine(|engine| {
-            engine.backend().router.as_mut().map_or(Ok(None), |it| it.network.allocate(bytes))
-        })?;
-        let memory = registered.or_else(|| Pages::allocate(bytes)).ok_or_else(exhausted)?;
-        Ok(Registered { memory, len, element: PhantomData })
+        let bytes = pages::bytes_of::<T>(len).map_err(refused)?;
+        let arena = self.context.with_engine(|engine| engine.backend().arena());
+        let pages = Pages::allocate(arena.as_ref(), bytes).map_err(refused)?;
+        // SAFETY: the pin is dropped before the pages.
+        let pin =
+            self.context.with_engine(|it| unsafe { it.backend().pin(pages.start(), bytes, true) });
+        let _pin = pin.map_err(|why| refused(why.to_string()))?;
+        Ok(Registered { _pin, pages, len, element: PhantomData })
     }
 }
 
@@ -57,47 +61,20 @@ impl<T: Pod> Deref for Registered<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        bytemuck::cast_slice(&self.memory[..self.len * size_of::<T>()])
+        // SAFETY: the pages hold that many elements, of which any bits will do. Peers only read them.
+        unsafe { slice::from_raw_parts(self.pages.start().cast(), self.len) }
     }
 }
 
 impl<T: Pod> DerefMut for Registered<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        bytemuck::cast_slice_mut(&mut self.memory[..self.len * size_of::<T>()])
+        // SAFETY: as above, and what a peer reads outside a call it throws away.
+        unsafe { slice::from_raw_parts_mut(self.pages.start().cast(), self.len) }
     }
 }
 
 impl<T: Pod + fmt::Debug> fmt::Debug for Registered<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self[..].fmt(f)
-    }
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(4096))]
-struct Page([u8; PAGE]);
-
-struct Pages(Vec<Page>);
-
-impl Pages {
-    fn allocate(bytes: usize) -> Option<Memory> {
-        let (mut pages, count) = (Vec::new(), bytes.div_ceil(PAGE));
-        pages.try_reserve_exact(count).ok()?;
-        pages.resize(count, Page::zeroed());
-        Some(Box::new(Self(pages)))
-    }
-}
-
-impl Deref for Pages {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        bytemuck::cast_slice(&self.0)
-    }
-}
-
-impl DerefMut for Pages {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        bytemuck::cast_slice_mut(&mut self.0)
     }
 }

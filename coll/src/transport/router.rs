@@ -45,7 +45,7 @@ impl Router {
     }
 
     /// Shared memory's number for a link, if it carries that one.
-    fn near(&self, link: Link) -> Option<Link> {
+    pub(super) fn near(&self, link: Link) -> Option<Link> {
         let place = self.neighbours.binary_search(&link).ok();
         place.filter(|_| self.reach == Reach::BetweenHosts).map(|place| Link(place as u32))
     }

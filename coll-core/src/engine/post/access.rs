@@ -132,7 +132,7 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Issues batches, oldest access first, up to the limit.
-    fn issue(&mut self, key: PairKey) {
+    pub(super) fn issue(&mut self, key: PairKey) {
         let lane = self.lane(key, Role::LettersOut);
         // Half of a letter for the pieces, and half for a put's bytes.
         let half = self.eager_bytes(lane) / 2;

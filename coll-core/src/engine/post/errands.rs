@@ -71,7 +71,7 @@ impl<B: Backend> Engine<B> {
     }
 
     #[cold]
-    fn fail_leg_if_gone(&mut self, leg: LegKey) {
+    pub(super) fn fail_leg_if_gone(&mut self, leg: LegKey) {
         let Some(&mut leg) = self.leg(leg) else { return };
         let Pair { team, peer, link, .. } = self.post.pairs[leg.pair.0];
         if let Health::Closing(cause) | Health::Closed(cause) = &self.links.state(link).health {

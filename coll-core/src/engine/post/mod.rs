@@ -3,6 +3,7 @@
 //! Only a public method flushes, and only `flush` runs errands, so none of this is entered twice.
 
 mod access;
+pub(super) mod direct;
 mod errands;
 mod exposure;
 mod lanes;
@@ -31,6 +32,7 @@ pub(super) struct Post {
     pub(super) orders: FxHashMap<RequestKey, Order>,
     /// Errands whose jobs have ended, for the next `flush`.
     pub(super) due: VecDeque<(Errand, Result<()>)>,
+    tasks: Slab<direct::Task>,
     templates: lanes::Templates,
 }
 
@@ -40,6 +42,7 @@ impl Post {
             pairs: Slab::new(),
             orders: FxHashMap::default(),
             due: VecDeque::new(),
+            tasks: Slab::new(),
             templates: lanes::Templates::new(plans),
         }
     }
@@ -158,6 +161,7 @@ impl<B: Backend> Engine<B> {
 
     /// Fails the orders of a poisoned team, having taken their buffers back from the backend.
     pub(super) fn end_post(&mut self, team: TeamKey, cause: &Error) {
+        self.cancel_tasks(Some(team));
         let Some(desk) = &mut self.teams[team.0].desk else { return };
         desk.exposures.retain(|_, exposure| {
             exposure.users = 0;

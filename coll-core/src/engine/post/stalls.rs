@@ -26,6 +26,11 @@ impl<B: Backend> Engine<B> {
         flows.fold(0, |sum, (_, flow)| sum.wrapping_add(flow.sent))
     }
 
+    pub(super) fn received_on_lanes(&self, pair: PairKey) -> u32 {
+        let flows = self.lanes(pair, Role::INCOMING).flat_map(|lane| lane.flows.iter());
+        flows.fold(0, |sum, (_, flow)| sum.wrapping_add(flow.received))
+    }
+
     /// Asks each rank that something waits for whether it is still in the team.
     pub(in crate::engine) fn ask_silent_peers(&mut self) {
         let pairs = self.post.pairs.iter().map(|(key, _)| PairKey(key));
@@ -51,8 +56,7 @@ impl<B: Backend> Engine<B> {
         if !waits || pair.fetched.is_some() || self.is_self(key) {
             return None;
         }
-        let flows = self.lanes(key, Role::INCOMING).flat_map(|lane| lane.flows.iter());
-        let received = flows.fold(0_u32, |sum, (_, flow)| sum.wrapping_add(flow.received));
+        let received = self.received_on_lanes(key);
         Some(match pair.receipts.iter().next() {
             Some(_) => Expectation::Message { received },
             None => Expectation::Answer { received },

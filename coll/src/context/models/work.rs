@@ -58,6 +58,10 @@ impl Work {
         self.running.is_empty()
     }
 
+    pub(super) fn is_serving(&self) -> bool {
+        false
+    }
+
     pub(super) fn has_callbacks(&self) -> bool {
         !self.callbacks.is_empty()
     }

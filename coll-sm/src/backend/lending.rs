@@ -1,0 +1,275 @@
+//! Messages that take one copy: the sender lends a part of a block of the arena, and the receiver
+//! copies from that.
+//!
+//! A loan has a number, which is a bit in each of its channel's [`Leases`]. The receiver answers by
+//! flipping a bit, so an answer needs no room in a ring. After copying it looks whether the loan
+//! has been revoked, which the sender says before it lets its caller touch the buffer again.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
+
+use bytemuck::{Pod, Zeroable};
+use coll_core::backend::{Event, Header, Incoming, Outgoing, Place, Posted, Tag, Work};
+use coll_core::memory::{self, Stores};
+
+use super::{ON_LOAN, SharedMemory};
+use crate::arena::{Arena, Extent, Mapping};
+use crate::record::{Kind, Record};
+
+/// A shorter message is not worth the wait for its answer.
+const LEND_FROM: usize = 16 << 10;
+const LOANS: usize = u64::BITS as usize;
+/// The most blocks of peers that stay mapped.
+const MOST_VIEWS: usize = 1024;
+
+/// The words by which one channel's loans end.
+#[repr(C)]
+pub(crate) struct Leases {
+    /// The receiver flips a loan's bit when it has finished with it.
+    answered: AtomicU64,
+    /// Whether its latest answer to each loan was that it has not got the message.
+    declined: AtomicU64,
+    /// The loans that the sender has taken back.
+    revoked: AtomicU64,
+}
+
+/// What an announcement carries. All zeros if the payload follows in pieces instead.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Advert {
+    /// The block's offset, with the loan's number in the low bits, which its alignment leaves free.
+    offset_and_loan: u64,
+    block_len: u64,
+    within: u64,
+}
+
+impl Advert {
+    pub(super) fn is_loan(&self) -> bool {
+        self.block_len > 0
+    }
+
+    fn loan(&self) -> usize {
+        self.offset_and_loan as usize % LOANS
+    }
+
+    fn extent(&self) -> Extent {
+        Extent { offset: self.offset_and_loan - self.loan() as u64, len: self.block_len }
+    }
+}
+
+/// The loans to and from one peer.
+struct Account {
+    /// Numbers that have not been answered.
+    open: u64,
+    /// What `answered` will be once they have.
+    settled: u64,
+    /// `None` for one that has been reported already.
+    tags: [Option<Tag>; LOANS],
+    borrowed: [(Advert, usize); LOANS],
+}
+
+#[derive(Default)]
+pub(super) struct Lending {
+    /// This rank has allocated, so its payloads may lie in the arena.
+    pub(super) is_on: bool,
+    arena: Option<Arc<Arena>>,
+    /// By peer, from its first loan on.
+    accounts: BTreeMap<usize, Box<Account>>,
+    views: BTreeMap<Extent, Mapping>,
+}
+
+impl Lending {
+    fn account(&mut self, index: usize) -> &mut Account {
+        self.accounts.entry(index).or_insert_with(|| {
+            let borrowed = [Default::default(); LOANS];
+            Box::new(Account { open: 0, settled: 0, tags: [None; LOANS], borrowed })
+        })
+    }
+
+    /// Copies from a peer's block, and says whether it could.
+    ///
+    /// # Safety
+    /// `into` must have room for `len` bytes, and the advert's block must hold as many.
+    unsafe fn copy(&mut self, advert: Advert, into: *mut u8, len: usize, stores: Stores) -> bool {
+        let (Some(arena), extent) = (&self.arena, advert.extent()) else { return false };
+        if !self.views.contains_key(&extent) && arena.has(extent) {
+            if self.views.len() == MOST_VIEWS {
+                self.views.clear();
+            }
+            match arena.map(extent) {
+                Ok(view) => _ = self.views.insert(extent, view),
+                Err(_) => self.views.clear(),
+            }
+        }
+        // SAFETY: the bytes are within the view. Their owner writes them meanwhile only after
+        // revoking the loan, and through a mapping of its own, as another process would.
+        unsafe {
+            match self.views.get(&extent) {
+                Some(view) => {
+                    memory::copy_racy(view.start().add(advert.within as usize), into, len, stores);
+                    true
+                }
+                None => arena.read(extent.offset.saturating_add(advert.within), into, len),
+            }
+        }
+    }
+}
+
+fn numbers(mut set: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (set != 0).then(|| set.trailing_zeros() as usize)?;
+        set &= set - 1;
+        Some(lowest)
+    })
+}
+
+/// Sets or clears a bit of a word that only this side writes.
+fn put_bit(word: &AtomicU64, bit: usize, value: bool) {
+    let old = word.load(Relaxed);
+    if (old >> bit & 1 == 1) != value {
+        word.store(old ^ 1 << bit, Relaxed);
+    }
+}
+
+impl SharedMemory {
+    /// The host's arena, where there are peers, and the system has the means for one. Large messages
+    /// from this rank's blocks take one copy.
+    pub fn arena(&mut self) -> Option<Arc<Arena>> {
+        self.open_arena();
+        self.lending.is_on = self.lending.arena.is_some();
+        self.lending.arena.clone()
+    }
+
+    fn open_arena(&mut self) {
+        if let Some(file) = self.sleeper.segment.take_file().filter(|_| !self.peers.is_empty()) {
+            self.lending.arena = Some(Arc::new(Arena::new(file, self.rank, self.peers.len() + 1)));
+        }
+    }
+
+    /// Lends a payload, if that is possible and pays. The ring must have room for one line.
+    #[inline(never)]
+    pub(super) fn lend(&mut self, index: usize, message: &Outgoing) -> Option<Posted> {
+        let Outgoing { header, data, len, .. } = *message;
+        // A reduction reads a pool's slot in place, so a loan would save it no copy.
+        let ticket = message.ticket.filter(|_| len >= LEND_FROM && !header.is_of_a_reduction())?;
+        let (extent, within) = self.lending.arena.as_ref()?.find(data, len)?;
+        let account = self.lending.account(index);
+        // A stalled team may hold every number, and then the pool serves.
+        let loan = numbers(!account.open).next().filter(|_| len <= crate::record::MAX_LEN)?;
+        account.open ^= 1 << loan;
+        account.settled ^= 1 << loan;
+        account.tags[loan] = Some(ticket.tag);
+        put_bit(&self.peers[index].outward.leases().revoked, loan, false);
+        let advert =
+            Advert { offset_and_loan: extent.offset + loan as u64, block_len: extent.len, within };
+        let record = Record { kind: Kind::Announcement, len };
+        // SAFETY: an advert is what an announcement carries.
+        unsafe { self.write(index, record, &header, (&raw const advert).cast()) };
+        self.outflows += 1;
+        self.latest_slot = None;
+        Some(Posted::Lent)
+    }
+
+    /// Takes in an advert, whose record has been passed.
+    pub(super) fn borrow(
+        &mut self,
+        index: usize,
+        header: Header,
+        advert: Advert,
+        len: usize,
+    ) -> Option<Event> {
+        if advert.within.checked_add(len as u64).is_none_or(|end| end > advert.block_len) {
+            return self.break_link(index);
+        }
+        self.open_arena();
+        self.lending.account(index).borrowed[advert.loan()] = (advert, len);
+        let (link, token) = (self.peers[index].link, ON_LOAN | advert.loan() as u64);
+        Some(Event::Arrived(Incoming { link, header, len, place: Place::Remote, token }))
+    }
+
+    /// # Safety
+    /// `into` must have room for the loan's payload.
+    pub(super) unsafe fn take_loan(
+        &mut self,
+        index: usize,
+        token: u64,
+        (into, stores): (*mut u8, Stores),
+        tag: Tag,
+    ) -> Posted {
+        let (loan, channel) = (token as usize % LOANS, self.peers[index].inward);
+        let (advert, len) = self.lending.account(index).borrowed[loan];
+        let stands = || channel.leases().revoked.load(Relaxed) >> loan & 1 == 0;
+        // SAFETY: the caller vouches for the room, and `borrow` has checked the advert.
+        let is_copied = stands() && unsafe { self.lending.copy(advert, into, len, stores) };
+        // Pairs with the fence in `revoke`: a copy that saw a later write sees the revocation.
+        fence(Acquire);
+        let is_good = is_copied && stands();
+        self.answer(index, token, is_good);
+        if is_good {
+            return Posted::Complete;
+        }
+        let link = self.peers[index].link;
+        self.tell(Event::Finished { link, tag, work: Work::Fetch, delivered: false });
+        Posted::Started
+    }
+
+    #[inline(never)]
+    pub(super) fn answer(&mut self, index: usize, token: u64, is_taken: bool) {
+        let (loan, leases) = (token as usize % LOANS, self.peers[index].inward.leases());
+        put_bit(&leases.declined, loan, !is_taken);
+        // Pairs with the acquire in `collect_answers`: the copy is over before the buffer is reused.
+        leases.answered.store(leases.answered.load(Relaxed) ^ 1 << loan, Release);
+        self.touch(index);
+    }
+
+    /// Reports the loans that a peer has answered.
+    pub(super) fn collect_answers(&mut self, index: usize) {
+        let Some(account) = self.lending.accounts.get_mut(&index).filter(|it| it.open != 0) else {
+            return;
+        };
+        let leases = self.peers[index].outward.leases();
+        let over = account.open & !(account.settled ^ leases.answered.load(Acquire));
+        let declined = leases.declined.load(Relaxed);
+        account.open ^= over;
+        for loan in numbers(over) {
+            if let Some(tag) = self.lending.account(index).tags[loan].take() {
+                self.end_outflow(index, tag, declined >> loan & 1 == 0);
+            }
+        }
+    }
+
+    /// Takes back the loans to a peer that are under `tag`, or all. Their numbers stay in use until
+    /// they are answered.
+    pub(super) fn revoke(&mut self, index: usize, tag: Option<Tag>) {
+        self.collect_answers(index);
+        let open = self.lending.accounts.get(&index).map_or(0, |account| account.open);
+        for loan in numbers(open) {
+            let is_meant = |lent: &mut Tag| tag.is_none_or(|tag| tag == *lent);
+            if let Some(tag) = self.lending.account(index).tags[loan].take_if(is_meant) {
+                put_bit(&self.peers[index].outward.leases().revoked, loan, true);
+                // Pairs with the fence in `take_loan`.
+                fence(SeqCst);
+                self.end_outflow(index, tag, false);
+            }
+        }
+    }
+
+    /// Wakes a rank of the host that may be waiting for a word in the arena, which has just been
+    /// written.
+    pub fn knock(&self, link: coll_core::Link) {
+        let bell = self.sleeper.segment.bell(link.index());
+        // Pairs with the acquire in `answer_knocks`.
+        bell.knocks.fetch_add(1, Release);
+        crate::bell::ring([(&bell.word, link.index())].into_iter(), |rank| self.sleeper.wake(rank));
+    }
+
+    /// Cancels the coming sleep, if a knock came too early to find the bell armed.
+    pub(super) fn answer_knocks(&mut self) {
+        let knocks = self.sleeper.segment.bell(self.rank).knocks.load(Acquire);
+        if std::mem::replace(&mut self.knocks, knocks) != knocks {
+            self.sleeper.interrupt();
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Windows and the library's buffers, on shared memory, TCP, and both.
+
+use std::sync::Barrier;
+use std::time::Duration;
+
+use coll::{Access, Config, ErrorKind, Layout, Operation, Result, Team};
+use coll_tests::conformance::{
+    Sizes, Watchdog, on_processes, pass_and_exit, run_on_library_buffers, run_window_checks, suite,
+};
+
+const SETTINGS: [&[(&str, &str)]; 5] = [
+    &[],
+    &[("COLL_PORTABLE", "1")],
+    &[("COLL_BACKEND", "tcp")],
+    &[("COLL_SPLIT_HOSTS", "0,0,1")],
+    &[("COLL_SPLIT_HOSTS", "0,0,1"), ("COLL_SPIN", "0")],
+];
+
+fn job(ranks: usize, settings: &[(&str, &str)], rank_main: impl Fn(Team) -> Result<()> + Sync) {
+    let (_watchdog, mut config) = (Watchdog::new(format!("{settings:?}")), Config::default());
+    for (name, value) in settings {
+        config.set(name, value).unwrap();
+    }
+    config.threads(ranks, rank_main).unwrap_or_else(|error| panic!("{settings:?}: {error}"));
+}
+
+#[track_caller]
+fn assert_fails<T: std::fmt::Debug>(outcome: Result<T>, kind: ErrorKind, words: &str) {
+    let error = outcome.unwrap_err();
+    assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
+}
+
+#[test]
+fn windows_conform_on_threads() {
+    for (settings, ranks) in SETTINGS.into_iter().flat_map(|it| [1, 2, 5].map(|n| (it, n))) {
+        job(ranks, settings, |mut team| {
+            run_window_checks(&mut team);
+            team.close()
+        });
+    }
+}
+
+#[test]
+fn windows_conform_on_processes() {
+    for settings in SETTINGS {
+        on_processes("windows::windows_conform_on_processes", settings, &[3], |config| {
+            let mut team = config.init().unwrap();
+            run_window_checks(&mut team);
+            team.close().unwrap();
+            pass_and_exit()
+        });
+    }
+}
+
+#[test]
+fn a_get_of_a_million_pieces_completes_while_the_target_sleeps() {
+    const PIECES: usize = 1_000_000;
+    for settings in &SETTINGS[..3] {
+        let awake = Barrier::new(2);
+        job(2, settings, |mut team| {
+            let mut window = team.window::<u32>(2 * PIECES * team.rank())?;
+            window.closed(|mine| mine.iter_mut().zip(0..).for_each(|(it, at)| *it = at))?;
+            if team.rank() == 0 {
+                let odd = Layout::listed((0..PIECES).map(|nth| (2 * nth + 1, 1)))?;
+                let got = window.start(Access::get(vec![0; PIECES], 1).remote(odd))?.wait()?;
+                assert!(got.into_iter().eq((1..2 * PIECES as u32).step_by(2)));
+            }
+            awake.wait();
+            window.free()
+        });
+    }
+}
+
+#[test]
+fn a_dead_target_is_named_and_so_is_one_whose_signal_is_awaited() {
+    const TEST: &str = "windows::a_dead_target_is_named_and_so_is_one_whose_signal_is_awaited";
+    for settings in &SETTINGS[..3] {
+        on_processes(TEST, settings, &[2], |config| {
+            let (_watchdog, mut team) = (Watchdog::new(TEST), config.init().unwrap());
+            let [mut read, mut awaited] = [(); 2].map(|()| team.window::<u8>(8).unwrap());
+            if team.rank() == 0 {
+                awaited.run(Access::put_signal(&[1_u8], 1)).unwrap();
+                let failed =
+                    std::iter::repeat_with(|| read.get(&mut [0], 1, 0)).find(Result::is_err);
+                assert_fails(failed.unwrap(), ErrorKind::RankGone, "needs rank 1,");
+                assert_fails(awaited.wait_signal(1), ErrorKind::RankGone, "needs rank 1,");
+            } else {
+                awaited.wait_signal(0).unwrap();
+            }
+            pass_and_exit()
+        });
+    }
+}
+
+#[test]
+fn a_dropped_part_can_be_neither_reached_nor_waited_for() {
+    for settings in &SETTINGS[..3] {
+        job(2, settings, |mut team| {
+            let [mut read, mut awaited] = [team.window::<u8>(8)?, team.window(8)?];
+            if team.rank() == 1 {
+                drop((read, awaited));
+                team.barrier()?;
+            } else {
+                team.barrier()?;
+                assert_fails(read.get(&mut [0], 1, 0), ErrorKind::RankGone, "needs rank 1,");
+                assert_fails(awaited.wait_signal(1), ErrorKind::RankGone, "needs rank 1,");
+            }
+            team.barrier()
+        });
+    }
+}
+
+#[test]
+fn no_slice_is_lent_while_a_rank_only_fences_and_a_signal_can_time_out() {
+    job(2, &[], |mut team| {
+        let mut window = team.window::<u8>(8)?;
+        let outcome = match team.rank() {
+            0 => window.closed(|_| panic!("rank 1 has not closed it")),
+            _ => window.fence(),
+        };
+        assert_fails(outcome, ErrorKind::Mismatch, "differs");
+        assert!(window.put(&[1], 0, 0).is_err());
+        let mut window = team.window::<u8>(0)?;
+        window.set_timeout(Some(Duration::from_millis(1)));
+        assert_fails(window.wait_signal(1 - team.rank()), ErrorKind::TimedOut, "has had no signal");
+        team.barrier()
+    });
+}
+
+#[test]
+fn the_librarys_buffers_conform() {
+    for (settings, ranks) in [(SETTINGS[0], 2), (SETTINGS[0], 3), (SETTINGS[4], 3)] {
+        job(ranks, settings, |mut team| {
+            let scripts = suite(ranks, &Sizes::up_to(usize::MAX));
+            scripts.iter().for_each(|script| run_on_library_buffers(script, &mut team));
+            team.close()
+        });
+    }
+}
+
+/// A root that copied the message to its pool would be done with no call by the receiver.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_librarys_buffer_is_lent_and_a_cancelled_loan_is_never_taken_for_the_message() {
+    let steps = Barrier::new(2);
+    job(2, &[("COLL_PROGRESS_THREAD", "off")], |mut team| {
+        let mut buffer = team.allocate::<u8>(128 << 10)?;
+        if team.rank() == 0 {
+            buffer.fill(1);
+            let mut request = team.start(Operation::bcast(buffer, 0))?;
+            assert!(!request.test());
+            steps.wait();
+            team.abort("it has changed its mind");
+            let mut buffer = request.wait().unwrap_err().buffers;
+            buffer.fill(2);
+            steps.wait();
+        } else {
+            steps.wait();
+            let outcome = team.bcast(&mut buffer, 0);
+            steps.wait();
+            assert!(outcome.is_err() || buffer.iter().all(|&byte| byte == 1));
+        }
+        Ok(())
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn past_the_limits_of_a_process_there_is_a_fallback_or_an_error_that_names_one() {
+    use rustix::process::{Resource, Rlimit, setrlimit};
+    const TEST: &str =
+        "windows::past_the_limits_of_a_process_there_is_a_fallback_or_an_error_that_names_one";
+    on_processes(TEST, &[], &[2], |config| {
+        let mut team = config.init().unwrap();
+        let limit = |resource, bytes| {
+            setrlimit(resource, Rlimit { current: Some(bytes), maximum: Some(bytes) }).unwrap();
+        };
+        if team.rank() == 1 {
+            limit(Resource::Fsize, 1 << 30);
+        }
+        run_window_checks(&mut team);
+        limit(Resource::As, 1 << 20);
+        let outcome = team.allocate::<u8>(128 << 20);
+        assert_fails(outcome.map(drop), ErrorKind::InvalidArgument, "ulimit -v");
+        pass_and_exit()
+    });
+}

@@ -1,0 +1,206 @@
+//! Gets and puts by RDMA reads and writes, in which the target's processor takes no part.
+//!
+//! A transfer walks its layouts for as long as the limits allow, and resumes there when requests
+//! retire. A long stretch goes straight between the two memories. Short ones go through the staging
+//! ring, where one request serves all the local pieces of a remote piece, and one read serves
+//! remote pieces that lie close together.
+
+use std::ptr;
+use std::sync::Arc;
+
+use coll_core::backend::{Direct, Tag, Work as Task};
+
+use super::queue::{Purpose, Work};
+use super::{Common, Peer};
+use crate::device::{Access, Device, Keyed, Operation};
+use crate::memory::Registered;
+use crate::ring::Spot;
+
+/// A shorter stretch is cheaper to copy than to give a request of its own.
+const STRAIGHT_FROM: usize = 2 << 10;
+/// A read takes this many unwanted bytes between two pieces, rather than end.
+const WIDEST_GAP: usize = 256;
+
+pub(super) struct Transfer<D: Device> {
+    pub(super) tag: Tag,
+    access: Direct,
+    memory: Option<Arc<Registered<D>>>,
+    /// The bytes for which there are requests.
+    issued: usize,
+    outstanding: u32,
+    is_void: bool,
+}
+
+/// The share of a transfer that one request moves.
+#[derive(Clone, Copy)]
+pub(super) struct Share {
+    position: usize,
+    len: usize,
+    /// For a read into the staging ring, the remote offset that it starts at.
+    staged_from: Option<usize>,
+}
+
+impl<D: Device> Transfer<D> {
+    fn wants_request(&self) -> bool {
+        !self.is_void && self.issued < self.access.local_layout.total()
+    }
+
+    /// The remote bytes that a staged request covers, and how many of them are wanted.
+    fn span(&self, most: usize) -> (std::ops::Range<usize>, usize) {
+        let mut pieces = self.access.remote_layout.walk(self.issued);
+        let mut span = pieces.next_up_to(most).expect("bytes are left");
+        let mut wanted = span.len();
+        for piece in pieces.take_while(|_| !self.access.is_put) {
+            if !(span.end..=span.end + WIDEST_GAP).contains(&piece.start)
+                || piece.end - span.start > most
+            {
+                break;
+            }
+            (span.end, wanted) = (piece.end, wanted + piece.len());
+        }
+        (span, wanted)
+    }
+
+    /// Copies a share between the caller's buffer and `cells`, which stand for the remote bytes
+    /// from `first` on.
+    ///
+    /// # Safety
+    /// The cells must hold the share's span, and the transfer must not be void.
+    unsafe fn stage(&self, cells: *mut u8, first: usize, position: usize, mut len: usize) {
+        let Direct { local, local_layout, remote_layout, is_put, .. } = &self.access;
+        let mut stretches = local_layout.zip(remote_layout, position);
+        while let Some(stretch) = stretches.next_up_to(len) {
+            // SAFETY: the layout lies within the caller's buffer, and the span within the cells.
+            unsafe {
+                let (mine, cell) =
+                    (local.add(stretch.offset), cells.add(stretch.other_offset - first));
+                let (from, into) = if *is_put { (mine, cell) } else { (cell, mine) };
+                ptr::copy_nonoverlapping(from, into, stretch.len);
+            }
+            len -= stretch.len;
+        }
+    }
+}
+
+impl<D: Device> Peer<D> {
+    /// # Safety
+    /// As for `Backend::access`.
+    pub(crate) unsafe fn begin_transfer(
+        &mut self,
+        common: &mut Common<D>,
+        access: Direct,
+        tag: Tag,
+        register_from: usize,
+    ) {
+        let Direct { local, ref local_layout, ref remote_layout, is_put, .. } = access;
+        let (total, extent) = (local_layout.total(), local_layout.extent());
+        let first = if local_layout.pieces() == 1 { extent - total } else { 0 };
+        let pieces = local_layout.pieces().max(remote_layout.pieces());
+        let pays = total >= register_from && total / pieces.max(1) >= STRAIGHT_FROM;
+        let rights = if is_put { Access::RemoteRead } else { Access::LocalWrite };
+        // SAFETY: the buffer outlives the transfer, with which the registration goes.
+        let cover = || unsafe {
+            common.registry.cover(&common.shared.device, local.add(first), extent - first, rights)
+        };
+        let memory = pays.then(cover).flatten();
+        let transfer = Transfer { tag, access, memory, issued: 0, outstanding: 0, is_void: false };
+        self.transfers.push_back(transfer);
+        self.end_transfers(common);
+    }
+
+    /// Transfers take half of the send queue and of the staging ring at most, so that messages pass.
+    pub(super) fn issue_transfers(&mut self, common: &mut Common<D>) {
+        let mut has_issued = false;
+        while self.queue.is_half_free()
+            && self.queue.has_room()
+            && let Some(nth) = self.transfers.iter().position(Transfer::wants_request)
+            && (self.transfers[nth].access.is_put || self.read_credits > 0)
+            && let Some(work) = self.next_request(common, nth)
+        {
+            self.queue.push(work);
+            has_issued = true;
+        }
+        if has_issued {
+            self.queue.signal_latest();
+        }
+    }
+
+    fn next_request(&mut self, common: &mut Common<D>, nth: usize) -> Option<Work> {
+        let transfer = &mut self.transfers[nth];
+        let Direct { local, ref local_layout, ref remote_layout, is_put, handle, .. } =
+            transfer.access;
+        let position = transfer.issued;
+        let stretch = local_layout.zip(remote_layout, position).next_up_to(self.max_message)?;
+        let straight = transfer.memory.as_ref().filter(|_| stretch.len >= STRAIGHT_FROM);
+        let mut share = Share { position, len: stretch.len, staged_from: None };
+        let (local, len, spot) = if let Some(memory) = straight {
+            (memory.local(local.wrapping_add(stretch.offset)), stretch.len, Spot::default())
+        } else {
+            let (span, wanted) = transfer.span(self.queue.staging.piece().min(self.max_message));
+            let spot = self.queue.staging.find(span.len())?;
+            let cells = self.staging.start.wrapping_add(spot.offset);
+            if is_put {
+                // SAFETY: the cells were found for the span, and no request uses them.
+                unsafe { transfer.stage(cells, span.start, position, wanted) };
+            }
+            share = Share { position, len: wanted, staged_from: (!is_put).then_some(span.start) };
+            common.counters.bytes_copied += wanted as u64;
+            (self.staging.local(cells), span.len(), spot)
+        };
+        transfer.issued += share.len;
+        transfer.outstanding += 1;
+        self.read_credits -= u8::from(!is_put);
+        Some(Work {
+            operation: if is_put {
+                Operation::Write(None)
+            } else {
+                Operation::Read { fenced: false }
+            },
+            local,
+            remote: Keyed { address: handle[0], key: handle[1] as u32 }.at(stretch.other_offset),
+            len,
+            spot,
+            purpose: Purpose::Transfer(share),
+            is_urgent: !is_put,
+        })
+    }
+
+    /// Requests are issued and retired in the order of their transfers.
+    pub(super) fn end_share(&mut self, common: &mut Common<D>, share: Share, spot: Spot) {
+        let Some(transfer) = self.transfers.iter_mut().find(|it| it.outstanding > 0) else {
+            return;
+        };
+        transfer.outstanding -= 1;
+        self.read_credits += u8::from(!transfer.access.is_put);
+        if let (Some(first), false) = (share.staged_from, transfer.is_void) {
+            let cells = self.staging.start.wrapping_add(spot.offset);
+            // SAFETY: the read has ended, and its cells are not reused yet.
+            unsafe { transfer.stage(cells, first, share.position, share.len) };
+        }
+        self.end_transfers(common);
+    }
+
+    fn end_transfers(&mut self, common: &mut Common<D>) {
+        while let Some(oldest) = self.transfers.front()
+            && oldest.outstanding == 0
+            && !oldest.wants_request()
+        {
+            common.finish(self.link, oldest.tag, Task::Loan, !oldest.is_void);
+            self.transfers.pop_front();
+        }
+    }
+
+    /// Issues no more requests under `tag`, and lets go of the buffers that none uses.
+    pub(crate) fn void_transfers(&mut self, common: &mut Common<D>, tag: Tag) {
+        for transfer in self.transfers.iter_mut().filter(|transfer| transfer.tag == tag) {
+            transfer.is_void = true;
+            transfer.memory.take_if(|_| transfer.outstanding == 0);
+        }
+        self.end_transfers(common);
+    }
+
+    /// Whether the device may still touch the buffer of a transfer under `tag`.
+    pub(super) fn is_transferring(&self, tag: Tag) -> bool {
+        self.transfers.iter().any(|transfer| transfer.tag == tag && transfer.memory.is_some())
+    }
+}

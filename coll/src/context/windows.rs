@@ -1,0 +1,51 @@
+//! What windows need of a context: a thread that serves them, and waits that are for no request.
+
+use std::time::Instant;
+
+use coll_core::Link;
+
+use super::{Context, Engine};
+use crate::Result;
+
+/// A notice that means nothing. It only opens a control socket.
+const GREETING: u8 = 0xFF;
+
+impl Context {
+    /// Keeps the progress thread on duty, asleep on the backend, until `stop_serving`.
+    pub(crate) fn start_serving(&self) {
+        let mut guard = self.station.lock();
+        guard.served_windows += 1;
+        if guard.note_start() {
+            drop(guard);
+            self.make_thread();
+        }
+    }
+
+    pub(crate) fn stop_serving(&self) {
+        self.station.lock().served_windows -= 1;
+    }
+
+    /// Makes sure that this rank hears of a peer's death, though it never waits for that peer.
+    pub(crate) fn greet(&self, link: Link) {
+        self.control.iter().for_each(|control| control.outbox().send(link.index(), vec![GREETING]));
+    }
+
+    /// Advances the engine until `has_come` says yes, or until `deadline`, and says which.
+    pub(crate) fn wait_until(
+        &self,
+        deadline: Option<Instant>,
+        mut has_come: impl FnMut(&mut Engine) -> Result<bool>,
+    ) -> Result<bool> {
+        let mut guard = self.station.lock();
+        let mut look =
+            |engine: &mut Engine| Some(has_come(engine)).filter(|seen| *seen != Ok(false));
+        let seen = look(&mut guard.engine).or_else(|| {
+            guard.become_waiter();
+            self.patience.wait(&mut guard, deadline, |guard| {
+                guard.progress();
+                look(&mut guard.engine)
+            })
+        });
+        self.report(guard, seen.unwrap_or(Ok(false)))
+    }
+}

@@ -1,0 +1,80 @@
+//! The memory behind a buffer or a window: in the host's arena where there is one.
+
+use std::alloc::{self, Layout};
+use std::sync::Arc;
+
+use coll_sm::{Arena, Block, Extent, available_memory};
+
+pub(crate) const PAGE: usize = 4096;
+/// Asking how much memory is free costs more than a smaller allocation does.
+const ASK_FROM: usize = 4 << 20;
+
+/// Zeroed bytes that start on a page.
+pub(crate) enum Pages {
+    Shared(Block),
+    Private(*mut u8, Layout),
+}
+
+// SAFETY: it only hands out the address, and frees the memory, which any thread may do.
+unsafe impl Send for Pages {}
+// SAFETY: as above.
+unsafe impl Sync for Pages {}
+
+impl Pages {
+    /// The error says which limit is in the way.
+    pub(crate) fn allocate(arena: Option<&Arc<Arena>>, len: usize) -> Result<Self, String> {
+        let exhausted = "there is not that much memory";
+        // The kernel would not refuse, but end some process when the pages are touched.
+        if let Some(free) = (len >= ASK_FROM).then(available_memory).flatten()
+            && len as u128 > free
+        {
+            return Err(format!("{exhausted}: {} MiB are available", free >> 20));
+        }
+        let shared = arena.map_or(Ok(None), |arena| arena.allocate(len));
+        if let Some(block) = shared.map_err(|why| why.to_string())? {
+            return Ok(Self::Shared(block));
+        }
+        let layout = Layout::from_size_align(len.max(1), PAGE).map_err(|_| exhausted)?;
+        let layout = layout.pad_to_align();
+        // SAFETY: the layout is not empty.
+        let start = unsafe { alloc::alloc_zeroed(layout) };
+        if start.is_null() {
+            return Err(format!("{exhausted}; check `ulimit -v`"));
+        }
+        Ok(Self::Private(start, layout))
+    }
+
+    #[inline]
+    pub(crate) fn start(&self) -> *mut u8 {
+        match self {
+            Self::Shared(block) => block.start(),
+            Self::Private(start, _) => *start,
+        }
+    }
+
+    /// What the host's other ranks map them by, if they can.
+    pub(crate) fn extent(&self) -> Option<Extent> {
+        match self {
+            Self::Shared(block) => Some(block.extent()),
+            Self::Private(..) => None,
+        }
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        if let Self::Private(start, layout) = *self {
+            // SAFETY: it was allocated with this layout.
+            unsafe { alloc::dealloc(start, layout) };
+        }
+    }
+}
+
+/// The size of `len` elements, if pages can hold such.
+pub(crate) fn bytes_of<T>(len: usize) -> Result<usize, String> {
+    if size_of::<T>() == 0 || align_of::<T>() > PAGE {
+        return Err("an element must have a size, and at most a page's alignment".into());
+    }
+    let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
+    bytes.ok_or_else(|| "there is not that much memory".into())
+}

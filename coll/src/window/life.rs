@@ -1,0 +1,168 @@
+//! Making a window, and taking it down.
+
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::thread;
+
+use bytemuck::{Pod, Zeroable};
+use coll_core::backend::Handle;
+use coll_sm::Extent;
+
+use super::memory::Part;
+use super::routes::{Peer, Route, Routes};
+use super::{EXPOSURE, Window};
+use crate::network::Pin;
+use crate::transport::pages::{self, Pages};
+use crate::{Error, ErrorKind, Result, Team};
+
+/// What each rank tells the others of its part.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Card {
+    len: u64,
+    /// 0 if the rank could not make its part.
+    element: u64,
+    /// Zeros if its neighbours cannot map it.
+    extent: Extent,
+    has_handle: u64,
+    handle: Handle,
+}
+
+/// This rank's memory.
+pub(super) struct Home {
+    /// Comes first, so that it goes before the memory.
+    exposed: Option<(Pin, Handle)>,
+    pub(super) pages: Pages,
+}
+
+impl Team {
+    /// Makes a [`Window`], in which this rank has `len` zeroed elements. This is a collective call.
+    /// Ranks may give different lengths, or 0.
+    ///
+    /// # Errors
+    /// As for the [blocking collectives](#blocking-collectives). On every rank,
+    /// [`ErrorKind::InvalidArgument`] if one cannot allocate or lock its memory, or if the ranks'
+    /// elements differ in size. The team can then still be used.
+    pub fn window<T: Pod + Send + Sync>(&mut self, len: usize) -> Result<Window<T>> {
+        // With a team of its own, none of the window's calls can match one of the user's.
+        let (team, ranks) = (self.duplicate()?, self.size());
+        let arena = team.context.with_engine(|engine| engine.backend().arena());
+        let made = pages::bytes_of::<T>(len).and_then(|bytes| {
+            let pages = Pages::allocate(arena.as_ref(), Part::signal_offset(bytes, ranks))?;
+            Window::<T>::expose(team, pages, len, arena).map_err(|why| why.to_string())
+        });
+        let mut cards = vec![Card::zeroed(); ranks];
+        self.allgather_into(&[made.as_ref().map_or(Card::zeroed(), Window::card)], &mut cards)?;
+        let refused =
+            |why| Error::new(ErrorKind::InvalidArgument, format!("cannot make a window: {why}"));
+        let mut window =
+            made.map_err(|why| refused(format!("{len} × {}: {why}", std::any::type_name::<T>())))?;
+        if let Some(rank) = cards.iter().position(|card| card.element == 0) {
+            return Err(refused(format!("rank {rank} cannot allocate or lock its memory")));
+        }
+        if let Some(rank) = cards.iter().position(|card| card.element != cards[0].element) {
+            let (first, other) = (cards[0].element, cards[rank].element);
+            return Err(refused(format!(
+                "elements have {first} bytes on rank 0, but {other} on rank {rank}"
+            )));
+        }
+        window.meet(&cards);
+        Ok(window)
+    }
+}
+
+impl<T> Window<T> {
+    fn expose(
+        team: Team,
+        pages: Pages,
+        len: usize,
+        arena: Option<std::sync::Arc<coll_sm::Arena>>,
+    ) -> Result<Self> {
+        let (start, bytes) = (pages.start(), len * size_of::<T>());
+        let is_far = bytes > 0 && team.backend() != "sm";
+        // SAFETY: dropping the window withdraws the pages, and drops the pin, before they go.
+        let exposed = team.context.with_engine(|engine| unsafe {
+            let exposed = is_far.then(|| engine.backend().expose(start, bytes)).transpose()?;
+            engine.expose(team.key, EXPOSURE, start, Part::signal_offset(bytes, team.size()))?;
+            Result::<_>::Ok(exposed.flatten())
+        })?;
+        // SAFETY: the pages hold the part, and live as long as the window.
+        let own = unsafe { Part::new(start, bytes) };
+        own.set_alive(true);
+        Ok(Self {
+            routes: Routes { key: team.key, rank: team.rank(), own, len, arena, peers: Vec::new() },
+            team,
+            home: ManuallyDrop::new(Home { exposed, pages }),
+            is_served: false,
+            is_ajar: false,
+            element: PhantomData,
+        })
+    }
+
+    fn card(&self) -> Card {
+        let handle = self.home.exposed.as_ref().map(|exposed| exposed.1);
+        Card {
+            len: self.routes.len as u64,
+            element: size_of::<T>() as u64,
+            extent: self.home.pages.extent().unwrap_or_default(),
+            has_handle: handle.is_some().into(),
+            handle: handle.unwrap_or_default(),
+        }
+    }
+
+    /// Chooses the way to each rank.
+    fn meet(&mut self, cards: &[Card]) {
+        let Routes { key, rank: me, ref arena, .. } = self.routes;
+        let is_shared = |rank: usize| arena.is_some() && cards[rank].extent != Extent::default();
+        self.routes.peers = self.team.context.with_engine(|engine| {
+            let peer = |(rank, card): (usize, &Card)| {
+                let link = engine.link(key, rank);
+                let near = engine.backend().near(link);
+                let route = match near {
+                    _ if rank == me => Route::Own,
+                    Some(near) if is_shared(rank) => Route::Mapped(near, card.extent, None),
+                    None if card.has_handle != 0 => Route::Device(card.handle),
+                    _ => Route::Letters,
+                };
+                self.is_served |= rank != me && (near.is_none() || !is_shared(me));
+                let bytes = card.len as usize * size_of::<T>();
+                Peer { link, bytes, route, signals_taken: 0, is_greeted: rank == me }
+            };
+            cards.iter().enumerate().map(peer).collect()
+        });
+        if self.is_served {
+            self.team.context.start_serving();
+        }
+    }
+
+    /// Waits for every rank's gets and puts, and then frees the memory. This is a collective call.
+    ///
+    /// # Errors
+    /// As for [`fence`](Self::fence). This rank's part is freed all the same.
+    pub fn free(mut self) -> Result<()> {
+        self.flush()?;
+        self.team.context.run(self.team.key, |engine, _| engine.submit_close(self.team.key))
+    }
+}
+
+/// If this unwinds, which a progress hook can make it, the memory stays for ever.
+impl<T> Drop for Window<T> {
+    fn drop(&mut self) {
+        let (context, key) = (&self.team.context, self.team.key);
+        if context.is_inherited() {
+            return;
+        }
+        if thread::panicking() {
+            self.team.abort("it panicked");
+        }
+        // A request that fails has let go of its memory too.
+        let _ = context.wait_until(None, |engine| engine.is_flushed(key));
+        let _ = context.run(key, |engine, _| Ok(engine.withdraw(key, EXPOSURE)));
+        if self.is_served {
+            context.stop_serving();
+        }
+        self.routes.own.set_alive(false);
+        // SAFETY: the engine has let go of it, and it is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.home) };
+    }
+}

@@ -1,0 +1,116 @@
+//! The way from this rank to each rank's part, and who does the work on it.
+
+use std::sync::Arc;
+
+use coll_core::backend::Handle;
+use coll_core::{Layout, Link, PutSignal, RequestKey, TeamKey};
+use coll_sm::{Arena, Extent, Mapping};
+
+use super::EXPOSURE;
+use super::access::{Kind, Shape};
+use super::memory::Part;
+use crate::context::Engine;
+use crate::{Error, ErrorKind, Result};
+
+pub(super) enum Route {
+    Own,
+    /// This rank copies. It has shared memory's link, and a mapping from the first use on.
+    Mapped(Link, Extent, Option<Mapping>),
+    /// The two network devices do.
+    Device(Handle),
+    /// The target's engine does, in its progress thread or in any call.
+    Letters,
+}
+
+pub(super) struct Peer {
+    pub(super) link: Link,
+    /// The size of its elements together.
+    pub(super) bytes: usize,
+    pub(super) route: Route,
+    pub(super) signals_taken: u64,
+    pub(super) is_greeted: bool,
+}
+
+pub(super) struct Routes {
+    pub(super) key: TeamKey,
+    pub(super) rank: usize,
+    pub(super) own: Part,
+    /// The elements of `own`.
+    pub(super) len: usize,
+    pub(super) arena: Option<Arc<Arena>>,
+    pub(super) peers: Vec<Peer>,
+}
+
+impl Routes {
+    /// A rank's part, if this rank can reach it by itself.
+    pub(super) fn part(&mut self, rank: usize) -> Result<Option<Part>> {
+        let peer = &mut self.peers[rank];
+        let start = match (&mut peer.route, &self.arena) {
+            (Route::Own, _) => return Ok(Some(self.own)),
+            (Route::Mapped(_, _, Some(mapping)), _) => mapping.start(),
+            (Route::Mapped(_, extent, none), Some(arena)) => {
+                none.insert(arena.map(*extent)?).start()
+            }
+            _ => return Ok(None),
+        };
+        // SAFETY: the mapping is of the whole part, and lives as long as the window.
+        Ok(Some(unsafe { Part::new(start, peer.bytes) }))
+    }
+
+    /// Checks that a neighbour has not dropped its part.
+    pub(super) fn check_alive(&self, rank: usize, part: Part, what: &str) -> Result<()> {
+        if part.is_alive() {
+            return Ok(());
+        }
+        if let Route::Mapped(_, _, Some(mapping)) = &self.peers[rank].route {
+            mapping.discard();
+        }
+        let why = format!("{what} needs rank {rank}, which has dropped its window");
+        Err(Error::new(ErrorKind::RankGone, why))
+    }
+
+    /// Makes an access, or starts it. It takes the engine even to copy: that keeps the engine's own
+    /// copies, for other ranks, away from this rank's part meanwhile.
+    ///
+    /// # Safety
+    /// The layouts must be the shape's, and its buffer must stay valid until the access has ended.
+    /// The window must be open.
+    pub(super) unsafe fn access(
+        &mut self,
+        engine: &mut Engine,
+        shape: &Shape,
+        layouts: &[Layout; 2],
+    ) -> Result<Option<RequestKey>> {
+        let (target, is_put, signals) =
+            (shape.target, shape.is_put(), shape.kind == Kind::PutSignal);
+        engine.require(self.key, target, shape.name())?;
+        if let Some(part) = self.part(target)? {
+            self.check_alive(target, part, shape.name())?;
+            // SAFETY: as the caller promises, and no rank has a slice of an open window.
+            unsafe { part.copy(shape.start, layouts, is_put) };
+            self.check_alive(target, part, shape.name())?;
+            if signals {
+                part.signal(self.rank);
+                if let Route::Mapped(near, ..) = self.peers[target].route {
+                    engine.backend().knock(near);
+                }
+            }
+            return Ok(None);
+        }
+        let (peer, [local, remote]) = (&self.peers[target], layouts);
+        let offset = Part::signal_offset(peer.bytes, self.rank);
+        let signal = signals.then_some(PutSignal { offset, value: 1, adds: true });
+        let access =
+            coll_core::Access { target, exposure: EXPOSURE, remote, buffer: shape.start, local };
+        // SAFETY: as the caller promises.
+        unsafe {
+            match peer.route {
+                Route::Device(handle) if local.total() > 0 => {
+                    engine.access_directly(self.key, &access, (handle, is_put), signal)
+                }
+                _ if is_put => engine.put(self.key, &access, signal),
+                _ => engine.get(self.key, &access),
+            }
+        }
+    }
+}
