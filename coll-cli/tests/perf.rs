@@ -222,3 +222,18 @@ fn a_terminal_shows_a_progress_bar() {
     assert_eq!(status, Some(0));
     assert!(screen.contains("0/2 bcast of 8 B"), "{screen:?}");
 }
+
+#[test]
+fn sendrecv_is_a_checked_ping_pong_between_the_first_two_ranks() {
+    for job in ["-n 2", "-n 3 --backend tcp --counters"] {
+        let results = results(&format!("Send-Recv barrier {job} --sizes 0,8,300K --calls 2"));
+        assert_eq!(
+            column(&results, "collective"),
+            json!(["sendrecv", "sendrecv", "sendrecv", "barrier"])
+        );
+        assert_eq!(column(&results, "bytes"), json!([0, 8, 307_200, 0]));
+        assert!(results[1]["algorithm"].is_null() && results[1]["median_us"].as_f64() > Some(0.0));
+    }
+    assert_fails(coll("perf sendrecv"), 2, &["needs two ranks"]);
+    assert_fails(coll("perf sendrecv -n 2 --mode overlap"), 2, &["does not apply to sendrecv"]);
+}

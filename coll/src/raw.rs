@@ -15,7 +15,7 @@
 //! # Ok::<(), coll::Error>(())
 //! ```
 
-pub use coll_core::{Call, Collective, Combine, Datatype, Operator, Trigger, UserOperator};
+pub use coll_core::{Call, Collective, Combine, Datatype, Operator, Trigger, UserOperator, choose};
 
 use crate::buffer::Held;
 use crate::operation::Extras;

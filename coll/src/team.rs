@@ -63,9 +63,20 @@ impl Team {
         operation: Operation<B>,
     ) -> Result<Request<B>, Failure<B>> {
         let Operation { buffers, shape, extras } = operation;
-        let call = shape.call(&extras, self.rank, self.size);
+        let key = self.key;
         // SAFETY: the lengths fit the call, and the request holds the buffers or hands them on.
-        match call.and_then(|call| unsafe { self.submit(&call) }) {
+        let started = unsafe {
+            match extras.transfer.as_deref() {
+                None => {
+                    shape.call(&extras, self.rank, self.size).and_then(|call| self.submit(&call))
+                }
+                Some(Ok(transfer)) => {
+                    self.leave_running(|engine, _| transfer.submit(engine, key, || false))
+                }
+                Some(Err(error)) => Err(error.clone()),
+            }
+        };
+        match started {
             Ok(ticket) => Ok(Request::new(ticket, buffers, extras)),
             Err(error) => Err(Failure { error, buffers: buffers.into_inner() }),
         }

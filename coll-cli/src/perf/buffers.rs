@@ -114,17 +114,21 @@ impl Truth {
     }
 }
 
+pub(super) fn zeroed(case: &Case, length: usize, rank: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if bytes.try_reserve_exact(length).is_err() {
+        let size = sizes::roughly(length as u128);
+        let message = format!("rank {rank} cannot allocate {size} for {case}; see `ulimit -v`");
+        return Err(Failure::new(FAILED, message));
+    }
+    bytes.resize(length, 0);
+    Ok(bytes)
+}
+
 impl Buffer {
     fn new(case: &Case, layout: Layout, rank: usize) -> Result<Self> {
         let length = layout.length().saturating_mul(case.element_size());
-        let mut bytes = Vec::new();
-        if bytes.try_reserve_exact(length).is_err() {
-            let size = sizes::roughly(length as u128);
-            let message = format!("rank {rank} cannot allocate {size} for {case}; see `ulimit -v`");
-            return Err(Failure::new(FAILED, message));
-        }
-        bytes.resize(length, 0);
-        Ok(Self { parts: layout.parts()?, layout, bytes })
+        Ok(Self { bytes: zeroed(case, length, rank)?, parts: layout.parts()?, layout })
     }
 
     fn fill(&mut self, truth: &Truth, is_inverted: bool) {

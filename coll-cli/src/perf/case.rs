@@ -1,6 +1,7 @@
 //! One row of the results: a collective, with its type, operator and size.
 
 use std::fmt;
+use std::str::FromStr;
 
 use coll::raw::{Collective, Datatype, Operator};
 
@@ -9,8 +10,29 @@ use super::sizes;
 /// The root of the collectives that have one.
 pub(super) const ROOT: usize = 0;
 
+const PING_PONG: &str = "sendrecv";
+
+/// What can be named on the command line.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Subject {
+    Collective(Collective),
+    PingPong,
+}
+
+impl FromStr for Subject {
+    type Err = coll::Error;
+
+    fn from_str(typed: &str) -> coll::Result<Self> {
+        let collectives = Collective::ALL.iter().map(|&it| (it.name(), Self::Collective(it)));
+        let choices = Vec::from_iter(collectives.chain([(PING_PONG, Self::PingPong)]));
+        coll::raw::choose("collective", typed, &choices)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Case {
+    /// The collective is then bcast, which moves as much from one rank to another.
+    pub(super) is_ping_pong: bool,
     pub(super) collective: Collective,
     pub(super) datatype: Datatype,
     /// `None` unless the collective reduces.
@@ -21,7 +43,12 @@ pub(super) struct Case {
 
 impl Case {
     pub(super) fn new(collective: Collective, datatype: Datatype, operator: Operator) -> Self {
-        Self { collective, datatype, operator: collective.reduces().then_some(operator), count: 0 }
+        let operator = collective.reduces().then_some(operator);
+        Self { is_ping_pong: false, collective, datatype, operator, count: 0 }
+    }
+
+    pub(super) fn name(&self) -> &'static str {
+        if self.is_ping_pong { PING_PONG } else { self.collective.name() }
     }
 
     pub(super) fn element_size(&self) -> usize {
@@ -82,6 +109,9 @@ impl Case {
 
     /// The size of all the ranks' buffers together, but for the gaps between uneven blocks.
     pub(super) fn memory(&self, ranks: usize) -> u128 {
+        if self.is_ping_pong {
+            return 4 * self.bytes();
+        }
         let blocks = |rank| self.input_blocks(rank, ranks) + self.output_blocks(rank, ranks);
         self.bytes() * (0..ranks).map(|rank| blocks(rank) as u128).sum::<u128>()
     }
@@ -105,7 +135,7 @@ impl Case {
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.collective.moves_data() {
-            true => write!(f, "{} of {}", self.collective, sizes::exactly(self.bytes())),
+            true => write!(f, "{} of {}", self.name(), sizes::exactly(self.bytes())),
             false => write!(f, "{}", self.collective),
         }
     }

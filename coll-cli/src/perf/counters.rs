@@ -2,17 +2,15 @@
 
 use coll::Team;
 
-use super::mode::Caller;
-
 /// What one call adds to each counter, on the rank where that is most. The calls are made apart
 /// from the timed ones, which have barriers between them.
 pub(super) fn count(
     team: &mut Team,
-    caller: &mut Caller,
+    mut call: impl FnMut(&mut Team) -> coll::Result<()>,
     calls: usize,
 ) -> coll::Result<Vec<(&'static str, f64)>> {
     let before = team.network_counters();
-    (0..calls).try_for_each(|_| caller.run(team).map(drop))?;
+    (0..calls).try_for_each(|_| call(team))?;
     let after = team.network_counters();
     let mut grown: Vec<_> =
         before.iter().zip(&after).map(|(before, after)| after.1.saturating_sub(before.1)).collect();

@@ -12,7 +12,8 @@ use super::{Options, counters, ordering};
 use crate::failure::{Failure, Result};
 
 pub(super) struct Measurement {
-    pub(super) algorithm: Algorithm,
+    /// Only a collective has one.
+    pub(super) algorithm: Option<Algorithm>,
     pub(super) latency: Latency,
     /// For overlap, the median nanoseconds that start and wait took from a caller that slept.
     pub(super) taken: Option<u64>,
@@ -38,25 +39,25 @@ pub(super) fn measure(
     let buffers = Buffers::new(case, team.rank(), team.size());
     let mut buffers = agree(team, buffers)?;
     let call = buffers.call();
-    let algorithm = team.algorithm(&call)?;
+    let algorithm = Some(team.algorithm(&call)?);
     // SAFETY: the buffers were made for this rank of this team, they outlive the caller, and they
     // are touched only between calls.
     let mut caller = unsafe { Caller::new(team, call, options.mode) }?;
 
     buffers.fill(3 * number);
-    let latency = timing::time(team, &mut caller, options.calls)?;
+    let latency = timing::time(team, |team| caller.run(team), options.calls)?;
     agree(team, buffers.check())?;
 
     let mut counters = Vec::new();
     if options.counters {
-        counters = counters::count(team, &mut caller, latency.calls)?;
+        counters = counters::count(team, |team| caller.run(team).map(drop), latency.calls)?;
     }
 
     let mut taken = None;
     if options.mode == Mode::Overlap {
         caller.overlap(Duration::from_nanos(latency.median));
         buffers.fill(3 * number + 1);
-        taken = Some(timing::time(team, &mut caller, options.calls)?.median);
+        taken = Some(timing::time(team, |team| caller.run(team), options.calls)?.median);
         agree(team, buffers.check())?;
     }
 

@@ -10,6 +10,7 @@ mod measure;
 mod memory;
 mod mode;
 mod ordering;
+mod ping_pong;
 mod reference;
 mod report;
 mod selection;
@@ -20,10 +21,10 @@ mod timing;
 use std::env;
 use std::ffi::OsString;
 
-use coll::raw::{Collective, Datatype, Operator};
+use coll::raw::{Datatype, Operator};
 use coll::{Algorithm, Config, Team};
 
-use self::case::Case;
+use self::case::{Case, Subject};
 use self::mode::Mode;
 use self::report::{Format, Report};
 use self::sizes::Sizes;
@@ -32,9 +33,9 @@ use crate::run::{self, Launch, Output};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// The collectives to run [default: all]
+    /// The collectives to run, or sendrecv for a ping-pong [default: all collectives]
     #[arg(value_name = "COLLECTIVE", value_delimiter = ',')]
-    collectives: Vec<Collective>,
+    collectives: Vec<Subject>,
     /// Start this many ranks [default: join the job that this process is in]
     #[arg(short = 'n', long, value_name = "N", value_parser = run::parse_ranks)]
     ranks: Option<usize>,
@@ -94,7 +95,7 @@ pub(crate) fn main(options: &Options) -> Result<()> {
         Some(ranks) if !options.launched => {
             // An absurd number of ranks is refused first, since the estimate visits each.
             coll::launch::Job::new(ranks)?;
-            memory::check(&cases, ranks, options.threads)?;
+            selection::check_team(&cases, ranks, options)?;
             launch_copies(ranks, options)
         }
         _ => take_part(threads::join(&config, options.threads)?, &cases, options),
@@ -141,14 +142,15 @@ fn take_part(mut teams: Vec<Team>, cases: &[Case], options: &Options) -> Result<
 fn run_cases(teams: &mut [Team], cases: &[Case], options: &Options) -> Result<()> {
     let (leads, ranks) = (teams[0].rank() == 0, teams[0].size());
     // One rank decides, since the free memory changes from one look to the next.
-    let fits = if leads { memory::check(cases, ranks, options.threads) } else { Ok(()) };
+    let fits = if leads { selection::check_team(cases, ranks, options) } else { Ok(()) };
     measure::agree(&mut teams[0], fits)?;
 
     let mut report = leads.then(|| Report::new(&teams[0], options, cases.len()));
     for (number, case) in cases.iter().enumerate() {
         report.iter().for_each(|report| report.begin(case));
         let measured = threads::each(&mut *teams, |thread, team| {
-            measure::measure(team, case, (number * options.threads + thread) as u64, options)
+            let measure = if case.is_ping_pong { ping_pong::measure } else { measure::measure };
+            measure(team, case, (number * options.threads + thread) as u64, options)
         })?;
         let added = report.as_mut().map_or(Ok(()), |report| report.add(case, &measured));
         measure::agree(&mut teams[0], added)?;

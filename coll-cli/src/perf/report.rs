@@ -70,7 +70,8 @@ impl<'a> Report<'a> {
             }
             self.previous = Some(*case);
         }
-        let is_unforced = self.options.algorithm.is_some_and(|it| it != measured[0].algorithm);
+        let is_unforced =
+            self.options.algorithm.zip(measured[0].algorithm).is_some_and(|(a, b)| a != b);
         self.unforced += usize::from(is_unforced);
         self.progress.inc(1);
         Ok(())
@@ -112,7 +113,7 @@ impl<'a> Report<'a> {
         let Row { case, thread, measured } = row;
         let latency = &measured.latency;
         let mut record = json!({
-            "collective": case.collective.to_string(),
+            "collective": case.name(),
             "backend": self.backend,
             "ranks": self.ranks,
             "type": case.collective.moves_data().then(|| case.datatype.to_string()),
@@ -122,7 +123,7 @@ impl<'a> Report<'a> {
             "median_us": microseconds(latency.median),
             "p99_us": microseconds(latency.p99),
             "bus_gb_per_s": self.bus_bandwidth(row).map(|x| (x * 1e6).round() / 1e6),
-            "algorithm": measured.algorithm.name(),
+            "algorithm": measured.algorithm.map(|algorithm| algorithm.name()),
             "mode": self.options.mode.to_string(),
             "thread": thread,
             "caller_us": measured.taken.map(microseconds),
@@ -199,7 +200,7 @@ impl<'a> Report<'a> {
             measured.taken.map(|taken| ("caller µs", 13, time(taken))),
             measured.overlap().map(|percent| ("overlap", 9, format!("{percent:.1}%"))),
             Some(("calls", 9, measured.latency.calls.to_string())),
-            Some(("algorithm", 15, measured.algorithm.to_string())),
+            measured.algorithm.map(|algorithm| ("algorithm", 15, algorithm.to_string())),
         ];
         columns.into_iter().flatten().collect()
     }
@@ -208,7 +209,7 @@ impl<'a> Report<'a> {
 /// The collectives that move no data have a row each, under one title.
 fn title(case: &Case) -> String {
     match case.collective.moves_data() {
-        true => format!("{} ({})", case.collective, case.elements()),
+        true => format!("{} ({})", case.name(), case.elements()),
         false => "synchronisation".into(),
     }
 }

@@ -3,31 +3,59 @@
 use coll::Algorithm;
 use coll::raw::{Collective, Datatype, Operator};
 
-use super::Options;
-use super::case::Case;
+use super::case::{Case, Subject};
+use super::mode::Mode;
+use super::{Options, memory};
 use crate::failure::{Failure, REFUSED, Result};
 use crate::info::list;
 
 pub(super) fn cases(options: &Options) -> Result<Vec<Case>> {
-    let collectives = collectives(&options.collectives, options.algorithm)?;
+    let subjects = subjects(&options.collectives, options.algorithm)?;
+    if subjects.contains(&Subject::PingPong) && options.mode != Mode::Blocking {
+        let message = format!("--mode {} does not apply to sendrecv", options.mode);
+        return Err(Failure::new(REFUSED, message));
+    }
+    let reduces = |subject: &Subject| matches!(subject, Subject::Collective(it) if it.reduces());
     let (datatype, operator) = (options.datatype, options.operator.unwrap_or(Operator::Sum));
-    if options.operator.is_some() || collectives.iter().any(|collective| collective.reduces()) {
+    if options.operator.is_some() || subjects.iter().any(reduces) {
         check_pair(datatype, operator)?;
     }
-    let series = |collective: Collective| {
-        let case = Case::new(collective, datatype, operator);
-        let sizes = collective.moves_data().then(|| options.sizes.counts(case.element_size()));
+    let series = |subject: Subject| {
+        let case = match subject {
+            Subject::Collective(collective) => Case::new(collective, datatype, operator),
+            Subject::PingPong => {
+                Case { is_ping_pong: true, ..Case::new(Collective::Bcast, datatype, operator) }
+            }
+        };
+        let sizes = case.collective.moves_data().then(|| options.sizes.counts(case.element_size()));
         sizes.unwrap_or(vec![0]).into_iter().map(move |count| Case { count, ..case })
     };
-    Ok(collectives.into_iter().flat_map(series).collect())
+    Ok(subjects.into_iter().flat_map(series).collect())
 }
 
-fn collectives(named: &[Collective], forced: Option<Algorithm>) -> Result<Vec<Collective>> {
+/// Refuses what a team of this size cannot run.
+pub(super) fn check_team(cases: &[Case], ranks: usize, options: &Options) -> Result<()> {
+    if ranks < 2 && cases.iter().any(|case| case.is_ping_pong) {
+        return Err(Failure::new(REFUSED, "sendrecv needs two ranks; start them with -n 2"));
+    }
+    memory::check(cases, ranks, options.threads)
+}
+
+fn subjects(named: &[Subject], forced: Option<Algorithm>) -> Result<Vec<Subject>> {
     let is_served = |collective: &Collective| forced.is_none_or(|it| it.serves(*collective));
     if named.is_empty() {
-        return Ok(Collective::ALL.iter().copied().filter(is_served).collect());
+        return Ok(Collective::ALL
+            .iter()
+            .copied()
+            .filter(is_served)
+            .map(Subject::Collective)
+            .collect());
     }
-    let Some((forced, &unserved)) = forced.zip(named.iter().find(|it| !is_served(it))) else {
+    let unserved = named.iter().find_map(|subject| match *subject {
+        Subject::Collective(collective) if !is_served(&collective) => Some(collective),
+        _ => None,
+    });
+    let Some((forced, unserved)) = forced.zip(unserved) else {
         return Ok(named.to_vec());
     };
     let able = list(Algorithm::ALL.iter().filter(|algorithm| algorithm.serves(unserved)));

@@ -4,8 +4,6 @@ use std::time::{Duration, Instant};
 
 use coll::Team;
 
-use super::mode::Caller;
-
 /// Spent first, on faulting pages in and filling caches, and not counted.
 const WARM_UP: Budget = Budget { time: Duration::from_millis(3), least_calls: 1 };
 const MEASURED: Budget = Budget { time: Duration::from_millis(30), least_calls: 5 };
@@ -25,16 +23,20 @@ pub(super) struct Latency {
 /// With a number of `calls`, makes just those, after a tenth as many to warm up.
 pub(super) fn time(
     team: &mut Team,
-    caller: &mut Caller,
+    mut call: impl FnMut(&mut Team) -> coll::Result<Duration>,
     calls: Option<usize>,
 ) -> coll::Result<Latency> {
     let exactly = |least_calls| Budget { time: Duration::ZERO, least_calls };
-    sample(team, &calls.map_or(WARM_UP, |calls| exactly(calls.div_ceil(10))), caller)?;
-    Ok(summarise(sample(team, &calls.map_or(MEASURED, exactly), caller)?))
+    sample(team, &calls.map_or(WARM_UP, |calls| exactly(calls.div_ceil(10))), &mut call)?;
+    Ok(summarise(sample(team, &calls.map_or(MEASURED, exactly), &mut call)?))
 }
 
 /// Calls in batches. Each is sized from a time that the ranks have agreed on, so all stop together.
-fn sample(team: &mut Team, budget: &Budget, caller: &mut Caller) -> coll::Result<Vec<u64>> {
+fn sample(
+    team: &mut Team,
+    budget: &Budget,
+    call: &mut impl FnMut(&mut Team) -> coll::Result<Duration>,
+) -> coll::Result<Vec<u64>> {
     let start = Instant::now();
     let mut samples = Vec::new();
     let mut batch = budget.least_calls;
@@ -43,7 +45,7 @@ fn sample(team: &mut Team, budget: &Budget, caller: &mut Caller) -> coll::Result
         for _ in 0..batch {
             // Otherwise a rank that waits for nobody runs ahead, and the rest time a full queue.
             team.barrier()?;
-            times.push(nanoseconds(caller.run(team)?));
+            times.push(nanoseconds(call(team)?));
         }
         times.push(nanoseconds(start.elapsed()));
         team.allreduce(&mut times, coll::Max)?;

@@ -126,6 +126,11 @@ fn run_as_rank(mut team: Team, config: &Config, forcing: Option<&Forcing>) -> co
         let _watchdog = Watchdog::new(format!("script {:?} on {who}", script.name));
         run_on_team(&script, &mut team);
     }
+    if forcing.is_none() {
+        let _watchdog = Watchdog::new(format!("messages on {who}"));
+        let team_size = team.size();
+        super::messages::pass_round(&mut team, sizes.most_for(team_size))?;
+    }
     let _watchdog = Watchdog::new(format!("closing the team on {who}"));
     team.close()
 }

@@ -19,6 +19,7 @@
 
 mod forcing;
 mod jobs;
+mod messages;
 mod on_sim;
 mod on_team;
 mod script;

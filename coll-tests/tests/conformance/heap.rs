@@ -105,6 +105,26 @@ fn blocking_collectives_allocate_nothing_in_the_steady_state() {
 }
 
 #[test]
+fn small_blocking_messages_allocate_nothing_in_the_steady_state() {
+    let _watchdog = Watchdog::new("counting the allocations of messages");
+    let job = Config::default().threads(2, |mut team| {
+        let (peer, mut counts) = (1 - team.rank(), Vec::new());
+        while counts.last() != Some(&0) {
+            assert!(counts.len() < 30, "allocations in each 200 round trips: {counts:?}");
+            let mut exchange = |nth: u64| {
+                team.send(&[nth], peer, nth as u32)?;
+                team.receive(&mut [0_u64], peer, nth as u32).map(drop)
+            };
+            let mut most = [measure(|| (0..200).try_for_each(&mut exchange).unwrap()).allocations];
+            team.allreduce(&mut most, Max)?;
+            counts.push(most[0]);
+        }
+        Ok(())
+    });
+    job.unwrap();
+}
+
+#[test]
 fn a_large_allreduce_needs_the_same_few_mebibytes_at_any_size() {
     let _watchdog = Watchdog::new("measuring the heap");
     for ranks in [2, 3] {

@@ -9,11 +9,12 @@ use std::sync::Arc;
 use coll_core::Collective;
 
 use crate::buffer::Held;
-use crate::{Buffer, BufferMut, Parts, Reduction};
+use crate::messages::Transfer;
+use crate::{Buffer, BufferMut, Parts, Reduction, Result};
 pub(crate) use shape::Places;
 use shape::Shape;
 
-/// A collective that can be started without waiting for it. It holds its buffers, `B`, which its
+/// A collective or a message that can be started without waiting for it. It holds its buffers, `B`, which its
 /// [`Request`](crate::Request) gives back.
 ///
 /// Each constructor describes what the [`Team`](crate::Team) method of the same name does.
@@ -46,6 +47,8 @@ pub(crate) struct Extras {
     shared: Option<Arc<dyn Send + Sync>>,
     input_parts: Option<Parts>,
     output_parts: Option<Parts>,
+    /// Takes the place of the shape. An error in its arguments is told when it is started.
+    pub(crate) transfer: Option<Box<Result<Transfer>>>,
 }
 
 impl Extras {
@@ -55,6 +58,13 @@ impl Extras {
 }
 
 impl<B> Operation<B> {
+    pub(crate) fn transfer(buffers: B, describe: impl FnOnce(&mut B) -> Result<Transfer>) -> Self {
+        let mut buffers = Held::new(buffers);
+        let transfer = Some(Box::new(describe(buffers.get())));
+        let extras = Extras { transfer, ..Extras::default() };
+        Self { buffers, shape: Shape::new(Collective::Bcast, 0), extras }
+    }
+
     #[inline]
     fn root(mut self, root: usize) -> Self {
         self.shape.root = root;
@@ -253,6 +263,9 @@ impl<I: Buffer, O: BufferMut<Element = I::Element>> Operation<(I, O)> {
 
 impl<B> fmt::Debug for Operation<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Operation").field(&self.shape.collective).finish()
+        match self.extras.transfer {
+            Some(_) => f.write_str("Operation(Transfer)"),
+            None => f.debug_tuple("Operation").field(&self.shape.collective).finish(),
+        }
     }
 }

@@ -52,6 +52,10 @@ impl Shape {
     /// The call that rank `rank` of `ranks` makes, if the buffers' lengths fit it.
     #[inline(always)]
     pub(crate) fn call(&self, extras: &Extras, rank: usize, ranks: usize) -> Result<Call> {
+        if extras.transfer.is_some() {
+            let why = "a message, or a broadcast with a layout, cannot be persistent or armed";
+            return Err(Error::new(ErrorKind::InvalidArgument, why));
+        }
         let (collective, (input, output)) = (self.collective, self.lengths());
         let mut call = self.call.root(self.root);
         let is_each = |whole: usize, block: usize| block.checked_mul(ranks) == Some(whole);

@@ -7,6 +7,7 @@ mod collectives;
 #[path = "../common/mod.rs"]
 mod common;
 mod failures;
+mod messages;
 mod numeric;
 mod prepared;
 mod processes;

@@ -1,0 +1,135 @@
+//! Point-to-point messages, and broadcasts with a layout.
+
+mod operations;
+mod transfer;
+
+use std::ptr::{self, NonNull};
+
+use bytemuck::Pod;
+pub use operations::Received;
+pub(crate) use transfer::Transfer;
+use transfer::{End, elements};
+
+use crate::{Layout, Result, Team};
+
+/// # Point-to-point messages
+///
+/// Messages from one rank to another that have one tag meet their receives in order. They have no
+/// place in the order of the team's collectives, and one that has no receive yet holds up nothing
+/// else. A rank may send to itself.
+///
+/// ```
+/// coll::threads(2, |mut team| {
+///     if team.rank() == 0 {
+///         return team.send(&[1.5, 2.5], 1, 7);
+///     }
+///     let mut values = [0.0; 10];
+///     let count = team.receive(&mut values, 0, 7)?;
+///     assert_eq!(values[..count], [1.5, 2.5]);
+///     Ok(())
+/// })?;
+/// # Ok::<(), coll::Error>(())
+/// ```
+///
+/// ## Errors
+///
+/// A rank outside the team, or a [`Layout`] that runs past its buffer or overlaps itself where it
+/// is written, gives [`InvalidArgument`](crate::ErrorKind::InvalidArgument). Nothing is then sent
+/// or written, and the team can still be used.
+///
+/// Any other error poisons the team, as with the [collectives](#blocking-collectives). A message
+/// that does not fit its receive is a [`Mismatch`](crate::ErrorKind::Mismatch), and none of it is
+/// written.
+impl Team {
+    /// Its buffers must be borrowed by the caller.
+    #[inline(always)]
+    fn transfer(&mut self, transfer: &Transfer) -> Result<()> {
+        let key = self.key;
+        // SAFETY: the buffers stay borrowed until this has seen the request to its end.
+        self.context.run(key, |engine, mut spinner| unsafe {
+            transfer.submit(engine, key, || spinner.spins())
+        })
+    }
+
+    /// Sends `buffer` to rank `to`, and returns once that may be written again. Only a short
+    /// message does not wait for its receive, so ranks that send to each other should use
+    /// [`send_receive`](Self::send_receive).
+    #[inline]
+    pub fn send<T: Pod>(&mut self, buffer: &[T], to: usize, tag: u32) -> Result<()> {
+        self.transfer(&Transfer::Send(End::whole(ptr::from_ref(buffer).cast_mut(), to, tag)?))
+    }
+
+    /// Receives a message from rank `from` into the start of `buffer`, and returns how many
+    /// elements it has.
+    #[inline]
+    pub fn receive<T: Pod>(&mut self, buffer: &mut [T], from: usize, tag: u32) -> Result<usize> {
+        let (end, mut bytes) = (End::whole(buffer, from, tag)?, 0);
+        self.transfer(&Transfer::Receive(end, Some(NonNull::from(&mut bytes))))?;
+        Ok(elements(bytes, size_of::<T>()))
+    }
+
+    /// Sends `input` to rank `to` and receives into `output` from rank `from`, with neither waiting
+    /// for the other. Returns how many elements it has received.
+    #[inline]
+    pub fn send_receive<T: Pod>(
+        &mut self,
+        input: &[T],
+        to: usize,
+        output: &mut [T],
+        from: usize,
+        tag: u32,
+    ) -> Result<usize> {
+        let sent = End::whole(ptr::from_ref(input).cast_mut(), to, tag)?;
+        let (received, mut bytes) = (End::whole(output, from, tag)?, 0);
+        self.transfer(&Transfer::Both([sent, received], Some(NonNull::from(&mut bytes))))?;
+        Ok(elements(bytes, size_of::<T>()))
+    }
+
+    /// Sends the pieces of `buffer` that `layout` gives, as one message.
+    pub fn send_pieces<T: Pod>(
+        &mut self,
+        buffer: &[T],
+        layout: &Layout,
+        to: usize,
+        tag: u32,
+    ) -> Result<()> {
+        let buffer = (ptr::from_ref(buffer).cast_mut(), false);
+        self.transfer(&Transfer::Send(End::pieces(buffer, layout, to, tag)?))
+    }
+
+    /// Receives a message into the pieces of `buffer` that `layout` gives. It must fill them, and
+    /// may have been sent with any layout, or none.
+    pub fn receive_pieces<T: Pod>(
+        &mut self,
+        buffer: &mut [T],
+        layout: &Layout,
+        from: usize,
+        tag: u32,
+    ) -> Result<()> {
+        self.transfer(&Transfer::Receive(End::pieces((buffer, true), layout, from, tag)?, None))
+    }
+
+    /// Sends some pieces of `buffer` to one rank, and receives into others from another, as a halo
+    /// exchange does. Each is a layout and a rank, and the two layouts must share no element.
+    pub fn send_receive_pieces<T: Pod>(
+        &mut self,
+        buffer: &mut [T],
+        sent: (&Layout, usize),
+        received: (&Layout, usize),
+        tag: u32,
+    ) -> Result<()> {
+        self.transfer(&Transfer::exchange(buffer, sent, received, tag)?)
+    }
+
+    /// A [`bcast`](Self::bcast) of the pieces of `buffer` that `layout` gives. Other ranks may have
+    /// other layouts of the same total, or none.
+    pub fn bcast_pieces<T: Pod>(
+        &mut self,
+        buffer: &mut [T],
+        layout: &Layout,
+        root: usize,
+    ) -> Result<()> {
+        let end = End::pieces((buffer, root != self.rank()), layout, root, 0)?;
+        self.transfer(&Transfer::Bcast(end))
+    }
+}
