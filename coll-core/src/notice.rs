@@ -17,22 +17,35 @@ pub(crate) struct Claim {
     pub(crate) rank: Rank,
 }
 
-/// What a rank waits for on its lanes with another, having had so many messages on them.
+/// How many messages a rank has sent and had on its lanes with another. Both wrap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Tally {
+    pub(crate) sent: u32,
+    pub(crate) received: u32,
+}
+
+/// What a rank waits for on its lanes with another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Expectation {
     /// What only a send can start.
-    Message { received: u32 },
-    /// The next step of a transfer.
-    Answer { received: u32 },
+    Message(Tally),
+    /// The next step of a transfer, or window credits.
+    Answer(Tally),
     /// Why a loan or a fetch has failed. The answer is always `Poison`.
     Cause,
 }
 
 impl Expectation {
-    pub(crate) fn received(self) -> Option<u32> {
+    /// Whether it is in vain, if the other rank has this tally and will send no more.
+    pub(crate) fn is_vain(self, last: Tally) -> bool {
         match self {
-            Self::Message { received } | Self::Answer { received } => Some(received),
-            Self::Cause => None,
+            Self::Message(asker) => asker.received == last.sent,
+            // Credits are not counted, but one who has sent more since it asked has had them.
+            Self::Answer(asker) => {
+                asker.received == last.sent && last.received.wrapping_sub(asker.sent) as i32 <= 0
+            }
+            Self::Cause => true,
         }
     }
 }
@@ -89,9 +102,12 @@ impl Notice {
                 [&[ATTENDANCE, (*has_arrived).into()], bytes_of(claim)].concat()
             }
             Content::Expecting(team, expectation) => {
-                let start = [EXPECTING, matches!(expectation, Expectation::Message { .. }).into()];
-                let received = expectation.received();
-                [&start, bytes_of(team), bytemuck::cast_slice(received.as_slice())].concat()
+                let (what, tally) = match *expectation {
+                    Expectation::Message(tally) => (0, tally),
+                    Expectation::Answer(tally) => (1, tally),
+                    Expectation::Cause => (2, Tally::default()),
+                };
+                [&[EXPECTING, what], bytes_of(team), bytes_of(&tally)].concat()
             }
             Content::Poison { team, cause, told_all } => {
                 let start = [POISON, cause.kind() as u8, (*told_all).into()];
@@ -118,13 +134,12 @@ impl Notice {
                 let claim = bytemuck::try_pod_read_unaligned(claim).ok()?;
                 Some(Content::Attendance(claim, *has_arrived != 0))
             }
-            [EXPECTING, is_message, rest @ ..] => {
-                let (team, received) = rest.split_at_checked(size_of::<TeamId>())?;
-                let expectation = match bytemuck::try_pod_read_unaligned(received) {
-                    Ok(received) if *is_message != 0 => Expectation::Message { received },
-                    Ok(received) => Expectation::Answer { received },
-                    Err(_) => received.is_empty().then_some(Expectation::Cause)?,
-                };
+            [EXPECTING, what, rest @ ..] => {
+                let (team, tally) = rest.split_at_checked(size_of::<TeamId>())?;
+                let tally = bytemuck::try_pod_read_unaligned(tally).ok()?;
+                let all =
+                    [Expectation::Message(tally), Expectation::Answer(tally), Expectation::Cause];
+                let expectation = *all.get(usize::from(*what))?;
                 Some(Content::Expecting(pod_read_unaligned(team), expectation))
             }
             [POISON, kind, told_all, rest @ ..] => {

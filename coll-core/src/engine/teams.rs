@@ -9,7 +9,7 @@ use super::Engine;
 use crate::backend::{Backend, Header, Incoming, Link};
 use crate::flow::Parcel;
 use crate::ledger::Ledger;
-use crate::notice::Claim;
+use crate::notice::{Claim, Tally};
 use crate::team::{Rank, Team, TeamId, TeamKey};
 use crate::{Error, ErrorKind, Result};
 
@@ -28,8 +28,8 @@ pub(super) struct Remains {
     pub(super) ledger: Ledger,
     /// How many messages went to each member that got any.
     pub(super) sent: FxHashMap<Rank, u32>,
-    /// The same for its lanes.
-    pub(super) posted: Vec<(Link, u32)>,
+    /// For each peer that it had lanes with.
+    pub(super) tallies: Vec<(Link, Tally)>,
 }
 
 pub(super) struct Directory {
@@ -65,7 +65,7 @@ impl Directory {
         parcels.map(|(link, _, parcel)| (*link, parcel))
     }
 
-    fn remember(&mut self, Team { ledger, flows, .. }: Team, posted: Vec<(Link, u32)>) {
+    fn remember(&mut self, Team { ledger, flows, .. }: Team, tallies: Vec<(Link, Tally)>) {
         if self.dropped_in_order.len() == REMEMBERED
             && let Some(oldest) = self.dropped_in_order.pop_front()
         {
@@ -74,7 +74,7 @@ impl Directory {
         self.dropped_in_order.push_back(ledger.id);
         let sent = flows.iter().map(|(peer, flow)| (Rank::new(peer), flow.sent));
         let sent = sent.filter(|&(_, count)| count > 0).collect();
-        self.dropped.insert(ledger.id, Remains { ledger, sent, posted });
+        self.dropped.insert(ledger.id, Remains { ledger, sent, tallies });
     }
 }
 
@@ -198,9 +198,9 @@ impl<B: Backend> Engine<B> {
                     (team.members.link(rank), claim)
                 })
                 .collect();
-            let posted = self.remove_pairs(key);
+            let tallies = self.remove_pairs(key);
             let team = self.remove_team(key);
-            self.directory.remember(team, posted);
+            self.directory.remember(team, tallies);
             unanswered.into_iter().for_each(|(link, claim)| self.refuse(link, claim));
         }
     }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use coll_core::{ErrorKind, TeamKey, Tuning};
+use coll_core::{ErrorKind, Link, TeamKey, Tuning};
 use coll_tests::sim::{Conditions, Sim, Team};
 
-use crate::each_job;
 use crate::job::{Job, Memory, whole};
+use crate::{each_job, meagre};
 
 fn source(len: usize) -> Memory {
     Memory::source(&whole(len), 0)
@@ -74,6 +74,26 @@ fn a_transfer_with_a_rank_that_has_dropped_the_team_fails() {
             assert!(error.ends_with("needs rank 1, which has left the team"), "{error}");
         });
     }
+}
+
+#[test]
+fn a_question_that_reaches_a_rank_after_it_has_received_all_and_left_is_no_error() {
+    let mut job = Job::new(Sim::new(2, meagre(), Conditions::CALM, 0));
+    job.send(0, 1, 0, source(100));
+    job.receive(1, (0, 0), sink(100), None);
+    job.sim.drop_team(1, Team::WORLD);
+    let mut questions = Vec::new();
+    while !job.is_done(0) || !job.is_done(1) {
+        job.sim.engine(0).report_stalls();
+        questions.extend(job.sim.engine(0).take_notices());
+        job.sim.stir();
+        job.collect();
+    }
+    assert!(!questions.is_empty());
+    for (_, question) in questions {
+        job.sim.engine(1).hear(Link(0), question);
+    }
+    assert!(!job.sim.engine(1).has_notices());
 }
 
 #[test]

@@ -46,7 +46,8 @@ enum Twist {
 
 /// Some layout of `len` bytes, without overlaps.
 fn layout(rng: &mut SmallRng, len: usize) -> Layout {
-    let block = (1..=len.min(40)).filter(|block| len % block == 0).choose(rng).unwrap_or(1);
+    let block =
+        (1..=len.min(40)).filter(|&block| len.is_multiple_of(block)).choose(rng).unwrap_or(1);
     match rng.random_range(0..3) {
         0 => Layout::contiguous(3..3 + len),
         1 => Layout::strided(1, block, block + rng.random_range(0..3), len / block).unwrap(),

@@ -54,7 +54,8 @@ fn a_send_whose_handle_and_team_are_dropped_still_arrives() {
         }
         let mut buffer = vec![0_u8; LARGE];
         coll::scope(|scope| {
-            Ok(drop(scope.start(&mut team, Operation::receive(&mut buffer, 0, 0))?))
+            drop(scope.start(&mut team, Operation::receive(&mut buffer, 0, 0))?);
+            Ok(())
         })?;
         assert!(buffer == [5; LARGE]);
         Ok(())

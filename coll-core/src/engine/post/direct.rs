@@ -132,8 +132,7 @@ impl<B: Backend> Engine<B> {
             self.flush();
         } else if by_letter {
             let pair = self.pair(team, Rank::new(rank));
-            let received = self.received_on_lanes(pair);
-            self.ask_peer(pair, crate::notice::Expectation::Answer { received });
+            self.ask_peer(pair, crate::notice::Expectation::Answer(self.tally(pair)));
         }
     }
 }

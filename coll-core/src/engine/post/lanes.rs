@@ -11,6 +11,7 @@ use crate::engine::Engine;
 use crate::fingerprint::Fingerprint;
 use crate::ledger::Seq;
 use crate::memory::Stores;
+use crate::notice::Tally;
 use crate::pieces::Scattered;
 use crate::plan::{Area, Plan, PlanCache, Span, Task};
 use crate::post::{Errand, Lane, Pair, PairKey, RECEIVER, Role, SENDER, Then, Unmatched};
@@ -152,18 +153,17 @@ impl<B: Backend> Engine<B> {
         *pair = Pair { lanes, queued, ..Pair::new(team, peer, link) };
     }
 
-    /// Removes the pairs and lanes of a team that leaves. Returns how many messages each peer was
-    /// sent on them.
-    pub(in crate::engine) fn remove_pairs(&mut self, team: TeamKey) -> Vec<(Link, u32)> {
+    /// Removes the pairs and lanes of a team that leaves. Returns each peer's last tally.
+    pub(in crate::engine) fn remove_pairs(&mut self, team: TeamKey) -> Vec<(Link, Tally)> {
         let Some(desk) = self.teams[team.0].desk.take() else { return Vec::new() };
         let remove = |key: PairKey| {
-            let sent = self.sent_on_lanes(key);
+            let tally = self.tally(key);
             self.empty_pair(key);
             let pair = self.post.pairs.remove(key.0);
             for lane in pair.lanes.into_iter().flatten() {
                 self.remove_team(lane);
             }
-            (pair.link, sent)
+            (pair.link, tally)
         };
         desk.pairs().map(remove).collect()
     }

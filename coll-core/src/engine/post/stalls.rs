@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::backend::{Backend, Link};
 use crate::engine::Engine;
-use crate::notice::{Content, Expectation};
+use crate::notice::{Content, Expectation, Tally};
 use crate::post::{Leg, Order, Pair, PairKey, Purpose, Role, Unmatched};
 use crate::request::{RequestKey, State};
 use crate::stall::how_long;
@@ -21,14 +21,12 @@ impl<B: Backend> Engine<B> {
         lanes.map(|lane| &self.teams[lane.0])
     }
 
-    pub(super) fn sent_on_lanes(&self, pair: PairKey) -> u32 {
-        let flows = self.lanes(pair, Role::OUTGOING).flat_map(|lane| lane.flows.iter());
-        flows.fold(0, |sum, (_, flow)| sum.wrapping_add(flow.sent))
-    }
-
-    pub(super) fn received_on_lanes(&self, pair: PairKey) -> u32 {
-        let flows = self.lanes(pair, Role::INCOMING).flat_map(|lane| lane.flows.iter());
-        flows.fold(0, |sum, (_, flow)| sum.wrapping_add(flow.received))
+    pub(super) fn tally(&self, pair: PairKey) -> Tally {
+        let lanes = self.lanes(pair, Role::OUTGOING).chain(self.lanes(pair, Role::INCOMING));
+        lanes.flat_map(|lane| lane.flows.iter()).fold(Tally::default(), |sum, (_, flow)| Tally {
+            sent: sum.sent.wrapping_add(flow.sent),
+            received: sum.received.wrapping_add(flow.received),
+        })
     }
 
     /// Asks each rank that something waits for whether it is still in the team.
@@ -56,10 +54,9 @@ impl<B: Backend> Engine<B> {
         if !waits || pair.fetched.is_some() || self.is_self(key) {
             return None;
         }
-        let received = self.received_on_lanes(key);
         Some(match pair.receipts.iter().next() {
-            Some(_) => Expectation::Message { received },
-            None => Expectation::Answer { received },
+            Some(_) => Expectation::Message(self.tally(key)),
+            None => Expectation::Answer(self.tally(key)),
         })
     }
 
@@ -70,20 +67,19 @@ impl<B: Backend> Engine<B> {
         id: TeamId,
         expectation: Expectation,
     ) {
-        let has_had = |sent: u32| expectation.received().is_none_or(|received| received == sent);
         let (ledger, has_left) = if let Some(key) = self.directory.find(id) {
             let team = &self.teams[key.0];
             let mut pairs = team.desk.iter().flat_map(|desk| desk.pairs());
             let pair = pairs.find(|pair| self.post.pairs[pair.0].link == link);
             // A dropped team that stays for its orders makes no new send.
             let has_left = team.is_dropped
-                && matches!(expectation, Expectation::Message { .. })
-                && has_had(pair.map_or(0, |pair| self.sent_on_lanes(pair)))
+                && matches!(expectation, Expectation::Message(_))
+                && expectation.is_vain(pair.map(|pair| self.tally(pair)).unwrap_or_default())
                 && pair.is_none_or(|pair| self.lanes(pair, [Role::LettersOut]).all(Team::is_idle));
             (Some(&team.ledger), has_left)
         } else if let Some(remains) = self.directory.dropped.get(&id) {
-            let sent = remains.posted.iter().find(|(to, _)| *to == link);
-            (Some(&remains.ledger), has_had(sent.map_or(0, |&(_, sent)| sent)))
+            let tally = remains.tallies.iter().find(|(to, _)| *to == link).map(|&(_, tally)| tally);
+            (Some(&remains.ledger), expectation.is_vain(tally.unwrap_or_default()))
         } else {
             (None, self.is_leaving())
         };
