@@ -120,6 +120,16 @@ pub struct Direct {
     pub remote_layout: Layout,
 }
 
+impl Outgoing {
+    /// A copy for code that is not inlined, so that the original can stay in registers.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn apart(&self) -> Self {
+        let Self { link, header, data, len, repeat, ticket } = *self;
+        Self { link, header, data, len, repeat, ticket }
+    }
+}
+
 /// What became of a task that was posted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Posted {
@@ -164,6 +174,30 @@ pub struct Incoming {
     pub token: u64,
 }
 
+/// What is next on a link.
+#[derive(Clone, Copy, Debug)]
+pub enum Peek {
+    /// Nothing has come, and the backend has no other work.
+    Nothing,
+    /// A message that would arrive as [`Place::Passing`].
+    Message(Peeked),
+    /// Only a poll can tell.
+    Unknown,
+}
+
+/// A message that is still on its link.
+#[derive(Clone, Copy, Debug)]
+pub struct Peeked {
+    /// As it was sent.
+    pub header: Header,
+    /// The payload.
+    pub data: *const u8,
+    /// Its length.
+    pub len: usize,
+    /// Releasing this takes the message off the link.
+    pub token: u64,
+}
+
 /// The kinds of task that finish later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
@@ -201,7 +235,7 @@ pub enum Event {
 /// `progress` and `poll`. No method waits for a peer.
 ///
 /// # Safety
-/// The engine reads `len` bytes at the address of an arrival, until it releases it: they must stay
+/// The engine reads `len` bytes at the address of an arrival or a peek, until it releases it: they must stay
 /// readable. The backend may touch a task's memory only until it reports the task, or until
 /// `cancel` returns, and must report no task that it did not start.
 pub unsafe trait Backend {
@@ -258,6 +292,14 @@ pub unsafe trait Backend {
 
     /// The next thing that has happened, if any. Every link gets its turn.
     fn poll(&mut self) -> Option<Event>;
+
+    /// Looks at what is next on one link, and changes nothing. The engine asks only for a short
+    /// time, in which it calls nothing else. It then releases the message unpolled, or polls.
+    #[inline]
+    fn peek(&mut self, link: Link) -> Peek {
+        let _ = link;
+        Peek::Unknown
+    }
 
     /// Lets go of the memory of every loan and fetch under `tag`, before it returns. A peer must
     /// not take what it reads from a cancelled loan for the message.

@@ -138,7 +138,7 @@ impl Call {
         sends && !self.input.is_null()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn element_size(&self) -> usize {
         match &self.user {
             _ if !self.collective.reduces() => self.datatype.size() * self.units,
@@ -149,7 +149,7 @@ impl Call {
 
     /// Checks the arguments on rank `rank` of `ranks`, but for the operator and the parts, and
     /// returns the bytes in a block.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self, rank: usize, ranks: usize) -> Result<usize> {
         if self.collective.is_rooted() && self.root >= ranks {
             return Err(self.bad_root(ranks));
@@ -165,7 +165,7 @@ impl Call {
         Ok(bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn block_bytes(&self, ranks: usize) -> Result<usize> {
         if !self.collective.moves_data() {
             return Ok(0);
@@ -182,7 +182,7 @@ impl Call {
 
     /// Checks what a fingerprint has no room for.
     #[inline(never)]
-    fn check_user(&self) -> Result<()> {
+    fn check_user(self) -> Result<()> {
         let most = UserOperator::MAX_ELEMENT;
         match self.user.map(|user| user.element) {
             Some(size) if (1..=most).contains(&size) => Ok(()),
@@ -209,14 +209,15 @@ impl Call {
         )))
     }
 
+    /// These take a copy, so that the call itself can stay in registers.
     #[cold]
-    fn bad_root(&self, ranks: usize) -> Error {
+    fn bad_root(self, ranks: usize) -> Error {
         let (root, last) = (self.root, ranks - 1);
         self.invalid(format_args!("`root` is {root}, but the team's ranks are 0 to {last}"))
     }
 
     #[cold]
-    fn too_large(&self) -> Error {
+    fn too_large(self) -> Error {
         let element = match (self.user, self.units) {
             (None, 1) => self.datatype.to_string(),
             _ => format!("{} bytes", self.element_size()),
@@ -229,7 +230,7 @@ impl Call {
     }
 
     #[cold]
-    pub(crate) fn invalid(&self, why: std::fmt::Arguments<'_>) -> Error {
+    pub(crate) fn invalid(self, why: std::fmt::Arguments<'_>) -> Error {
         Error::new(ErrorKind::InvalidArgument, format!("{}: {why}", self.collective))
     }
 }

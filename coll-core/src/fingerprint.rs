@@ -36,7 +36,7 @@ pub(crate) struct Fingerprint {
 
 impl Fingerprint {
     /// For a call that has been checked, and has `bytes` in a block.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(call: &Call, bytes: usize, is_reproducible: bool) -> Self {
         let (mut packed, mut reduction) =
             (bytes as u64 | (call.collective as u64) << KIND_SHIFT, 0);

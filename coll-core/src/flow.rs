@@ -126,6 +126,13 @@ impl Flow {
         self.inbox.push_back(parcel);
     }
 
+    /// Counts a message that was consumed without entering the inbox.
+    #[inline]
+    pub(crate) fn pass(&mut self, len: usize) {
+        self.received = self.received.wrapping_add(1);
+        self.debt.add(len);
+    }
+
     #[inline]
     pub(crate) fn position(&self, identity: Identity) -> Option<usize> {
         self.inbox.iter().position(|parcel| parcel.identity == identity)

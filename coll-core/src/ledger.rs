@@ -1,7 +1,5 @@
 //! A team's record of its calls, and the errors that are worded from it.
 
-use std::collections::VecDeque;
-
 use bytemuck::{Pod, Zeroable};
 
 use crate::fingerprint::Fingerprint;
@@ -34,12 +32,13 @@ pub(crate) struct Ledger {
     pub(crate) poison: Option<Error>,
     calls: u64,
     digest: u64,
-    history: VecDeque<Fingerprint>,
+    /// Call `n`, counting from 0, is at `n % HISTORY`.
+    history: Box<[Fingerprint; HISTORY]>,
 }
 
 impl Ledger {
     pub(crate) fn new(id: TeamId, rank: Rank) -> Self {
-        let history = VecDeque::with_capacity(HISTORY);
+        let history = Box::new([Fingerprint::zeroed(); HISTORY]);
         Self { id, rank, poison: None, calls: 0, digest: 0, history }
     }
 
@@ -51,10 +50,7 @@ impl Ledger {
     /// Enters the call that took `next_seq`.
     #[inline]
     pub(crate) fn record(&mut self, fingerprint: Fingerprint) {
-        if self.history.len() == HISTORY {
-            self.history.pop_front();
-        }
-        self.history.push_back(fingerprint);
+        self.history[self.calls as usize % HISTORY] = fingerprint;
         self.digest = fingerprint.fold_into(self.digest);
         self.calls += 1;
     }
@@ -67,8 +63,9 @@ impl Ledger {
     /// This rank's call `seq`, if it was made, and recently.
     #[inline]
     pub(crate) fn recall(&self, seq: Seq) -> Option<Fingerprint> {
-        let age = usize::try_from(self.next_seq().since(seq)).ok()?;
-        self.history.get(self.history.len().checked_sub(age)?).copied()
+        let age = u64::try_from(self.next_seq().since(seq)).ok()?;
+        let is_kept = (1..=self.calls.min(HISTORY as u64)).contains(&age);
+        is_kept.then(|| self.history[(self.calls - age) as usize % HISTORY])
     }
 
     /// The fingerprint of closing the team now, which differs between ranks if any call did.

@@ -31,9 +31,26 @@ pub unsafe fn copy(from: *const u8, into: *mut u8, len: usize, stores: Stores) {
     // SAFETY: as the caller promises.
     unsafe {
         if len < LONG {
-            ptr::copy_nonoverlapping(from, into, len);
+            copy_short(from, into, len);
         } else {
             copy_long(from, into, len, stores);
+        }
+    }
+}
+
+/// Copies `len` bytes into this core's cache, and a word or two without a call.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+pub unsafe fn copy_short(from: *const u8, into: *mut u8, len: usize) {
+    // SAFETY: each copy lies within the `len` bytes.
+    unsafe {
+        if (8..=16).contains(&len) {
+            ptr::copy_nonoverlapping(from, into, 8);
+            ptr::copy_nonoverlapping(from.add(len - 8), into.add(len - 8), 8);
+        } else if len > 0 {
+            ptr::copy_nonoverlapping(from, into, len);
         }
     }
 }
@@ -132,7 +149,9 @@ mod tests {
         for (copy, stores) in
             copies.into_iter().flat_map(|copy| [(copy, Stores::Cached), (copy, Stores::Streaming)])
         {
-            for len in [0, 1, 13, 44, LONG - 1, LONG, LONG + 1, LONG + 63, 2 * LONG + 17] {
+            for len in
+                [0, 1, 7, 8, 13, 16, 17, 44, LONG - 1, LONG, LONG + 1, LONG + 63, 2 * LONG + 17]
+            {
                 for (from, into) in (0..=LINE).map(|into| (into * 7 % 67, into)) {
                     let mut target = vec![0; source.len()];
                     let mut expected = target.clone();

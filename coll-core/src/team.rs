@@ -12,7 +12,7 @@ use crate::flow::Flow;
 use crate::ledger::Ledger;
 use crate::placement::{Placement, Site};
 use crate::post::{Desk, Lane, RECEIVER, Role, SENDER};
-use crate::request::{Prepared, RequestKey};
+use crate::request::{Job, RequestKey};
 use crate::stall::Vigil;
 use crate::table::Table;
 use crate::{Collective, Error, ErrorKind, Result, Tuning};
@@ -140,8 +140,8 @@ pub(crate) struct Team {
     pub(crate) ordinal: u64,
     /// The sum of the active fragments' loads.
     pub(crate) load: usize,
-    /// For each collective, what was worked out for its latest call.
-    pub(crate) prepared: [Option<Prepared>; Collective::ALL.len()],
+    /// For each collective, its latest call, of which the next may need to change little.
+    pub(crate) latest: [Option<Box<Job>>; Collective::ALL.len()],
     /// Its reductions keep the canonical order, whatever the backend allows.
     pub(crate) is_reproducible: bool,
     /// It is in the engine's list of teams whose next admission waits for a turn.
@@ -183,7 +183,7 @@ impl Team {
             active: VecDeque::with_capacity(tuning.depth),
             ordinal: 0,
             load: 0,
-            prepared: [None; _],
+            latest: [const { None }; _],
             is_reproducible: tuning.reproducible,
             is_held_back: false,
             vigil: Vigil::default(),
@@ -231,7 +231,7 @@ impl Team {
 
     /// Whether it has had no call and no child.
     pub(crate) fn is_unused(&self) -> bool {
-        self.prepared.iter().all(Option::is_none) && self.children.is_empty() && self.desk.is_none()
+        self.latest.iter().all(Option::is_none) && self.children.is_empty() && self.desk.is_none()
     }
 
     /// Whether `link` leads to the member `rank`.

@@ -5,9 +5,11 @@ pub(crate) mod lending;
 
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
-use std::{ptr, slice};
+use std::slice;
 
-use coll_core::backend::{Event, Header, Incoming, Outgoing, Place, Posted, Tag, Ticket, Work};
+use coll_core::backend::{
+    Event, Header, Incoming, Outgoing, Peek, Peeked, Place, Posted, Tag, Ticket, Work,
+};
 use coll_core::memory::Stores;
 use coll_core::{Backend, Error, ErrorKind, Link, Progress, Result, TeamId, memory};
 
@@ -176,7 +178,7 @@ impl SharedMemory {
         link.index() - usize::from(link.index() > self.rank)
     }
 
-    #[inline]
+    #[inline(always)]
     fn touch(&mut self, index: usize) {
         if !std::mem::replace(&mut self.peers[index].is_touched, true) {
             self.touched.push(index);
@@ -201,7 +203,7 @@ impl SharedMemory {
         // SAFETY: the record's lines are this side's until they are published. The line that the
         // reader polls is written last, so that it changes hands once.
         unsafe {
-            ptr::copy_nonoverlapping(carried, start.add(record.offset()), record.carried());
+            memory::copy_short(carried, start.add(record.offset()), record.carried());
             start.add(HEADER_FROM).cast::<Header>().write(*header);
         }
         peer.writer.publish(&peer.outward, record.lines(), record.flag());
@@ -395,7 +397,7 @@ impl SharedMemory {
         Some(Event::Arrived(Incoming { link, header, len: whole.len(), place, token: IN_PIECES }))
     }
 
-    #[inline]
+    #[inline(always)]
     fn pass(&mut self, index: usize, lines: usize) {
         let peer = &mut self.peers[index];
         if peer.reader.advance(&peer.inward, lines) {
@@ -449,7 +451,7 @@ unsafe impl Backend for SharedMemory {
         let index = self.index(message.link);
         if message.len > self.inline_bytes {
             // SAFETY: the caller vouches for the payload.
-            return unsafe { self.post_large(index, message) };
+            return unsafe { self.post_large(index, &message.apart()) };
         }
         let record = Record { kind: Kind::Inline, len: message.len };
         // SAFETY: the caller vouches for the payload, and it fits.
@@ -532,6 +534,25 @@ unsafe impl Backend for SharedMemory {
             }
         }
         if self.has_news { self.news() } else { None }
+    }
+
+    #[inline(always)]
+    fn peek(&mut self, link: Link) -> Peek {
+        let peer = &self.peers[self.index(link)];
+        let Some((line, flag)) = peer.reader.peek(&peer.inward) else {
+            return if self.has_news || self.outflows > 0 { Peek::Unknown } else { Peek::Nothing };
+        };
+        // An inline record's flag is its length, and any other's is longer.
+        let record = Record { kind: Kind::Inline, len: flag as usize };
+        if record.len > self.inline_bytes || peer.health == Health::Closed {
+            return Peek::Unknown;
+        }
+        let (start, token) = (peer.inward.line(line), IN_RING | record.lines() as u64);
+        read_ahead(start.wrapping_add(LINE), record.lines() - 1);
+        // SAFETY: the record lies within the ring, and is this side's until it is passed.
+        let (header, data) =
+            unsafe { (start.add(HEADER_FROM).cast::<Header>().read(), start.add(record.offset())) };
+        Peek::Message(Peeked { header, data, len: record.len, token })
     }
 
     /// Pieces are sent from a copy, and a fetch is over when it returns, so only loans are left.

@@ -57,7 +57,7 @@ impl Record {
 
     #[inline]
     pub(crate) fn lines(self) -> usize {
-        (PAYLOAD_FROM + self.carried()).div_ceil(LINE)
+        (PAYLOAD_FROM + self.carried() - 1) / LINE + 1
     }
 
     /// Where those bytes start: as late as they can, which aligns a payload of whole lines.

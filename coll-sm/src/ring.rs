@@ -62,14 +62,14 @@ impl Writer {
     }
 
     /// The first line for a record of `lines`, if there is room.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reserve(&mut self, words: &impl Words, lines: usize) -> Option<usize> {
         // The line after the record must be free too, since `publish` may clear its flag.
         let needed = self.next.after(lines).at + 1;
-        if needed > self.returned.saturating_add(self.next.capacity) {
+        if needed > self.returned.wrapping_add(self.next.capacity) {
             // Pairs with the release in `Reader::advance`: the reader is done with those lines.
             self.returned = words.load_returned(Acquire);
-            if needed > self.returned.saturating_add(self.next.capacity) {
+            if needed > self.returned.wrapping_add(self.next.capacity) {
                 return None;
             }
         }
@@ -81,12 +81,12 @@ impl Writer {
     pub(crate) fn claim(&mut self, lines: usize) -> impl Iterator<Item = usize> + use<> {
         let (next, from) = (self.next, self.claimed.max(self.next.at));
         self.claimed =
-            (next.at + lines as u64).min(self.returned.saturating_add(next.capacity)).max(from);
+            (next.at + lines as u64).min(self.returned.wrapping_add(next.capacity)).max(from);
         (from..self.claimed).map(move |at| Cursor { at, ..next }.line())
     }
 
     /// Hands over the record that was reserved and filled. `value` has 31 bits.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn publish(&mut self, words: &impl Words, lines: usize, value: u32) {
         let (this, next) = (self.next, self.next.after(lines));
         if lines > 1 {
@@ -127,7 +127,7 @@ impl Reader {
     }
 
     /// Passes a record of `lines`. Says whether credits went back, which the writer may wait for.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn advance(&mut self, words: &impl Words, lines: usize) -> bool {
         self.next = self.next.after(lines);
         let is_due = self.next.at - self.returned >= self.next.capacity / 4;

@@ -33,12 +33,12 @@ impl Team {
     /// initialised. During the call nothing else may touch the output or write the input. They
     /// must not overlap, unless the input is the output, or is this rank's block of a gather's or
     /// an allgather's output. The call's parts, and its operator's state, must stay valid too.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn run_raw(&mut self, call: &Call) -> Result<()> {
         let key = self.key;
         // SAFETY: as the caller promises.
         self.context
-            .run(key, |engine, mut spinner| unsafe { engine.submit(key, call, || spinner.spins()) })
+            .run(key, |engine, spinner| unsafe { engine.submit(key, call, spinner.into_fn()) })
     }
 
     /// Starts a call.

@@ -78,7 +78,7 @@ impl Team {
         let Some(rank) = self.members.rank_of(link) else { return false };
         self.vigil.gone.push((rank, cause.clone()));
         // Only a call that is prepared anew is checked, which keeps the check off the fast path.
-        self.prepared.fill(None);
+        self.latest.fill(None);
         true
     }
 

@@ -1,6 +1,7 @@
 //! One rank's state machine. Its parts are the files beside this one.
 
 mod departures;
+mod eager;
 mod events;
 mod failure;
 #[cfg(feature = "inspect")]

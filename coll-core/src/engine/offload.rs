@@ -36,8 +36,7 @@ impl<B: Backend> Engine<B> {
         call: &Call,
     ) -> Result<Option<RequestKey>> {
         // SAFETY: as the caller promises.
-        let job = unsafe { self.job(team, call) }?;
-        self.start_detached(&job)
+        unsafe { self.with_job(team, call, Self::start_detached) }
     }
 
     fn start_detached(&mut self, job: &Job) -> Result<Option<RequestKey>> {

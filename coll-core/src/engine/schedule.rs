@@ -203,7 +203,7 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Ends a burst of work: runs the errands and pays the debts that are due, and rings the doorbell.
-    #[inline]
+    #[inline(always)]
     pub(super) fn flush(&mut self) {
         if !self.post.due.is_empty() {
             self.run_errands();

@@ -1,14 +1,13 @@
 //! Starting a call: on the stack if it can finish there, else as a request in the slab.
 
 use super::Engine;
-use crate::backend::{Backend, Event, Tag};
+use crate::backend::Backend;
 use crate::cost::Problem;
-use crate::executor::Executor;
 use crate::fingerprint::Fingerprint;
 use crate::parts::Uneven;
 use crate::plan::{Order, Position};
 use crate::reduce::Kernel;
-use crate::request::{Fragment, Job, Prepared, Request, RequestKey, State};
+use crate::request::{Job, Prepared, Request, RequestKey};
 use crate::team::TeamKey;
 use crate::tuning::Choice;
 use crate::{Algorithm, Call, Collective, Datatype, Operator, Result, Trigger};
@@ -28,7 +27,7 @@ impl<B: Backend> Engine<B> {
     /// Until then nothing else may touch the output or write
     /// the input. They must not overlap, unless the input is the output, or is this rank's block
     /// of a gather's or an allgather's output.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn submit(
         &mut self,
         team: TeamKey,
@@ -36,31 +35,46 @@ impl<B: Backend> Engine<B> {
         spin: impl FnMut() -> bool,
     ) -> Result<Option<RequestKey>> {
         // SAFETY: as the caller promises.
-        let job = unsafe { self.job(team, call) }?;
-        self.start(&job, spin)
+        unsafe { self.with_job(team, call, |engine, job| engine.start(job, spin)) }
     }
 
     /// Checks and plans the team's next call.
     ///
     /// # Safety
     /// The call's parts must live for as long as the job is used.
-    #[inline(always)]
     pub(super) unsafe fn job(&mut self, team: TeamKey, call: &Call) -> Result<Job> {
+        // SAFETY: as the caller promises.
+        unsafe { self.with_job(team, call, |_, job| Ok(*job)) }
+    }
+
+    /// The same without a copy: it lends the job that the team keeps for this collective.
+    ///
+    /// # Safety
+    /// As for [`job`](Self::job).
+    #[inline(always)]
+    pub(super) unsafe fn with_job<T>(
+        &mut self,
+        team: TeamKey,
+        call: &Call,
+        run: impl FnOnce(&mut Self, &Job) -> Result<T>,
+    ) -> Result<T> {
         let state = &self.teams[team.0];
-        let (rank, ranks) = (state.ledger.rank.index(), state.members.len());
-        let bytes = call.check(rank, ranks)?;
-        if call.collective.is_uneven() {
+        let bytes = call.check(state.ledger.rank.index(), state.members.len())?;
+        let job = if call.collective.is_uneven() {
             // SAFETY: as the caller promises.
-            return unsafe { self.uneven_job(team, call, bytes) };
-        }
-        let fingerprint = Fingerprint::of(call, bytes, state.is_reproducible);
-        self.prepare(team, call, bytes, fingerprint)
+            unsafe { self.uneven_job(team, &{ *call }, bytes) }?
+        } else {
+            self.prepare(team, call, bytes, Fingerprint::of(call, bytes, state.is_reproducible))?
+        };
+        let outcome = run(self, &job);
+        self.teams[team.0].latest[call.collective as usize] = Some(job);
+        outcome
     }
 
     /// Ranks know different lengths, so all cut blocks of any length alike, and each has as many
     /// fragments as its longest block needs.
     #[inline(never)]
-    unsafe fn uneven_job(&mut self, team: TeamKey, call: &Call, own: usize) -> Result<Job> {
+    unsafe fn uneven_job(&mut self, team: TeamKey, call: &Call, own: usize) -> Result<Box<Job>> {
         let state = &self.teams[team.0];
         // SAFETY: the caller vouches for the call's parts.
         let uneven =
@@ -110,33 +124,35 @@ impl<B: Backend> Engine<B> {
         self.start(&job, || false)
     }
 
-    #[inline]
+    /// Takes the team's latest job for this collective, and makes it that of its next call.
+    #[inline(always)]
     fn prepare(
         &mut self,
         key: TeamKey,
         call: &Call,
         bytes: usize,
         fingerprint: Fingerprint,
-    ) -> Result<Job> {
-        let team = &self.teams[key.0];
+    ) -> Result<Box<Job>> {
+        let team = &mut self.teams[key.0];
         if let Some(poison) = &team.ledger.poison {
             return Err(poison.clone());
         }
         let seq = team.ledger.next_seq();
-        let mut prepared = match &team.prepared[call.collective as usize] {
-            Some(latest)
-                if latest.fingerprint == fingerprint
-                    && latest.in_place == call.is_in_place()
-                    && self.plans.is_current(latest.plan) =>
+        let mut job = match team.latest[call.collective as usize].take() {
+            Some(job)
+                if job.prepared.fingerprint == fingerprint
+                    && job.prepared.in_place == call.is_in_place()
+                    && self.plans.is_current(job.prepared.plan) =>
             {
-                *latest
+                job
             }
-            _ => self.prepare_anew(key, call, bytes, fingerprint)?,
+            stale => self.prepare_anew(key, &{ *call }, bytes, fingerprint, stale)?,
         };
         if let Some(user) = &call.user {
-            prepared.kernel = Kernel::of_user(user);
+            job.prepared.kernel = Kernel::of_user(user);
         }
-        Ok(Job { prepared, team: key, seq, input: call.input, output: call.output, uneven: None })
+        (job.seq, job.input, job.output) = (seq, call.input, call.output);
+        Ok(job)
     }
 
     #[inline(never)]
@@ -146,7 +162,8 @@ impl<B: Backend> Engine<B> {
         call: &Call,
         bytes: usize,
         fingerprint: Fingerprint,
-    ) -> Result<Prepared> {
+        stale: Option<Box<Job>>,
+    ) -> Result<Box<Job>> {
         call.check_operator()?;
         self.check_attendance(key, self.teams[key.0].ledger.next_seq(), fingerprint)?;
         let Choice { method, cut, load } = self.choose(key, call, bytes);
@@ -176,10 +193,14 @@ impl<B: Backend> Engine<B> {
             datatype,
             stores: team.tuning.stores(collective, team.members.len(), bytes, scratch),
         };
-        Ok(*team.prepared[collective as usize].insert(prepared))
+        let (seq, input, output) = (team.ledger.next_seq(), call.input, call.output);
+        let job = Job { prepared, team: key, seq, input, output, uneven: None };
+        let Some(mut reused) = stale else { return Ok(Box::new(job)) };
+        *reused = job;
+        Ok(reused)
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn start(
         &mut self,
         job: &Job,
@@ -213,94 +234,6 @@ impl<B: Backend> Engine<B> {
         team.queue.push_back(request);
         if !team.is_held_back {
             self.pump(key);
-        }
-    }
-
-    /// Runs a call's only fragment from the stack, for as long as nothing else must know of it.
-    ///
-    /// The call enters the ledger only at the end, so that until then its messages are taken for
-    /// early ones, and wait in the inbox for the executor to check them.
-    #[inline]
-    pub(super) fn run_eagerly(
-        &mut self,
-        job: &Job,
-        mut spin: impl FnMut() -> bool,
-    ) -> Result<Option<RequestKey>> {
-        let mut fragment = self.new_fragment(job, 0);
-        let mut passing = None;
-        let outcome = 'run: loop {
-            let ran = Executor {
-                links: &mut self.links,
-                team: &mut self.teams[job.team.0],
-                plan: self.plans.get(job.prepared.plan),
-                job,
-                fragment: &mut fragment,
-                // If a task is started under this tag, the fragment goes into the slab at once.
-                tag: Tag(self.fragments.vacant_key()),
-                has_queued: false,
-                fingerprint: job.prepared.fingerprint,
-            }
-            .run();
-            if let Some(source) = passing.take() {
-                self.stash_passing(job.team, source);
-            }
-            if ran.is_err()
-                || fragment.is_in_flight()
-                || !matches!(fragment.state, State::Awaiting(_))
-            {
-                break ran;
-            }
-            self.links.backend.doorbell();
-            let event = loop {
-                if let Some(event) = self.links.backend.poll() {
-                    break event;
-                }
-                if !spin() {
-                    break 'run Ok(());
-                }
-                self.retry();
-            };
-            match event {
-                Event::Arrived(message)
-                    if message.header.team() == self.teams[job.team.0].ledger.id =>
-                {
-                    passing = self.file(job.team, &message);
-                }
-                other => self.handle(other),
-            }
-            if let Some(poison) = &self.teams[job.team.0].ledger.poison {
-                break Err(poison.clone());
-            }
-        };
-        if outcome.is_ok() && fragment.state == State::Done && !fragment.is_in_flight() {
-            self.teams[job.team.0].ledger.record(job.prepared.fingerprint);
-            self.links.counters.calls += 1;
-            self.return_scratch(&mut fragment, job.prepared.scratch);
-            return Ok(None);
-        }
-        self.outlive(job, fragment, outcome)
-    }
-
-    /// Moves a call that began on the stack into the slab.
-    #[inline(never)]
-    fn outlive(
-        &mut self,
-        job: &Job,
-        fragment: Fragment,
-        outcome: Result<()>,
-    ) -> Result<Option<RequestKey>> {
-        let request = self.insert(job);
-        let tag = self.admit(request, fragment);
-        // A message's failure may have poisoned the team while the call spun.
-        let poison = self.teams[job.team.0].ledger.poison.clone();
-        self.after_run(job.team, tag, poison.map_or(outcome, Err));
-        self.pump(job.team);
-        match self.status(request) {
-            Ok(crate::Progress::Started) => Ok(Some(request)),
-            ended => {
-                self.release(request);
-                ended.map(|_| None)
-            }
         }
     }
 

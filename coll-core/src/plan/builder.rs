@@ -56,9 +56,7 @@ impl Builder {
             Task::Receive { from, step, into } => {
                 Task::Receive { from: rank(from), step: before + step, into: span(into) }
             }
-            Task::Await { from, step, like } => {
-                Task::Await { from: rank(from), step: before + step, like: span(like) }
-            }
+            Task::Await { from, step, like, .. } => awaiting(rank(from), before + step, span(like)),
             Task::Reduce { operands, step, into } => {
                 let operands = known + operands.start..known + operands.end;
                 Task::Reduce { operands, step: before + step, into: span(into) }
@@ -100,7 +98,7 @@ impl Builder {
             self.plan.operands.push(operand);
             if let Operand::Peer(from) = operand {
                 self.expected.push((from, into));
-                self.rest.push(Task::Await { from, step, like: into });
+                self.rest.push(awaiting(from, step, into));
             }
         }
         let operands = first..self.plan.operands.len() as u32;
@@ -114,6 +112,7 @@ impl Builder {
 
     pub(super) fn finish(mut self) -> Plan {
         self.end_step();
+        mark_pairs(&mut self.plan);
         let spans = self.plan.tasks.iter().map(Task::span);
         let ends = spans.filter(|span| span.area == Area::Scratch).map(|span| span.extent().end);
         Plan { scratch_slots: ends.max().unwrap_or(0), ..self.plan }
@@ -129,11 +128,7 @@ impl Builder {
         tasks.append(&mut self.sends);
         if overwrites {
             // A peer may be waiting for its own loan in the same way, so take that in first.
-            tasks.extend(self.expected.iter().map(|&(from, like)| Task::Await {
-                from,
-                step,
-                like,
-            }));
+            tasks.extend(self.expected.iter().map(|&(from, like)| awaiting(from, step, like)));
             tasks.push(Task::Settle);
             self.rest.retain(|task| !matches!(task, Task::Await { .. }));
         }
@@ -153,5 +148,26 @@ impl Builder {
         let is_first = |task: &&Task| !matches!(task, Task::Send { repeat: true, .. });
         let sent: FxHashSet<_> = self.sends.iter().filter(is_first).flat_map(blocks).collect();
         self.rest.iter().flat_map(blocks).any(|written| sent.contains(&written))
+    }
+}
+
+fn awaiting(from: Rank, step: u16, like: Span) -> Task {
+    Task::Await { from, step, like, reduced_after: 0 }
+}
+
+/// Finds the messages that are reduced with one local operand as soon as they are here.
+fn mark_pairs(Plan { tasks, operands, .. }: &mut Plan) {
+    for at in 0..tasks.len() {
+        let Task::Await { from, step, like, .. } = tasks[at] else { continue };
+        let reduced_after = 1 + u8::from(tasks.get(at + 1) == Some(&Task::Settle));
+        if let Some(Task::Reduce { operands: range, step: its_step, into }) =
+            tasks.get(at + usize::from(reduced_after))
+            && let [Operand::Local(_), Operand::Peer(peer)]
+            | [Operand::Peer(peer), Operand::Local(_)] =
+                operands[range.start as usize..range.end as usize]
+            && (peer, *its_step, *into) == (from, step, like)
+        {
+            tasks[at] = Task::Await { from, step, like, reduced_after };
+        }
     }
 }

@@ -71,6 +71,7 @@ impl Operand {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub(crate) enum Task {
     /// A run of sends of one span is a send to many: all but the first `repeat`.
     Send {
@@ -89,6 +90,9 @@ pub(crate) enum Task {
         from: Rank,
         step: u16,
         like: Span,
+        /// If the task this far ahead reduces the message with one local operand into `like`, and
+        /// only a `Settle` lies between, they can be done as one. Otherwise 0.
+        reduced_after: u8,
     },
     /// Combines these of the plan's operands in the canonical order. `into` may be one of them.
     Reduce {

@@ -4,7 +4,9 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use coll_core::backend::{Event, Outgoing, Place, Posted, Tag, Ticket, Work};
+use coll_core::backend::{
+    Event, Incoming, Outgoing, Peek, Peeked, Place, Posted, Tag, Ticket, Work,
+};
 use coll_core::inspect::{Census, Credits, Tasks, credits_of};
 use coll_core::{Backend, Link, Progress, TeamId};
 
@@ -22,6 +24,8 @@ pub struct Monitor<B> {
     windows: HashMap<(TeamId, Link), (isize, isize)>,
     closed: HashSet<Link>,
     latest_payload: Option<(*const u8, usize)>,
+    /// What a peek has taken from the backend, which the engine has yet to release or poll.
+    peeked: Option<Event>,
     owes_doorbell: bool,
     calls: u64,
 }
@@ -38,6 +42,7 @@ impl<B: Backend> Monitor<B> {
             windows: HashMap::new(),
             closed: HashSet::new(),
             latest_payload: None,
+            peeked: None,
             owes_doorbell: false,
             calls: 0,
         }
@@ -171,7 +176,27 @@ unsafe impl<B: Backend> Backend for Monitor<B> {
         posted
     }
 
+    fn peek(&mut self, link: Link) -> Peek {
+        assert_eq!(self.passing, 0, "the engine peeks past a message");
+        self.calls += 1;
+        self.peeked = self.peeked.take().or_else(|| self.backend.poll());
+        match self.peeked {
+            None if self.backend.progress() == Progress::Complete => Peek::Nothing,
+            Some(Event::Arrived(Incoming {
+                link: on,
+                header,
+                len,
+                place: Place::Passing(data),
+                token,
+            })) if on == link => Peek::Message(Peeked { header, data, len, token }),
+            _ => Peek::Unknown,
+        }
+    }
+
     fn release(&mut self, link: Link, token: u64) {
+        if matches!(self.peeked, Some(Event::Arrived(it)) if (it.link, it.token) == (link, token)) {
+            self.poll();
+        }
         self.give_back(link, token);
         self.backend.release(link, token);
     }
@@ -188,7 +213,7 @@ unsafe impl<B: Backend> Backend for Monitor<B> {
     fn poll(&mut self) -> Option<Event> {
         assert_eq!(self.passing, 0, "the engine polls before it has released a passing message");
         self.calls += 1;
-        let event = self.backend.poll()?;
+        let event = self.peeked.take().or_else(|| self.backend.poll())?;
         match event {
             Event::Arrived(message) => {
                 self.tokens.insert((message.link, message.token), (message.place, message.len));

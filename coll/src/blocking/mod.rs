@@ -21,10 +21,11 @@ use crate::{Operation, Reduction, Result, Team};
 /// Any other error poisons the team: ranks that made different calls, or one that has died, left
 /// or aborted. The output may then hold anything, and every later call returns the same error.
 impl Team {
-    #[inline]
+    #[inline(always)]
     fn run<B>(&mut self, operation: Operation<B>) -> Result<()> {
-        let call = operation.shape.call(&operation.extras, self.rank(), self.size())?;
-        // SAFETY: the lengths fit the call, and the operation holds its buffers until it is over.
+        let Operation { buffers: _buffers, shape, extras } = operation;
+        let call = shape.call(&extras, self.rank(), self.size())?;
+        // SAFETY: the lengths fit the call, and its buffers and extras are kept until it is over.
         unsafe { self.run_raw(&call) }
     }
 

@@ -261,7 +261,7 @@ impl DerefMut for Guard<'_> {
 }
 
 impl Drop for Guard<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if self.is_waiter {
             self.state.waiters -= 1;

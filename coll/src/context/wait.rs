@@ -94,6 +94,12 @@ pub(crate) struct Spinner {
 }
 
 impl Spinner {
+    /// One type for all callers, so that the engine's fast path is compiled once.
+    #[inline]
+    pub(crate) fn into_fn(mut self) -> impl FnMut() -> bool {
+        move || self.spins()
+    }
+
     /// Says yes, after a pause, for as long as the lock may be held without work.
     #[inline]
     pub(crate) fn spins(&mut self) -> bool {

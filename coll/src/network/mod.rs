@@ -13,8 +13,8 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 pub use coll_core::backend::{
-    Backend, Direct, Event, Handle, Header, Incoming, Link, Outgoing, Place, Posted, Progress, Tag,
-    Ticket, Work,
+    Backend, Direct, Event, Handle, Header, Incoming, Link, Outgoing, Peek, Peeked, Place, Posted,
+    Progress, Tag, Ticket, Work,
 };
 pub use coll_core::{Costs, Tuning};
 

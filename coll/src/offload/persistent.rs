@@ -129,9 +129,8 @@ impl<B> Persistent<B> {
     pub fn run(&mut self, team: &mut Team) -> Result<()> {
         let (call, key) = (self.0.0.call_on(team)?, team.key);
         // SAFETY: this holds the buffers, and is borrowed until the call has ended.
-        team.context.run(key, |engine, mut spinner| unsafe {
-            engine.restart(key, call, || spinner.spins())
-        })
+        team.context
+            .run(key, |engine, spinner| unsafe { engine.restart(key, call, spinner.into_fn()) })
     }
 
     /// Starts it once. The request gives it back.

@@ -9,6 +9,7 @@ use crate::reduction::sealed::Reducer;
 use crate::{Error, ErrorKind, Parts, Result};
 
 /// A call that lacks only its count, which depends on the rank and the team's size.
+#[derive(Clone, Copy)]
 pub(crate) struct Shape {
     pub(super) collective: Collective,
     pub(super) call: Call,
@@ -96,7 +97,7 @@ impl Shape {
 
     /// Checks that the parts lie within their buffers, and returns the length of the buffer that
     /// has none. The engine checks the rest.
-    fn check_parts(&self, extras: &Extras) -> Result<usize> {
+    fn check_parts(self, extras: &Extras) -> Result<usize> {
         let check = |parts: &Option<Parts>, name: &str, buffer: &str, len: usize| {
             let Some(parts) = parts.as_ref().filter(|parts| parts.extent() > len) else {
                 return Ok(());
@@ -123,7 +124,7 @@ impl Shape {
     }
 
     #[cold]
-    fn misfit(&self, ranks: usize) -> Error {
+    fn misfit(self, ranks: usize) -> Error {
         let (input, output) = self.lengths();
         let uneven = |name, len| {
             format!("`{name}` has {len} elements, which do not make {ranks} equal blocks")

@@ -11,7 +11,7 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use coll_core::backend::{
-    Backend, Direct, Event, Handle, Link, Outgoing, Posted, Progress, Tag, Ticket,
+    Backend, Direct, Event, Handle, Link, Outgoing, Peek, Posted, Progress, Tag, Ticket,
 };
 use coll_core::memory::Stores;
 use coll_sm::{Arena, SharedMemory};
@@ -146,7 +146,7 @@ unsafe impl Backend for Transport {
         unsafe {
             match &mut self.router {
                 None => self.memory.post(message),
-                Some(router) => router.post(&mut self.memory, *message),
+                Some(router) => router.post(&mut self.memory, message.apart()),
             }
         }
     }
@@ -211,6 +211,11 @@ unsafe impl Backend for Transport {
             None => self.memory.poll(),
             Some(router) => router.poll(&mut self.memory),
         }
+    }
+
+    #[inline(always)]
+    fn peek(&mut self, link: Link) -> Peek {
+        if self.router.is_none() { self.memory.peek(link) } else { Peek::Unknown }
     }
 
     fn cancel(&mut self, tag: Tag) {

@@ -39,7 +39,7 @@ impl Templates {
         let tasks = [
             Task::Send { to, step: 0, from: all, repeat: false },
             Task::Receive { from, step: 0, into: all },
-            Task::Await { from, step: 0, like: all },
+            Task::Await { from, step: 0, like: all, reduced_after: 0 },
         ];
         Self(tasks.map(|task| Prepared {
             fingerprint: Fingerprint::zeroed(),

@@ -102,7 +102,9 @@ impl<'a> Machine<'a> {
             Task::Send { to, step, from, repeat } => {
                 return self.send(me, to.index(), step, from, repeat);
             }
-            Task::Await { from, step, like } => return self.fetch(me, from.index(), step, like),
+            Task::Await { from, step, like, .. } => {
+                return self.fetch(me, from.index(), step, like);
+            }
             Task::Receive { from, step, into } => {
                 if !self.fetch(me, from.index(), step, into)? {
                     return Ok(false);

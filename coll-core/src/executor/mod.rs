@@ -3,17 +3,21 @@
 //! It touches a caller's buffers. Whoever submitted the job promised that they stay valid, and as
 //! long as the call says, until the request is complete or has failed.
 
+mod direct;
+
 use std::any::Any;
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 
+pub(crate) use direct::{Away, Caller, Present};
 use smallvec::SmallVec;
 
 use crate::backend::{Backend, Header, Link, Outgoing, Posted, Tag};
 use crate::cut::Slice;
 use crate::fingerprint::Fingerprint;
 use crate::flow::{Body, Identity};
+use crate::ledger::{Ledger, Seq};
 use crate::links::{Health, Links};
 use crate::memory::Stores;
 use crate::plan::{Area, Operand, Plan, Span, Task};
@@ -44,35 +48,55 @@ pub(crate) struct Executor<'a, B> {
 
 impl<B: Backend> Executor<'_, B> {
     /// Runs as far as it can, and leaves the reason for stopping in the fragment's state.
-    #[inline]
-    pub(crate) fn run(mut self) -> Result<()> {
+    #[inline(never)]
+    pub(crate) fn run(self) -> Result<()> {
+        self.run_for(&mut Away)
+    }
+
+    #[inline(always)]
+    pub(crate) fn run_for<C: Caller>(mut self, caller: &mut C) -> Result<()> {
         let slice = self.job.prepared.cut.slice(self.fragment.index);
-        let mut cursor = self.fragment.cursor;
+        let (tasks, mut cursor) = (self.plan.tasks.as_slice(), self.fragment.cursor);
         // Whether the task before this one was posted just now, so that its copy can be shared.
         let mut unbroken = false;
         let stop = loop {
-            let Some(task) = self.plan.tasks.get(cursor) else { break Stop::Wait(State::Done) };
-            let is_spent = self.job.uneven.is_some() && !self.has_more(task.span());
+            let Some(task) = tasks.get(cursor) else { break Stop::Wait(State::Done) };
+            let is_spent =
+                !C::IS_PRESENT && self.job.uneven.is_some() && !self.has_more(task.span());
             let outcome = match *task {
                 _ if is_spent => Ok(()),
                 Task::Send { to, step, from, repeat } => {
-                    let from = self.bind(&slice, from);
+                    let from = self.bind::<C>(&slice, from);
                     self.send(to, step, from, repeat && unbroken)
                 }
+                Task::Receive { from, step, into } if self.may_peek::<C>(from) => {
+                    let into = self.bind_even(&slice, into);
+                    self.receive_directly(caller, (from, step), into)
+                }
+                Task::Await { from, step, like, reduced_after } if self.may_peek::<C>(from) => {
+                    if reduced_after == 0 {
+                        let (_, len) = self.bind_even(&slice, like);
+                        self.await_directly(caller, (from, step), len)
+                    } else {
+                        let last = cursor + usize::from(reduced_after);
+                        self.reduce_directly(caller, &slice, (from, step, like), &tasks[last])
+                            .map(|()| cursor = last)
+                    }
+                }
                 Task::Receive { from, step, into } => {
-                    let into = self.bind(&slice, into);
+                    let into = self.bind::<C>(&slice, into);
                     self.receive(from, step, into)
                 }
-                Task::Await { from, step, like } => {
-                    let (_, len) = self.bind(&slice, like);
+                Task::Await { from, step, like, .. } => {
+                    let (_, len) = self.bind::<C>(&slice, like);
                     self.await_message(from, step, len)
                 }
                 Task::Reduce { ref operands, step, into } => {
-                    self.reduce(&slice, operands.clone(), step, into)
+                    self.reduce::<C>(&slice, operands.clone(), step, into)
                 }
                 Task::Copy { from, into } => {
                     let ((from, _), (into, len)) =
-                        (self.bind(&slice, from), self.bind(&slice, into));
+                        (self.bind::<C>(&slice, from), self.bind::<C>(&slice, into));
                     if from != into && len > 0 {
                         // SAFETY: both are blocks of the job's buffers, and equally long. Two
                         // blocks are the same or disjoint.
@@ -81,7 +105,7 @@ impl<B: Backend> Executor<'_, B> {
                     Ok(())
                 }
                 Task::Divide { sum, by } => {
-                    let (sum, len) = self.bind(&slice, sum);
+                    let (sum, len) = self.bind::<C>(&slice, sum);
                     // SAFETY: it is a block of the job's output, which an earlier task has filled.
                     unsafe { reduce::divide(self.job.prepared.datatype, sum, len, by) };
                     Ok(())
@@ -119,19 +143,34 @@ impl<B: Backend> Executor<'_, B> {
 
     /// The address and length of a span.
     #[inline(always)]
-    fn bind(&mut self, slice: &Slice, span: Span) -> (*mut u8, usize) {
-        let (offset, len) = match &self.job.uneven {
-            None => slice.blocks(span.first as usize, span.count as usize),
-            Some(uneven) => uneven.piece(span, self.fragment.index, self.job.prepared.cut.width()),
-        };
-        let start = match span.area {
-            Area::Signal => ptr::dangling_mut(),
-            Area::Input => self.job.input.cast_mut().wrapping_add(offset),
-            Area::Output => self.job.output.wrapping_add(offset),
-            Area::Scratch => {
-                let scratch = self.fragment.scratch.as_mut().expect("the plan asked for scratch");
-                scratch.as_mut_ptr().wrapping_add(span.slot as usize * slice.width)
+    fn bind<C: Caller>(&mut self, slice: &Slice, span: Span) -> (*mut u8, usize) {
+        match self.job.uneven.as_ref().filter(|_| !C::IS_PRESENT) {
+            None => self.bind_even(slice, span),
+            Some(uneven) => {
+                let piece = uneven.piece(span, self.fragment.index, self.job.prepared.cut.width());
+                self.locate(slice, span, piece)
             }
+        }
+    }
+
+    #[inline(always)]
+    fn bind_even(&mut self, slice: &Slice, span: Span) -> (*mut u8, usize) {
+        self.locate(slice, span, slice.blocks(span.first as usize, span.count as usize))
+    }
+
+    #[inline(always)]
+    fn locate(
+        &mut self,
+        slice: &Slice,
+        span: Span,
+        (offset, len): (usize, usize),
+    ) -> (*mut u8, usize) {
+        let start = if span.area == Area::Scratch {
+            let scratch = self.fragment.scratch.as_mut().expect("the plan asked for scratch");
+            scratch.as_mut_ptr().wrapping_add(span.slot as usize * slice.width)
+        } else {
+            let buffers = [ptr::dangling_mut(), self.job.input.cast_mut(), self.job.output];
+            buffers[span.area as usize].wrapping_add(offset)
         };
         (start, len)
     }
@@ -203,14 +242,7 @@ impl<B: Backend> Executor<'_, B> {
     ) -> Outcome<(usize, Result<*const u8, u64>)> {
         let identity = self.identity(step);
         let flow = self.team.flows.entry(from.index());
-        let Some(position) = flow.position(identity) else {
-            return Err(match &self.links.state(self.team.members.link(from)).health {
-                Health::Closed(cause) => {
-                    Stop::Fail(self.team.ledger.lost(identity.seq, from, cause))
-                }
-                _ => Stop::Wait(State::Awaiting(from)),
-            });
-        };
+        let Some(position) = flow.position(identity) else { return Err(self.not_here(from)) };
         let (parcel, mine) = (&flow.inbox[position], self.fingerprint);
         if parcel.fingerprint != mine {
             let error =
@@ -218,17 +250,20 @@ impl<B: Backend> Executor<'_, B> {
             return Err(Stop::Fail(error));
         }
         if parcel.len != len {
-            let sent = parcel.len;
-            return Err(Stop::Fail(self.wrong_length(from, sent, len)));
+            let (sent, call) = (parcel.len, self.team.ledger.describe(identity.seq));
+            let why = format!("in {call}, rank {from} sent {sent} bytes where {len} belong");
+            return Err(Stop::Fail(Error::new(ErrorKind::Transport, why)));
         }
         Ok((position, parcel.data()))
     }
 
-    #[cold]
-    fn wrong_length(&self, from: Rank, sent: usize, expected: usize) -> Error {
-        let call = self.team.ledger.describe(self.job.seq);
-        let message = format!("in {call}, rank {from} sent {sent} bytes where {expected} belong");
-        Error::new(ErrorKind::Transport, message)
+    /// Why to stop, when the message from `from` has not come.
+    #[inline(always)]
+    fn not_here(&mut self, from: Rank) -> Stop {
+        match &self.links.state(self.team.members.link(from)).health {
+            Health::Closed(cause) => Stop::Fail(self.team.ledger.lost(self.job.seq, from, cause)),
+            _ => Stop::Wait(State::Awaiting(from)),
+        }
     }
 
     #[inline(always)]
@@ -263,6 +298,7 @@ impl<B: Backend> Executor<'_, B> {
     }
 
     /// Has the backend bring a payload to `into`, which `find` has checked to be as long.
+    #[inline(always)]
     fn fetch(
         &mut self,
         from: Rank,
@@ -296,7 +332,13 @@ impl<B: Backend> Executor<'_, B> {
 
     /// Its messages have all been awaited, so they are checked, and here or being fetched.
     #[inline(always)]
-    fn reduce(&mut self, slice: &Slice, operands: Range<u32>, step: u16, into: Span) -> Outcome {
+    fn reduce<C: Caller>(
+        &mut self,
+        slice: &Slice,
+        operands: Range<u32>,
+        step: u16,
+        into: Span,
+    ) -> Outcome {
         if self.fragment.fetches > 0 {
             return Err(Stop::Wait(State::Settling));
         }
@@ -308,23 +350,17 @@ impl<B: Backend> Executor<'_, B> {
         let mut sources = SmallVec::<[*const u8; 128]>::new();
         for &operand in operands {
             sources.push(match operand {
-                Operand::Local(span) => self.bind(slice, span).0,
+                Operand::Local(span) => self.bind::<C>(slice, span).0,
                 Operand::Peer(peer) => {
                     let position = awaited(self.team, peer);
                     self.team.flow(peer).inbox[position].data().expect("fetched")
                 }
             });
         }
-        let (into, len) = self.bind(slice, into);
+        let (into, len) = self.bind::<C>(slice, into);
         // SAFETY: blocks of one number are equally long, in whole elements; each message's length
         // was checked against that; and two blocks are the same or disjoint.
-        let combine = || unsafe { reduce::combine(self.job.prepared.kernel, &sources, into, len) };
-        if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(combine)) {
-            let error = self.operator_panicked(&*panic);
-            // Dropping the payload is the user's code too, and nothing may unwind from here.
-            std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(panic))));
-            return Err(Stop::Fail(error));
-        }
+        unsafe { self.combine(&sources, into, len) }?;
         for &operand in operands {
             if let Operand::Peer(peer) = operand {
                 let position = awaited(self.team, peer);
@@ -334,16 +370,15 @@ impl<B: Backend> Executor<'_, B> {
         Ok(())
     }
 
-    #[cold]
-    fn operator_panicked(&self, panic: &(dyn Any + Send)) -> Error {
-        let (rank, call) = (self.team.ledger.rank, self.team.ledger.describe(self.job.seq));
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        let text: String = text.chars().take(1000).collect();
-        Error::new(
-            ErrorKind::Aborted,
-            format!("in {call}, the operator of rank {rank} panicked: {text}"),
-        )
+    /// # Safety
+    /// As for [`reduce::combine`].
+    #[inline(always)]
+    unsafe fn combine(&self, operands: &[*const u8], into: *mut u8, len: usize) -> Outcome {
+        // SAFETY: as the caller promises.
+        let combine = || unsafe { reduce::combine(self.job.prepared.kernel, operands, into, len) };
+        let combined = panic::catch_unwind(AssertUnwindSafe(combine));
+        combined
+            .map_err(|panic| Stop::Fail(operator_panicked(&self.team.ledger, self.job.seq, panic)))
     }
 
     #[inline(always)]
@@ -355,4 +390,18 @@ impl<B: Backend> Executor<'_, B> {
             self.links.due.push((self.job.team, from));
         }
     }
+}
+
+#[cold]
+fn operator_panicked(ledger: &Ledger, seq: Seq, panic: Box<dyn Any + Send>) -> Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+    let text: String = text.chars().take(1000).collect();
+    // Dropping the payload is the user's code too, and nothing may unwind from here.
+    std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(panic))));
+    let (rank, call) = (ledger.rank, ledger.describe(seq));
+    Error::new(
+        ErrorKind::Aborted,
+        format!("in {call}, the operator of rank {rank} panicked: {text}"),
+    )
 }
