@@ -1,6 +1,5 @@
 //! The stated limits, and running out of memory and of descriptors.
 
-use std::iter;
 use std::sync::Barrier;
 
 use coll::ErrorKind::Limit;
@@ -28,9 +27,9 @@ fn ahead(
     watched(|| config.threads(2, rank_main)).unwrap();
 }
 
-fn catch_up(mut team: Team, barriers: usize) -> Result<()> {
+fn catch_up(mut team: Team, calls: usize) -> Result<()> {
     if team.rank() == 1 {
-        (0..barriers).try_for_each(|_| team.barrier())?;
+        (0..calls).try_for_each(|_| team.fan_out(1))?;
     }
     assert_counts_its_ranks(&mut team);
     team.close()
@@ -65,7 +64,7 @@ fn a_request_past_the_limit_is_refused_and_takes_no_place_in_the_order() {
     let mut config = Config::default();
     config.set("COLL_MAX_REQUESTS", "100").unwrap();
     let flood = |team: &mut Team| {
-        (0..100).for_each(|_| drop(team.start(Operation::barrier()).unwrap()));
+        (0..100).for_each(|_| drop(team.start(Operation::fan_out(1)).unwrap()));
         let words = ["holds 100 requests", "COLL_MAX_REQUESTS"];
         assert_fails(team.start(Operation::barrier()), Limit, &words);
     };
@@ -77,7 +76,7 @@ fn a_request_past_the_limit_is_refused_and_takes_no_place_in_the_order() {
 fn four_million_outstanding_requests_complete() {
     const COUNT: usize = 1 << 22;
     let flood = |team: &mut Team| {
-        (0..COUNT).for_each(|_| drop(team.start(Operation::barrier()).unwrap()));
+        (0..COUNT).for_each(|_| drop(team.start(Operation::fan_out(1)).unwrap()));
     };
     ahead(&Config::default(), flood, |team| catch_up(team, COUNT));
 }
@@ -94,7 +93,7 @@ fn running_out_of_memory_for_requests_or_teams_names_the_limit() {
         limit(Resource::As, Some(pages * page + (100 << 20)));
         let outcome = (0..).try_for_each(|_: u32| team.start(Operation::barrier()).map(drop));
         assert_fails(outcome, Limit, &["requests", "no memory", "ulimit -v"]);
-        let teams: Result<Vec<_>> = iter::repeat_with(|| team.duplicate()).collect();
+        let teams: Result<Vec<_>> = std::iter::repeat_with(|| team.duplicate()).collect();
         assert_fails(teams, Limit, &["teams", "no memory", "ulimit -v"]);
         team.abort("that will do");
     };
