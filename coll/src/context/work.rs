@@ -133,7 +133,7 @@ impl Work {
                 if self.engine.backend().needs_sockets() {
                     self.engine.abort_all(&format!("it cannot open a connection: {limit}"));
                 } else {
-                    self.shortage.get_or_insert_with(|| Some(limit));
+                    self.shortage.get_or_insert(Some(limit));
                 }
             }
         }
