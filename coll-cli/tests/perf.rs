@@ -237,3 +237,20 @@ fn sendrecv_is_a_checked_ping_pong_between_the_first_two_ranks() {
     assert_fails(coll("perf sendrecv"), 2, &["needs two ranks"]);
     assert_fails(coll("perf sendrecv -n 2 --mode overlap"), 2, &["does not apply to sendrecv"]);
 }
+
+#[test]
+fn get_and_put_are_checked_and_set_beside_memcpy_where_that_reaches() {
+    for (job, reaches) in [("-n 2", cfg!(target_os = "linux")), ("-n 3 --backend tcp", false)] {
+        let results = results(&format!("get PUT {job} --sizes 0,300K --calls 2"));
+        assert_eq!(column(&results, "collective"), json!(["get", "get", "put", "put"]));
+        assert_eq!(results[3]["memcpy_us"].as_f64() > Some(0.0), reaches);
+    }
+    assert_fails(coll("perf get"), 2, &["get needs two ranks"]);
+    assert_fails(coll("perf put -n 2 --allocate"), 2, &["--allocate does not apply to put"]);
+}
+
+#[test]
+fn collectives_run_on_the_librarys_buffers() {
+    let results = results("bcast alltoallv -n 2 --allocate --sizes 0,300K --calls 2");
+    assert_eq!(column(&results, "bytes"), json!([0, 307_200, 0, 307_200]));
+}

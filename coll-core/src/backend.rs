@@ -59,10 +59,11 @@ impl Header {
         self.team
     }
 
-    /// Whether the receiver may combine the payload with others, rather than only copy it.
-    pub fn is_of_a_reduction(&self) -> bool {
-        self.step < Self::FIRST_CLASS
-            && self.fingerprint.collective().is_some_and(Collective::reduces)
+    /// Whether it pays to lend the payload to a neighbour. A reduction would copy it first, and a
+    /// message that is sent eagerly would then wait for its receiver.
+    pub fn suits_a_loan(&self) -> bool {
+        let fingerprint = self.fingerprint;
+        !fingerprint.is_letter() && !fingerprint.collective().is_some_and(Collective::reduces)
     }
 }
 

@@ -70,6 +70,11 @@ impl Fingerprint {
         Self { packed, root: tag as u16, reduction: (tag >> 16) as u16 }
     }
 
+    /// A transfer of a few bytes passes for one too.
+    pub(crate) fn is_letter(self) -> bool {
+        self.packed >> u8::BITS == LANE << (KIND_SHIFT - u8::BITS)
+    }
+
     /// A letter's kind and tag.
     #[inline]
     pub(crate) fn heading(self) -> (usize, u32) {

@@ -1,7 +1,9 @@
 //! One rank's data for a case: filling it, describing it in a call, and checking the result.
 
-use coll::Parts;
+use std::ops::DerefMut;
+
 use coll::raw::{Call, Collective, Operator};
+use coll::{Parts, Team};
 
 use super::case::{Case, ROOT};
 use super::layout::{Block, Layout};
@@ -33,7 +35,7 @@ struct Truth {
 struct Buffer {
     layout: Layout,
     parts: Parts,
-    bytes: Vec<u8>,
+    bytes: Box<dyn DerefMut<Target = [u8]>>,
 }
 
 impl Buffers {
@@ -51,6 +53,15 @@ impl Buffers {
             input: Buffer::new(case, Layout::input(case, rank, ranks), rank)?,
             output: Buffer::new(case, Layout::output(case, rank, ranks), rank)?,
         })
+    }
+
+    /// Exchanges them for buffers from the library.
+    pub(super) fn allocated_by(mut self, team: &Team) -> Result<Self> {
+        for buffer in [&mut self.input, &mut self.output] {
+            let len = std::mem::replace(&mut buffer.bytes, Box::new(Vec::new())).len();
+            buffer.bytes = Box::new(team.allocate::<u8>(len)?);
+        }
+        Ok(self)
     }
 
     /// Writes the input of a new round, and makes every bit of the result wrong.
@@ -128,7 +139,7 @@ pub(super) fn zeroed(case: &Case, length: usize, rank: usize) -> Result<Vec<u8>>
 impl Buffer {
     fn new(case: &Case, layout: Layout, rank: usize) -> Result<Self> {
         let length = layout.length().saturating_mul(case.element_size());
-        Ok(Self { bytes: zeroed(case, length, rank)?, parts: layout.parts()?, layout })
+        Ok(Self { bytes: Box::new(zeroed(case, length, rank)?), parts: layout.parts()?, layout })
     }
 
     fn fill(&mut self, truth: &Truth, is_inverted: bool) {

@@ -10,13 +10,27 @@ use super::sizes;
 /// The root of the collectives that have one.
 pub(super) const ROOT: usize = 0;
 
-const PING_PONG: &str = "sendrecv";
+/// What only ranks 0 and 1 take part in.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Pairwise {
+    PingPong,
+    Get,
+    Put,
+}
+
+impl Pairwise {
+    const ALL: [Self; 3] = [Self::PingPong, Self::Get, Self::Put];
+
+    pub(super) fn name(self) -> &'static str {
+        ["sendrecv", "get", "put"][self as usize]
+    }
+}
 
 /// What can be named on the command line.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Subject {
     Collective(Collective),
-    PingPong,
+    Pairwise(Pairwise),
 }
 
 impl FromStr for Subject {
@@ -24,7 +38,9 @@ impl FromStr for Subject {
 
     fn from_str(typed: &str) -> coll::Result<Self> {
         let collectives = Collective::ALL.iter().map(|&it| (it.name(), Self::Collective(it)));
-        let choices = Vec::from_iter(collectives.chain([(PING_PONG, Self::PingPong)]));
+        let choices = Vec::from_iter(
+            collectives.chain(Pairwise::ALL.map(|it| (it.name(), Self::Pairwise(it)))),
+        );
         coll::raw::choose("collective", typed, &choices)
     }
 }
@@ -32,7 +48,7 @@ impl FromStr for Subject {
 #[derive(Clone, Copy)]
 pub(super) struct Case {
     /// The collective is then bcast, which moves as much from one rank to another.
-    pub(super) is_ping_pong: bool,
+    pub(super) pairwise: Option<Pairwise>,
     pub(super) collective: Collective,
     pub(super) datatype: Datatype,
     /// `None` unless the collective reduces.
@@ -44,11 +60,11 @@ pub(super) struct Case {
 impl Case {
     pub(super) fn new(collective: Collective, datatype: Datatype, operator: Operator) -> Self {
         let operator = collective.reduces().then_some(operator);
-        Self { is_ping_pong: false, collective, datatype, operator, count: 0 }
+        Self { pairwise: None, collective, datatype, operator, count: 0 }
     }
 
     pub(super) fn name(&self) -> &'static str {
-        if self.is_ping_pong { PING_PONG } else { self.collective.name() }
+        self.pairwise.map_or(self.collective.name(), Pairwise::name)
     }
 
     pub(super) fn element_size(&self) -> usize {
@@ -109,8 +125,8 @@ impl Case {
 
     /// The size of all the ranks' buffers together, but for the gaps between uneven blocks.
     pub(super) fn memory(&self, ranks: usize) -> u128 {
-        if self.is_ping_pong {
-            return 4 * self.bytes();
+        if let Some(pairwise) = self.pairwise {
+            return if pairwise == Pairwise::PingPong { 4 } else { 2 } * self.bytes();
         }
         let blocks = |rank| self.input_blocks(rank, ranks) + self.output_blocks(rank, ranks);
         self.bytes() * (0..ranks).map(|rank| blocks(rank) as u128).sum::<u128>()

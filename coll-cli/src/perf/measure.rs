@@ -17,6 +17,8 @@ pub(super) struct Measurement {
     pub(super) latency: Latency,
     /// For overlap, the median nanoseconds that start and wait took from a caller that slept.
     pub(super) taken: Option<u64>,
+    /// For a get or a put on shared memory, the median nanoseconds of `memcpy` in its place.
+    pub(super) memcpy: Option<u64>,
     /// If asked for, what a call adds to each of the network's counters.
     pub(super) counters: Vec<(&'static str, f64)>,
 }
@@ -37,6 +39,8 @@ pub(super) fn measure(
     options: &Options,
 ) -> Result<Measurement> {
     let buffers = Buffers::new(case, team.rank(), team.size());
+    let buffers =
+        buffers.and_then(|it| if options.allocate { it.allocated_by(team) } else { Ok(it) });
     let mut buffers = agree(team, buffers)?;
     let call = buffers.call();
     let algorithm = Some(team.algorithm(&call)?);
@@ -70,7 +74,7 @@ pub(super) fn measure(
         ordering::check(team, case, &mut caller)?
     };
     agree(team, checked)?;
-    Ok(Measurement { algorithm, latency, taken, counters })
+    Ok(Measurement { algorithm, latency, taken, memcpy: None, counters })
 }
 
 /// Makes every rank fail if any has, and leaves the message with the lowest of those alone.

@@ -9,6 +9,7 @@ mod layout;
 mod measure;
 mod memory;
 mod mode;
+mod one_sided;
 mod ordering;
 mod ping_pong;
 mod reference;
@@ -24,7 +25,7 @@ use std::ffi::OsString;
 use coll::raw::{Datatype, Operator};
 use coll::{Algorithm, Config, Team};
 
-use self::case::{Case, Subject};
+use self::case::{Case, Pairwise, Subject};
 use self::mode::Mode;
 use self::report::{Format, Report};
 use self::sizes::Sizes;
@@ -33,7 +34,7 @@ use crate::run::{self, Launch, Output};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// The collectives to run, or sendrecv for a ping-pong [default: all collectives]
+    /// The collectives to run, or sendrecv, get or put between two ranks [default: all collectives]
     #[arg(value_name = "COLLECTIVE", value_delimiter = ',')]
     collectives: Vec<Subject>,
     /// Start this many ranks [default: join the job that this process is in]
@@ -63,6 +64,9 @@ pub(crate) struct Options {
     /// Time this many calls of each size [default: as many as fit in 30 ms]
     #[arg(long, value_name = "C", value_parser = up_to::<10_000_000>)]
     calls: Option<usize>,
+    /// Take the buffers from the library, which spares a copy or a registration
+    #[arg(long)]
+    allocate: bool,
     /// Also show how much each call adds to the network's counters
     #[arg(long)]
     counters: bool,
@@ -149,7 +153,11 @@ fn run_cases(teams: &mut [Team], cases: &[Case], options: &Options) -> Result<()
     for (number, case) in cases.iter().enumerate() {
         report.iter().for_each(|report| report.begin(case));
         let measured = threads::each(&mut *teams, |thread, team| {
-            let measure = if case.is_ping_pong { ping_pong::measure } else { measure::measure };
+            let measure = match case.pairwise {
+                None => measure::measure,
+                Some(Pairwise::PingPong) => ping_pong::measure,
+                Some(Pairwise::Get | Pairwise::Put) => one_sided::measure,
+            };
             measure(team, case, (number * options.threads + thread) as u64, options)
         })?;
         let added = report.as_mut().map_or(Ok(()), |report| report.add(case, &measured));

@@ -20,8 +20,25 @@ struct Player {
     received: Vec<u8>,
 }
 
-fn byte(rank: usize, round: u64, index: usize) -> u8 {
+pub(super) fn byte(rank: usize, round: u64, index: usize) -> u8 {
     ((index as u64 + 1).wrapping_mul(2 * (2 * round + rank as u64) + 1) % 251) as u8
+}
+
+pub(super) fn check_bytes(
+    case: &Case,
+    rank: usize,
+    bytes: &[u8],
+    expected: impl Fn(usize) -> u8,
+) -> Result<()> {
+    let Some(index) = (0..bytes.len()).find(|&at| bytes[at] != expected(at)) else { return Ok(()) };
+    let (found, expected) = (bytes[index], expected(index));
+    let fault = format!("rank {rank} has {found} at byte {index}, and should have {expected}");
+    Err(Failure::new(FAILED, format!("wrong result: {case}: {fault}")))
+}
+
+/// How many trips or accesses a sample has.
+pub(super) fn repeats(case: &Case) -> usize {
+    (SAMPLE_BYTES as u128 / case.bytes().max(1)).clamp(1, MOST_TRIPS as u128) as usize
 }
 
 impl Player {
@@ -39,14 +56,7 @@ impl Player {
     }
 
     fn check(&self, case: &Case, rank: usize, round: u64) -> Result<()> {
-        let expected = |index| byte(rank ^ 1, round, index);
-        let Some(index) = (0..self.received.len()).find(|&at| self.received[at] != expected(at))
-        else {
-            return Ok(());
-        };
-        let (found, expected) = (self.received[index], expected(index));
-        let fault = format!("rank {rank} has {found} at byte {index}, and should have {expected}");
-        Err(Failure::new(FAILED, format!("wrong result: {case}: {fault}")))
+        check_bytes(case, rank, &self.received, |index| byte(rank ^ 1, round, index))
     }
 
     #[inline]
@@ -80,7 +90,7 @@ pub(super) fn measure(
 ) -> Result<Measurement> {
     let rank = team.rank();
     let mut player = agree(team, Player::new(case, rank))?;
-    let trips = (SAMPLE_BYTES as u128 / case.bytes().max(1)).clamp(1, MOST_TRIPS as u128) as usize;
+    let trips = repeats(case);
     player.fill(rank, 2 * number);
     let latency = timing::time(team, |team| player.sample(team, trips), options.calls)?;
     agree(team, player.check(case, rank, 2 * number))?;
@@ -93,5 +103,5 @@ pub(super) fn measure(
     player.fill(rank, 2 * number + 1);
     player.round_trip(team)?;
     agree(team, player.check(case, rank, 2 * number + 1))?;
-    Ok(Measurement { algorithm: None, latency, taken: None, counters })
+    Ok(Measurement { algorithm: None, latency, taken: None, memcpy: None, counters })
 }

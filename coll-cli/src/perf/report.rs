@@ -6,7 +6,7 @@ use coll::Team;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
-use super::case::Case;
+use super::case::{Case, Pairwise, Subject};
 use super::measure::Measurement;
 use super::mode::Mode;
 use super::{Options, sizes};
@@ -129,6 +129,11 @@ impl<'a> Report<'a> {
             "caller_us": measured.taken.map(microseconds),
             "overlap_percent": measured.overlap(),
         });
+        let is_one_sided =
+            |it: &Subject| matches!(it, Subject::Pairwise(Pairwise::Get | Pairwise::Put));
+        if self.options.collectives.iter().any(is_one_sided) {
+            record["memcpy_us"] = json!(measured.memcpy.map(microseconds));
+        }
         measured.counters.iter().for_each(|&(name, count)| record[name] = count.into());
         record
     }
@@ -197,6 +202,7 @@ impl<'a> Report<'a> {
             Some(("median µs", 13, time(measured.latency.median))),
             Some(("p99 µs", 13, time(measured.latency.p99))),
             Some(("bus GB/s", 11, bandwidth)),
+            measured.memcpy.map(|memcpy| ("memcpy µs", 13, time(memcpy))),
             measured.taken.map(|taken| ("caller µs", 13, time(taken))),
             measured.overlap().map(|percent| ("overlap", 9, format!("{percent:.1}%"))),
             Some(("calls", 9, measured.latency.calls.to_string())),

@@ -11,9 +11,18 @@ use crate::info::list;
 
 pub(super) fn cases(options: &Options) -> Result<Vec<Case>> {
     let subjects = subjects(&options.collectives, options.algorithm)?;
-    if subjects.contains(&Subject::PingPong) && options.mode != Mode::Blocking {
-        let message = format!("--mode {} does not apply to sendrecv", options.mode);
-        return Err(Failure::new(REFUSED, message));
+    for subject in &subjects {
+        let option = match subject {
+            Subject::Pairwise(it) if options.mode != Mode::Blocking => {
+                (format!("--mode {}", options.mode), it)
+            }
+            Subject::Pairwise(it) if options.allocate => ("--allocate".into(), it),
+            _ => continue,
+        };
+        return Err(Failure::new(
+            REFUSED,
+            format!("{} does not apply to {}", option.0, option.1.name()),
+        ));
     }
     let reduces = |subject: &Subject| matches!(subject, Subject::Collective(it) if it.reduces());
     let (datatype, operator) = (options.datatype, options.operator.unwrap_or(Operator::Sum));
@@ -23,8 +32,8 @@ pub(super) fn cases(options: &Options) -> Result<Vec<Case>> {
     let series = |subject: Subject| {
         let case = match subject {
             Subject::Collective(collective) => Case::new(collective, datatype, operator),
-            Subject::PingPong => {
-                Case { is_ping_pong: true, ..Case::new(Collective::Bcast, datatype, operator) }
+            Subject::Pairwise(it) => {
+                Case { pairwise: Some(it), ..Case::new(Collective::Bcast, datatype, operator) }
             }
         };
         let sizes = case.collective.moves_data().then(|| options.sizes.counts(case.element_size()));
@@ -35,8 +44,13 @@ pub(super) fn cases(options: &Options) -> Result<Vec<Case>> {
 
 /// Refuses what a team of this size cannot run.
 pub(super) fn check_team(cases: &[Case], ranks: usize, options: &Options) -> Result<()> {
-    if ranks < 2 && cases.iter().any(|case| case.is_ping_pong) {
-        return Err(Failure::new(REFUSED, "sendrecv needs two ranks; start them with -n 2"));
+    if ranks < 2
+        && let Some(case) = cases.iter().find(|case| case.pairwise.is_some())
+    {
+        return Err(Failure::new(
+            REFUSED,
+            format!("{} needs two ranks; start them with -n 2", case.name()),
+        ));
     }
     memory::check(cases, ranks, options.threads)
 }

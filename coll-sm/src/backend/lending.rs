@@ -152,8 +152,7 @@ impl SharedMemory {
     #[inline(never)]
     pub(super) fn lend(&mut self, index: usize, message: &Outgoing) -> Option<Posted> {
         let Outgoing { header, data, len, .. } = *message;
-        // A reduction reads a pool's slot in place, so a loan would save it no copy.
-        let ticket = message.ticket.filter(|_| len >= LEND_FROM && !header.is_of_a_reduction())?;
+        let ticket = message.ticket.filter(|_| len >= LEND_FROM && header.suits_a_loan())?;
         let (extent, within) = self.lending.arena.as_ref()?.find(data, len)?;
         let account = self.lending.account(index);
         // A stalled team may hold every number, and then the pool serves.

@@ -164,6 +164,26 @@ fn a_librarys_buffer_is_lent_and_a_cancelled_loan_is_never_taken_for_the_message
     });
 }
 
+#[test]
+fn an_eager_message_from_a_librarys_buffer_waits_for_no_call_and_a_long_one_arrives() {
+    let sent = Barrier::new(2);
+    job(2, &[("COLL_PROGRESS_THREAD", "off")], |mut team| {
+        let mut buffer = team.allocate::<u8>(1 << 20)?;
+        if team.rank() == 0 {
+            buffer.fill(7);
+            team.send(&buffer[..24 << 10], 1, 0)?;
+            sent.wait();
+            team.send(&buffer, 1, 0)?;
+        } else {
+            sent.wait();
+            team.receive(&mut buffer, 0, 0)?;
+            team.receive(&mut buffer, 0, 0)?;
+            assert!(buffer.iter().all(|&byte| byte == 7));
+        }
+        team.close()
+    });
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn past_the_limits_of_a_process_there_is_a_fallback_or_an_error_that_names_one() {
