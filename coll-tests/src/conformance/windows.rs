@@ -14,7 +14,8 @@ use super::Watchdog;
 /// # Panics
 /// On a wrong result or an error.
 pub fn run_window_checks(team: &mut Team) {
-    let checks: [(&str, fn(&mut Team) -> Result<()>); 6] = [
+    type Check = fn(&mut Team) -> Result<()>;
+    let checks: [(&str, Check); 6] = [
         ("parts of different sizes", parts_of_different_sizes),
         ("random layouts", random_layouts),
         ("signals", signals),
