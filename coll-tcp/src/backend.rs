@@ -59,7 +59,12 @@ unsafe impl Backend for Tcp {
             return Posted::Refused;
         };
         // SAFETY: the caller's promise is passed on.
-        unsafe { peer.post(&mut self.common, message) }
+        let posted = unsafe { peer.post(&mut self.common, message) };
+        // Serving a link is what puts it among those that wait for the clock.
+        if posted == Posted::Refused && peer.is_ending() {
+            self.enqueue(message.link);
+        }
+        posted
     }
 
     unsafe fn fetch(&mut self, link: Link, token: u64, into: *mut u8, ticket: Ticket) -> Posted {

@@ -37,8 +37,9 @@ enum Phase {
     /// A connection has been asked for.
     Connecting,
     Open,
-    /// A write has failed. What the peer had sent can still be read.
-    Mute,
+    /// A write has failed for this reason, and the stream has been quiet since then. What the peer
+    /// had sent can still be read.
+    Mute(Instant, Error),
     /// The engine has closed the link, and the stream has been quiet since then.
     Leaving(Instant),
     /// The stream ended then, and this is the reason unless the engine gives a better one.
@@ -91,7 +92,7 @@ impl Peer {
 
     /// Whether only the clock may end it.
     pub(crate) fn is_ending(&self) -> bool {
-        matches!(self.phase, Phase::Leaving(_) | Phase::Cut(..))
+        matches!(self.phase, Phase::Mute(..) | Phase::Leaving(_) | Phase::Cut(..))
     }
 
     pub(crate) fn open(&mut self, stream: TcpStream) {
@@ -111,10 +112,8 @@ impl Peer {
         }
         let wire = &mut Wire { stream, traffic: &mut self.traffic };
         // SAFETY: the caller's promise is passed on.
-        let Ok(posted) = (unsafe { self.output.post(wire, message) }) else {
-            self.fall_mute(common);
-            return Posted::Refused;
-        };
+        let posted = unsafe { self.output.post(wire, message) };
+        let posted = posted.inspect_err(|it| self.fall_mute(common, it)).unwrap_or(Posted::Refused);
         self.traffic.messages_sent += u64::from(posted != Posted::Refused);
         posted
     }
@@ -153,12 +152,13 @@ impl Peer {
         let (Some(stream), link) = (&self.stream, self.link) else { return false };
         let wire = &mut Wire { stream, traffic: &mut self.traffic };
         let written = self.output.write(wire, |tag| common.finish(link, tag, Work::Loan, true));
-        written.inspect_err(|_| self.fall_mute(common)).unwrap_or(false) && !self.output.is_empty()
+        written.inspect_err(|it| self.fall_mute(common, it)).unwrap_or(false)
+            && !self.output.is_empty()
     }
 
     #[inline]
     fn note_life(&mut self) {
-        if let Phase::Leaving(since) = &mut self.phase {
+        if let Phase::Mute(since, _) | Phase::Leaving(since) = &mut self.phase {
             *since = Instant::now();
         }
     }
@@ -166,9 +166,9 @@ impl Peer {
     #[inline]
     fn await_end(&mut self, common: &mut Common, has_read: bool) -> Served {
         match &self.phase {
-            Phase::Leaving(_) if has_read => self.note_life(),
+            Phase::Mute(..) | Phase::Leaving(_) if has_read => self.note_life(),
             Phase::Leaving(since) if since.elapsed() >= GRACE => self.end(common, None),
-            Phase::Cut(since, cause) if since.elapsed() >= GRACE => {
+            Phase::Mute(since, cause) | Phase::Cut(since, cause) if since.elapsed() >= GRACE => {
                 self.fail(common, cause.clone())
             }
             _ => {}
@@ -199,8 +199,8 @@ impl Peer {
     /// The engine says that the peer is gone.
     pub(crate) fn close(&mut self, common: &mut Common) {
         match self.phase {
-            Phase::Open | Phase::Mute => {
-                self.fall_mute(common);
+            Phase::Open | Phase::Mute(..) => {
+                self.abandon_output(common);
                 self.phase = Phase::Leaving(Instant::now());
             }
             Phase::Connecting | Phase::Cut(..) => self.end(common, None),
@@ -210,9 +210,11 @@ impl Peer {
 
     /// The stream has ended, or never began.
     pub(crate) fn cut(&mut self, common: &mut Common, cause: Error) {
-        if let Phase::Leaving(_) = self.phase {
-            return self.end(common, None);
-        }
+        let cause = match &self.phase {
+            Phase::Leaving(_) => return self.end(common, None),
+            Phase::Mute(_, first) => first.clone(),
+            _ => cause,
+        };
         self.hang_up(common);
         self.phase = Phase::Cut(Instant::now(), cause);
     }
@@ -221,9 +223,16 @@ impl Peer {
         self.end(common, Some(cause));
     }
 
+    /// The connection may be healthy, so neither end would learn of this by itself.
     #[cold]
-    fn fall_mute(&mut self, common: &mut Common) {
-        self.phase = Phase::Mute;
+    fn fall_mute(&mut self, common: &mut Common, error: &io::Error) {
+        self.abandon_output(common);
+        self.phase = Phase::Mute(Instant::now(), ended(error));
+        let _ = self.stream.as_ref().map(|stream| stream.shutdown(Shutdown::Write));
+    }
+
+    #[cold]
+    fn abandon_output(&mut self, common: &mut Common) {
         self.output.abandon().for_each(|tag| common.finish(self.link, tag, Work::Loan, false));
     }
 
@@ -235,7 +244,7 @@ impl Peer {
     }
 
     fn hang_up(&mut self, common: &mut Common) {
-        self.fall_mute(common);
+        self.abandon_output(common);
         if let Some(tag) = self.input.fetch() {
             common.finish(self.link, tag, Work::Fetch, false);
         }

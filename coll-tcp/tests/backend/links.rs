@@ -93,6 +93,28 @@ fn a_link_ends_even_if_only_the_stream_or_only_the_engine_says_so() {
 }
 
 #[test]
+fn a_write_that_fails_on_a_healthy_connection_ends_the_link_at_both_ends_whichever_polls() {
+    let check = |order: [usize; 2]| {
+        let (hub, [one, _a, _b, _c]) = star();
+        let mut ends = [(hub, "Bad address"), (one, "has ended")];
+        assert!(ends[0].0.poll().is_none());
+        let (header, data, len) = (Header::zeroed(), std::ptr::dangling(), 4096);
+        let message = Outgoing { link: ONE, header, data, len, repeat: false, ticket: None };
+        // SAFETY: a payload this long goes straight to the kernel, which refuses its address.
+        assert_eq!(unsafe { ends[0].0.post(&message) }, Posted::Refused);
+        for nth in order {
+            let (tcp, words) = &mut ends[nth];
+            let Event::Closed(_, Some(cause)) = next(tcp) else { panic!() };
+            assert!(cause.to_string().contains(*words), "{cause}");
+        }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| check([0, 1]));
+        check([1, 0]);
+    });
+}
+
+#[test]
 fn after_draining_nothing_is_lost_though_the_peer_never_polled_and_provokes_a_reset() {
     let ((mut hub, [mut one]), payload) = (star(), pattern(60_000));
     let mut count = 0;
