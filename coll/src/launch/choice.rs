@@ -73,7 +73,20 @@ impl Launcher {
     }
 
     fn has_one_rank(self) -> bool {
-        Place::from_env(self.place()).is_ok_and(|place| place.size == 1)
+        self.size() == Some(1)
+    }
+
+    fn size(self) -> Option<usize> {
+        Place::from_env(self.place()).ok().map(|place| place.size)
+    }
+
+    /// Whether it is only a wrapper that repeats PMI's or PMIx's job in PyTorch's words. Ancestors
+    /// cannot tell, since a wrapper may stay as the parent of some ranks and not of others.
+    fn is_an_echo(self) -> bool {
+        let is_alike = |other: Self| other.is_present() && other.size() == self.size();
+        self == Self::LikeTorchrun
+            && self.size().is_some()
+            && [Self::Pmi, Self::Pmix].into_iter().any(is_alike)
     }
 
     /// The variables that hold the rank and the size.
@@ -97,7 +110,8 @@ fn is_slurms_pmix() -> bool {
 /// the fewest of its ancestors have too. If that leaves a doubt, a job of one loses, since to pick
 /// it wrongly would go unnoticed. `coll run` is exempt, because its socket shows whose it is.
 fn innermost() -> Option<Launcher> {
-    let present: Vec<_> = Launcher::ALL.into_iter().filter(|one| one.is_present()).collect();
+    let counts = |one: &Launcher| one.is_present() && !one.is_an_echo();
+    let present: Vec<_> = Launcher::ALL.into_iter().filter(counts).collect();
     let ancestors = if present.len() > 1 { ancestry::environments() } else { Vec::new() };
     present.into_iter().min_by_key(|launcher| {
         let is_doubtful = *launcher != Launcher::CollRun && launcher.has_one_rank();

@@ -101,3 +101,13 @@ fn the_ancestors_show_which_launcher_is_innermost_where_the_variables_do_not() {
     let step = nested("PMI_RANK=0 PMI_SIZE=1", "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2").spawn();
     assert_refused([step.unwrap()], &["srun started 2 tasks"]);
 }
+
+#[test]
+fn ranks_choose_alike_though_a_wrapper_that_sets_pytorchs_variables_stays_above_only_one() {
+    let rank = |number, variables: &str| {
+        let run = if number == 0 { "\"$@\"; exit" } else { "exec \"$@\"" };
+        let script = format!("export RANK=$PMI_RANK WORLD_SIZE=$PMI_SIZE; {run}");
+        crate::wrapped(variables, &["/bin/sh", "-c", &script, "sh"])
+    };
+    pmi::launch(Dialect::Slurm, 2, rank, assert_succeed);
+}
