@@ -17,6 +17,10 @@ pub struct Tuning {
     pub pipeline_from: usize,
     /// How much one team's active fragments may put into the backend at once.
     pub pipeline_bytes: usize,
+    /// How far `fragment_bytes` may rise in a team that also uses a network which wants more.
+    pub most_fragment_bytes: usize,
+    /// How far `pipeline_bytes` may rise there.
+    pub most_pipeline_bytes: usize,
     /// The unit in which the backend finds room for a message.
     pub granule: usize,
     /// The most fragments that one team has active, and the most batches of gets and puts that
@@ -52,6 +56,8 @@ impl Default for Tuning {
             fragment_bytes: 32 << 10,
             pipeline_from: 8 << 10,
             pipeline_bytes: 256 << 10,
+            most_fragment_bytes: 160 << 10,
+            most_pipeline_bytes: 512 << 10,
             granule: 2 << 10,
             depth: 16,
             window_bytes: 1 << 20,
@@ -100,6 +106,10 @@ const STASH_BYTES: usize = 32 << 20;
 /// Stands in for the length of uneven blocks, which ranks do not know alike.
 const UNEVEN_BYTES: usize = 256 << 10;
 
+/// A plan with stages wants this many fragments for each host, since its first fragment may have to
+/// pass through them all before the last stage has work.
+const FRAGMENTS_FOR_A_HOST: usize = 16;
+
 /// How to run a call.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Choice {
@@ -135,18 +145,18 @@ impl Tuning {
     pub(crate) fn cut_transfer(&self, bytes: usize) -> (Cut, usize, Stores) {
         let cut = match bytes {
             0 => Cut::SIGNAL,
-            _ => Cut::new(bytes, 1, Blocks::Parts(1), self.message(bytes, 1, 2)),
+            _ => Cut::new(bytes, 1, Blocks::Parts(1), self.message(bytes / 4, 1, 2)),
         };
         let load = cut.width().next_multiple_of(self.granule);
         (cut, load, self.stores(Collective::Bcast, 2, bytes, 0))
     }
 
-    /// The payload of each message, when a rank sends `breadth` streams of `bytes` each, and wants
-    /// `overlapping` fragments under way.
-    fn message(&self, bytes: usize, breadth: usize, overlapping: usize) -> usize {
+    /// The payload of each message, when a rank sends `breadth` streams, would like messages of
+    /// `wanted` bytes, and wants `overlapping` fragments under way.
+    fn message(&self, wanted: usize, breadth: usize, overlapping: usize) -> usize {
         // Ranks that take turns on a core overlap nothing, and only pay for more fragments.
         let (overlapping, wanted) =
-            if self.crowded { (1, usize::MAX) } else { (overlapping, bytes / 4) };
+            if self.crowded { (1, usize::MAX) } else { (overlapping, wanted) };
         let room = self.pipeline_bytes / (overlapping * breadth);
         let width = wanted.max(self.pipeline_from).min(room);
         ((width / self.granule).max(1) * self.granule).min(self.fragment_bytes)
@@ -157,7 +167,7 @@ impl Tuning {
 pub(crate) struct Tunings {
     pub(crate) inside: Tuning,
     pub(crate) between: Tuning,
-    /// The network's, in sizes that suit a host too.
+    /// The network's, as far as a host has room for its sizes.
     mixed: Tuning,
 }
 
@@ -166,8 +176,9 @@ impl Tunings {
         let between =
             Tuning { forced: inside.forced, reproducible: inside.reproducible, ..between };
         let mixed = Tuning {
-            fragment_bytes: inside.fragment_bytes.min(between.fragment_bytes),
-            pipeline_bytes: inside.pipeline_bytes.min(between.pipeline_bytes),
+            fragment_bytes: inside.most_fragment_bytes.min(between.fragment_bytes),
+            pipeline_from: inside.fragment_bytes.min(between.pipeline_from),
+            pipeline_bytes: inside.most_pipeline_bytes.min(between.pipeline_bytes),
             granule: inside.granule,
             ..between
         };
@@ -196,8 +207,9 @@ impl Tunings {
             Blocks::Ranks => bytes,
         };
         // Each of three stages wants a fragment, with one more on its way to the network.
-        let overlapping = if method.stages.is_some() { 4 } else { 2 };
-        let message = tuning.message(block * run, breadth, overlapping);
+        let (overlapping, fragments) =
+            method.stages.map_or((2, 4), |stages| (4, FRAGMENTS_FOR_A_HOST * stages.hosts));
+        let message = tuning.message(block * run / fragments, breadth, overlapping);
         let cut = Cut::new(bytes, element, blocks, message / run);
         let load = breadth * (cut.width() * run).next_multiple_of(tuning.granule);
         Choice { method, cut, load }

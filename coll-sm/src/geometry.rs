@@ -118,8 +118,10 @@ mod tests {
     fn every_tuned_fragment_can_have_a_pool_slot() {
         for crowded in [false, true] {
             let tuning = Geometry::new(4).tuning(crowded);
-            assert!(tuning.fragment_bytes <= Geometry::MAX_FRAGMENT);
-            assert!(crate::pool::Pool::could_hold(tuning.pipeline_bytes));
+            let longest = tuning.fragment_bytes.max(tuning.most_fragment_bytes);
+            assert!(longest <= Geometry::MAX_FRAGMENT);
+            let fullest = tuning.pipeline_bytes.max(tuning.most_pipeline_bytes);
+            assert!(crate::pool::Pool::could_hold(fullest));
         }
     }
 }

@@ -17,7 +17,8 @@ fn a_large_sum_on_two_hosts_leaves_each_once() {
         let trace = Timed::placed(&hosts, inside, network()).run(Allreduce, 16 * MIB, 0);
         println!("allreduce of 16 MiB on {hosts:?}: {:?} bytes leave", trace.left);
         assert!(trace.left.iter().all(|&bytes| bytes * 10 <= 16 * MIB * 11));
-        assert!(trace.longest <= inside.fragment_bytes);
+        let uncopied = coll_verbs::Options::default().rendezvous_bytes;
+        assert!((uncopied..=inside.most_fragment_bytes).contains(&trace.longest));
     }
 }
 

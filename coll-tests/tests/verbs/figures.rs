@@ -57,6 +57,15 @@ fn the_cpu_copies_no_byte_of_a_large_bcast_even_with_eight_megabytes_to_lock() {
 }
 
 #[test]
+fn the_cpu_copies_no_byte_of_a_large_sum_or_bcast_on_two_hosts_of_four_ranks() {
+    let mut job = Job::placed(&[0, 0, 0, 0, 1, 1, 1, 1]);
+    job.run(bytes(Bcast, 4 << 20));
+    assert_eq!(job.counters(7).registrations, 32, "one for each fragment of 128 KiB");
+    job.run(bytes(Allreduce, 1 << 20));
+    assert_eq!(Vec::from_iter((0..8).map(|rank| job.counters(rank).bytes_copied)), [0; 8]);
+}
+
+#[test]
 fn a_barrier_of_64_ranks_makes_at_most_twelve_queue_pairs_on_each() {
     let mut job = Job::new(64, Host::infiniband);
     assert_eq!(job.fabric.live(0), Default::default());

@@ -1,7 +1,7 @@
 //! Engines on the model with nothing in between, for tests that look at a backend or a device.
 
 use coll_core::{Call, Collective, Datatype, Engine, Error, Link, Progress, RequestKey, Result};
-use coll_core::{TeamKey, VectorLevel};
+use coll_core::{TeamKey, Tuning, VectorLevel};
 use coll_tests::reference::Case;
 use coll_verbs::model::{Fabric, Host, Model};
 use coll_verbs::{Counters, Options, Verbs};
@@ -43,6 +43,20 @@ impl Job {
         let engine = |rank| {
             let backend = fabric.open(rank, options.clone()).unwrap();
             Engine::new(backend, rank, ranks, coll_verbs::tuning(), VectorLevel::best())
+        };
+        Self { engines: (0..ranks).map(engine).collect(), fabric }
+    }
+
+    /// Tuned for these hosts, with a core for each rank. The links inside a host are the model's too.
+    pub(crate) fn placed(hosts: &[u32]) -> Self {
+        let ranks = hosts.len();
+        let fabric = Fabric::new((0..ranks).map(Host::infiniband).collect(), 0);
+        let engine = |rank| {
+            let backend = fabric.open(rank, Options::default()).unwrap();
+            let mut engine =
+                Engine::new(backend, rank, ranks, Tuning::default(), VectorLevel::best());
+            engine.place(hosts, coll_verbs::tuning());
+            engine
         };
         Self { engines: (0..ranks).map(engine).collect(), fabric }
     }
