@@ -135,3 +135,28 @@ fn a_read_with_a_revoked_key_fails_and_names_the_status() {
     assert!(error.contains("rank 0") && error.contains("REM_ACCESS_ERR"), "{error}");
     assert!(into.iter().all(|&byte| byte == 0));
 }
+
+#[test]
+fn a_forked_child_that_drops_a_buffer_leaves_its_key_to_the_parent() {
+    let _watchdog = Watchdog::new("a bcast after a fork");
+    let rank_main = |mut team: coll::Team| {
+        let mut buffer = team.allocate::<u8>(1 << 18)?;
+        buffer.fill(7 + team.rank() as u8);
+        if team.rank() == 0 {
+            // SAFETY: the child only frees memory, which glibc allows after a fork, and exits.
+            let status = unsafe {
+                let (child, mut status) = (libc::fork(), -1);
+                if child == 0 {
+                    drop(buffer);
+                    libc::_exit(0);
+                }
+                libc::waitpid(child, &raw mut status, 0);
+                status
+            };
+            assert_eq!(status, 0);
+        }
+        team.bcast(&mut buffer, 0)?;
+        Ok(buffer.iter().all(|&byte| byte == 7))
+    };
+    assert_eq!(config(Options::default()).threads(2, rank_main).unwrap(), [true; 2]);
+}

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Once};
-use std::{io, ptr, slice};
+use std::{io, process, ptr, slice};
 
 use parking_lot::Mutex;
 use rdma_sys as sys;
@@ -57,6 +57,7 @@ pub(super) struct Context {
     pub(super) channel: *mut sys::ibv_comp_channel,
     /// The completion queues that exist, for a sleeper to arm.
     pub(super) queues: Mutex<Vec<*mut sys::ibv_cq>>,
+    process_id: u32,
 }
 
 // SAFETY: the calls of libibverbs may be made from any thread, at the same time.
@@ -71,12 +72,18 @@ impl Context {
         // SAFETY: each object is made from a live one, and `drop` frees those that were made.
         unsafe {
             let (raw, queues) = (made(sys::ibv_open_device(device))?, Mutex::default());
-            let mut this = Self { raw, domain: ptr::null_mut(), channel: ptr::null_mut(), queues };
+            let (domain, channel) = (ptr::null_mut(), ptr::null_mut());
+            let mut this = Self { raw, domain, channel, queues, process_id: process::id() };
             this.domain = made(sys::ibv_alloc_pd(raw))?;
             this.channel = made(sys::ibv_create_comp_channel(raw))?;
             this.descriptors().iter().try_for_each(|fd| rustix::io::ioctl_fionbio(fd, true))?;
             Ok(this)
         }
+    }
+
+    /// A forked child shares the descriptor, so whatever it destroyed would be lost to its parent.
+    pub(super) fn is_inherited(&self) -> bool {
+        process::id() != self.process_id
     }
 
     /// Those of the completion channel, and of asynchronous events.
@@ -88,6 +95,9 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
+        if self.is_inherited() {
+            return;
+        }
         // SAFETY: all that was made from these has gone, since it kept this alive.
         unsafe {
             if !self.channel.is_null() {
@@ -104,7 +114,7 @@ impl Drop for Context {
 /// A memory region.
 pub struct Region {
     pub(super) raw: *mut sys::ibv_mr,
-    pub(super) _context: Arc<Context>,
+    pub(super) context: Arc<Context>,
 }
 
 // SAFETY: as for the context.
@@ -114,6 +124,9 @@ unsafe impl Sync for Region {}
 
 impl Drop for Region {
     fn drop(&mut self) {
+        if self.context.is_inherited() {
+            return;
+        }
         // SAFETY: it is freed once. No memory window is ever bound to it, which could refuse this.
         unsafe { sys::ibv_dereg_mr(self.raw) };
     }
@@ -132,6 +145,9 @@ unsafe impl Sync for Queue {}
 
 impl Drop for Queue {
     fn drop(&mut self) {
+        if self.context.is_inherited() {
+            return;
+        }
         self.context.queues.lock().retain(|&queue| queue != self.raw);
         // SAFETY: its queue pairs have gone, and each of its events is acknowledged when taken.
         unsafe { sys::ibv_destroy_cq(self.raw) };

@@ -73,7 +73,7 @@ unsafe impl Device for Rdma {
             let start = start.cast_mut().cast();
             let raw = made(sys::ibv_reg_mr(self.context.domain, start, len, flags.0 as i32))?;
             let keys = Keys { local: (*raw).lkey, remote: (*raw).rkey };
-            Ok((Region { raw, _context: Arc::clone(&self.context) }, keys))
+            Ok((Region { raw, context: Arc::clone(&self.context) }, keys))
         }
     }
 

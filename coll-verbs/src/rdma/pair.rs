@@ -19,7 +19,7 @@ const RECEIVES_IN_A_CHAIN: usize = 32;
 /// A queue pair.
 pub struct Pair {
     raw: *mut sys::ibv_qp,
-    _queue: Arc<Queue>,
+    queue: Arc<Queue>,
     sends: Vec<sys::ibv_send_wr>,
     entries: Vec<sys::ibv_sge>,
     receives: Vec<sys::ibv_recv_wr>,
@@ -58,7 +58,7 @@ impl Pair {
             let depth = wanted.sends as usize;
             let (sends, entries) = (zeros(depth), zeros(depth));
             let receives = zeros(RECEIVES_IN_A_CHAIN);
-            let mut this = Self { raw, _queue: Arc::clone(queue), sends, entries, receives };
+            let mut this = Self { raw, queue: Arc::clone(queue), sends, entries, receives };
             let (sends, receives) = (this.sends.as_mut_ptr(), this.receives.as_mut_ptr());
             for nth in 0..depth {
                 (*sends.add(nth)).next = sends.add(nth + 1);
@@ -194,6 +194,9 @@ fn fill(send: &mut sys::ibv_send_wr, request: &Request) {
 
 impl Drop for Pair {
     fn drop(&mut self) {
+        if self.queue.context.is_inherited() {
+            return;
+        }
         // SAFETY: it is freed once, and each of its events is acknowledged when taken.
         unsafe { sys::ibv_destroy_qp(self.raw) };
     }
