@@ -5,6 +5,7 @@ use std::io;
 use coll_core::{Error, ErrorKind};
 
 use crate::device::Alarm;
+use crate::record::MAX_PAYLOAD;
 
 /// The status of a request that was only swept out of a failed queue pair.
 pub(crate) const FLUSHED: u32 = 5;
@@ -76,6 +77,18 @@ pub(crate) fn registration(len: usize, limit: Option<usize>, cause: &io::Error) 
         )),
         _ => failed(&what, cause),
     }
+}
+
+pub(crate) fn allowance(len: usize, limit: Option<usize>, allowance: usize) -> Error {
+    let [len, limit, allowance] = [len, limit.unwrap_or(allowance), allowance].map(size);
+    transport(format!(
+        "cannot register {len} for RDMA: the locked-memory limit is {limit}, of which this rank's \
+         buffers may take {allowance} in all; raise it with `ulimit -l`"
+    ))
+}
+
+pub(crate) fn too_long(len: u64) -> Error {
+    transport(format!("a message of {len} bytes is over RDMA's limit of {MAX_PAYLOAD}"))
 }
 
 fn size(bytes: usize) -> String {

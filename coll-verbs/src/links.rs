@@ -92,7 +92,7 @@ impl<D: Device> Verbs<D> {
     /// The backend of `rank` among `size`, on the device that `choice` names. It connects nothing.
     ///
     /// # Errors
-    /// If an option is out of range, or not even one peer's memory can be locked.
+    /// If an option is out of range, or not even one peer's queues and rings can be made.
     pub fn new(
         device: D,
         choice: Choice,
@@ -104,8 +104,7 @@ impl<D: Device> Verbs<D> {
         let startup = |cause: Error| Error::new(ErrorKind::Startup, cause.to_string());
         let limit = device.lock_limit().map(|limit| limit / options.backends_in_process.max(1));
         let site = Site::new(choice, options, size.saturating_sub(1), limit).map_err(startup)?;
-        Registered::allocate(&device, 12 << 10, Access::Staging).map_err(startup)?;
-        Ok(Self {
+        let backend = Self {
             slots: (0..size).map(|_| Slot::Unused).collect(),
             completions: Vec::new(),
             common: Common {
@@ -122,7 +121,15 @@ impl<D: Device> Verbs<D> {
             latest: Weak::new(),
             empty_polls: 0,
             letters: Vec::new(),
-        })
+        };
+        backend.rehearse().map_err(startup)?;
+        Ok(backend)
+    }
+
+    /// Makes and drops all that a first peer takes, since queues count as locked memory too.
+    fn rehearse(&self) -> Result<()> {
+        let (queue, _) = self.make_queue()?;
+        Peer::new(&self.common.shared.device, &self.site, &queue, Link(self.rank as u32)).map(drop)
     }
 
     /// Where this rank is on the fabric.
@@ -264,20 +271,26 @@ impl<D: Device> Verbs<D> {
         }
     }
 
+    /// The next completion queue, and how many queue pairs it has room for.
+    fn make_queue(&self) -> Result<(D::Completions, u32)> {
+        let each = self.site.completions();
+        let unused = self.slots.len() as u32 - 1 - self.common.counters.queue_pairs as u32;
+        let pairs = (self.site.choice.limits.completions / each).min(unused);
+        let pairs = pairs.clamp(1, PAIRS_ON_A_QUEUE);
+        let queue = (self.common.shared.device.create_completions(pairs * each))
+            .map_err(|cause| errors::failed("create a completion queue", &cause))?;
+        Ok((queue, pairs))
+    }
+
     fn make_peer(&mut self, link: Link) -> Result<()> {
-        let (device, each) = (&self.common.shared.device, self.site.completions());
         if self.vacancies == 0 {
-            let unused = self.slots.len() as u32 - 1 - self.common.counters.queue_pairs as u32;
-            let pairs = (self.site.choice.limits.completions / each).min(unused);
-            let pairs = pairs.clamp(1, PAIRS_ON_A_QUEUE);
-            let queue = (device.create_completions(pairs * each))
-                .map_err(|cause| errors::failed("create a completion queue", &cause))?;
+            let (queue, pairs) = self.make_queue()?;
             self.completions.push(queue);
             self.vacancies = pairs;
         }
         let queue = &self.completions[self.completions.len() - 1];
         self.vacancies -= 1;
-        let (peer, card) = Peer::new(device, &self.site, queue, link)?;
+        let (peer, card) = Peer::new(&self.common.shared.device, &self.site, queue, link)?;
         self.common.counters.queue_pairs += 1;
         self.slots[link.index()] = Slot::Used(Box::new(peer));
         self.used.push(link);

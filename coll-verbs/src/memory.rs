@@ -125,7 +125,7 @@ pub(crate) struct Registry<D: Device> {
     /// By address and length. The memory of an entry that is still alive has not been unmapped.
     buffers: BTreeMap<(usize, usize), Weak<Registered<D>>>,
     borrowed: Arc<AtomicUsize>,
-    /// The most to borrow at once, which leaves room for the rings of peers yet to connect.
+    /// The most for buffers and loans together, which leaves room for the rings of peers yet to connect.
     allowance: usize,
     pub(crate) registrations: u64,
 }
@@ -135,8 +135,23 @@ impl<D: Device> Registry<D> {
         Self { buffers: BTreeMap::new(), borrowed: Arc::default(), allowance, registrations: 0 }
     }
 
+    /// Whether `len` more bytes stay within the allowance.
+    fn has_room(&self, len: usize) -> bool {
+        let lasting = self.buffers.values().filter_map(Weak::upgrade);
+        let lasting = lasting.map(|buffer| buffer.len.max(1).next_multiple_of(PAGE));
+        self.allowance == usize::MAX
+            || len.saturating_add(self.borrowed.load(Relaxed) + lasting.sum::<usize>())
+                <= self.allowance
+    }
+
+    fn admit(&self, device: &D, len: usize) -> Result<()> {
+        let refused = || errors::allowance(len, device.lock_limit(), self.allowance);
+        self.has_room(len).then_some(()).ok_or_else(refused)
+    }
+
     pub(crate) fn allocate(&mut self, device: &D, len: usize) -> Result<Buffer<D>> {
-        let memory = Registered::allocate(device, len, Access::RemoteReadLocalWrite)
+        let memory = (self.admit(device, len))
+            .and_then(|()| Registered::allocate(device, len, Access::RemoteReadLocalWrite))
             .map_err(|cause| Error::new(ErrorKind::InvalidArgument, cause.to_string()))?;
         Ok(Buffer(self.remember(memory)))
     }
@@ -190,7 +205,7 @@ impl<D: Device> Registry<D> {
         {
             return Some(buffer);
         }
-        if self.borrowed.load(Relaxed) + len > self.allowance {
+        if !self.has_room(len) {
             return None;
         }
         // SAFETY: the caller vouches for the payload.

@@ -11,6 +11,9 @@ pub(crate) const LOANS: usize = 32;
 /// revocations unread, and two returns of credits empty a ring.
 pub(crate) const SPARE_RECEIVES: u32 = 3 * LOANS as u32 + 2;
 
+/// The most payload in one message, far above any fragment.
+pub(crate) const MAX_PAYLOAD: usize = 64 << 20;
+
 pub(crate) const HEADER: usize = size_of::<Header>();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -34,6 +34,17 @@ pub struct Choice {
     pub why: String,
 }
 
+impl Choice {
+    /// The kind of fabric. Ranks that differ in it cannot reach each other.
+    pub fn fabric(&self) -> String {
+        match (self.gid.protocol, self.gid.value.to_ipv4_mapped()) {
+            (protocol @ Protocol::RoceV2, Some(_)) => format!("{protocol} over IPv4"),
+            (protocol @ Protocol::RoceV2, None) => format!("{protocol} over IPv6"),
+            (protocol, _) => protocol.to_string(),
+        }
+    }
+}
+
 /// What a machine has, and what is chosen. It prints as a report.
 #[derive(Clone, Debug)]
 pub struct Survey {

@@ -1,7 +1,8 @@
 //! Links that break: both ends get an error that names the cause, and nothing is left behind.
 
 use coll_core::Collective::{Allreduce, Barrier, Bcast};
-use coll_core::{Error, ErrorKind, Link};
+use coll_core::backend::{Event, Outgoing, Posted, Tag, Ticket};
+use coll_core::{Backend, Error, ErrorKind, Link};
 use coll_tests::reference::Case;
 use coll_verbs::Options;
 use coll_verbs::model::Host;
@@ -99,4 +100,23 @@ fn a_peer_that_cannot_lock_a_ring_says_so_to_the_rank_that_asked() {
         &["from rank 1", "`ulimit -l`"],
     );
     job.tear_down();
+}
+
+#[test]
+fn a_message_over_the_limit_ends_its_link_whether_it_is_advertised_or_comes_in_pieces() {
+    let payload = vec![0; (64 << 20) + 1];
+    for refusals in [0.0, 1.0] {
+        let mut job = Job::connected(0);
+        job.fabric.alter(0, |host| host.refusals = refusals);
+        let (header, data, len) = (bytemuck::Zeroable::zeroed(), payload.as_ptr(), payload.len());
+        let ticket = Some(Ticket { tag: Tag(0), last: true });
+        let message = Outgoing { link: Link(1), header, data, len, repeat: false, ticket };
+        // SAFETY: the payload outlives the job.
+        assert_eq!(unsafe { job.engines[0].backend().post(&message) }, Posted::Lent);
+        job.engines[0].backend().doorbell();
+        while job.fabric.step() {}
+        let event = job.engines[1].backend().poll();
+        let Some(Event::Closed(Link(0), Some(error))) = event else { panic!("{event:?}") };
+        assert_says(&error, &["67108865 bytes is over RDMA's limit"]);
+    }
 }

@@ -76,6 +76,31 @@ fn a_small_limit_on_locked_memory_is_named_with_its_cure() {
 }
 
 #[test]
+fn a_limit_that_the_queues_use_up_is_found_as_the_device_is_opened() {
+    let host = Host { lockable: Some(64 << 10), locked_by_a_queue: 32 << 10, ..Host::roce(0) };
+    let fabric = Fabric::new(vec![host, Host::roce(1)], 0);
+    assert_says(&fabric.open(0, Options::default()).err().unwrap(), &["64 KiB", "`ulimit -l`"]);
+    assert_eq!(fabric.live(0), Default::default());
+}
+
+#[test]
+fn the_librarys_buffers_leave_room_for_the_rings_of_peers_yet_to_connect() {
+    let mut job = Job::new(3, |rank| Host { lockable: Some(1 << 20), ..Host::roce(rank) });
+    let mut buffers = Vec::new();
+    let error = loop {
+        match job.engines[0].backend().allocate(64 << 10) {
+            Ok(buffer) => buffers.push(buffer),
+            Err(error) => break error,
+        }
+    };
+    assert_says(&error, &["limit is 1 MiB", "512 KiB in all", "`ulimit -l`"]);
+    job.run(bytes(Alltoall, 40_000));
+    assert_eq!((buffers.len(), job.counters(0).registrations), (8, 0));
+    buffers.pop();
+    job.engines[0].backend().allocate(64 << 10).unwrap();
+}
+
+#[test]
 fn an_abort_revokes_the_key_at_once_and_spares_the_link() {
     let (mut job, mut sent, mut received) = (Job::connected(0), vec![1; LEN], vec![0; LEN]);
     let at_rest = job.fabric.live(0);

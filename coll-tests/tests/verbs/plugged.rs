@@ -8,18 +8,22 @@ use coll::{Config, Error, ErrorKind, JoinStep, Result, Sum, Team};
 use coll_tests::conformance::{run_on_threads_of, run_window_checks};
 use coll_tests::verbs_model::Settings;
 use coll_verbs::Options;
-use coll_verbs::model::Fabric;
+use coll_verbs::model::{Fabric, Host};
+
+use crate::job::assert_says;
 
 struct Modelled {
     settings: Settings,
     /// One for each job, which its secret tells from the others.
     fabrics: Mutex<HashMap<[u8; 32], Fabric>>,
     rank_without_a_device: Option<usize>,
+    /// In place of those that the settings give.
+    hosts: Option<Vec<Host>>,
 }
 
 impl Modelled {
     fn new(settings: Settings) -> Self {
-        Self { settings, fabrics: Mutex::default(), rank_without_a_device: None }
+        Self { settings, fabrics: Mutex::default(), rank_without_a_device: None, hosts: None }
     }
 
     fn config(self, reach: Reach, hosts: &str) -> Config {
@@ -40,7 +44,8 @@ impl Provider for Modelled {
         if self.rank_without_a_device == Some(site.rank) {
             return Err(Error::new(ErrorKind::Startup, "its card has melted"));
         }
-        let hosts = || (0..site.size).map(|rank| self.settings.host(rank)).collect();
+        let usual = || (0..site.size).map(|rank| self.settings.host(rank)).collect();
+        let hosts = || self.hosts.clone().unwrap_or_else(usual);
         let mut fabrics = self.fabrics.lock().unwrap();
         let fabric = fabrics.entry(site.secret).or_insert_with(|| Fabric::running(hosts(), 1));
         Ok(Box::new(fabric.open(site.rank, self.settings.options(site.rank))?))
@@ -125,6 +130,19 @@ fn a_rank_that_cannot_open_the_network_is_named_with_its_reason() {
     let broken = Modelled { rank_without_a_device: Some(2), ..Modelled::new(Settings::NORMAL) };
     let error = broken.config(Reach::BetweenHosts, "0,1").threads(3, |_| Ok(())).unwrap_err();
     assert_eq!(error.to_string(), "rank 2 cannot use model: its card has melted");
+}
+
+#[test]
+fn ranks_on_different_kinds_of_fabric_find_that_out_as_they_start() {
+    let mut without_ipv4 = Host::roce(1);
+    without_ipv4.port().gids.retain(|gid| gid.value.to_ipv4_mapped().is_none());
+    for (odd, kind) in [(Host::infiniband(1), "InfiniBand"), (without_ipv4, "RoCE v2 over IPv6")] {
+        let hosts = Some(vec![Host::roce(0), odd]);
+        let mixed = Modelled { hosts, ..Modelled::new(Settings::NORMAL) };
+        let error = mixed.config(Reach::BetweenHosts, "0,1").threads(2, |_| Ok(())).unwrap_err();
+        let why = format!("rank 1 is on {kind}, but rank 0 is on RoCE v2 over IPv4");
+        assert_says(&error, &["cannot use model together", &why]);
+    }
 }
 
 #[test]

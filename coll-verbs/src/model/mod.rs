@@ -30,6 +30,8 @@ pub struct Host {
     pub sends: u32,
     /// The locked-memory limit, which is counted in whole pages.
     pub lockable: Option<usize>,
+    /// How much of that each queue pair and each completion queue takes.
+    pub locked_by_a_queue: usize,
     /// Whether the device tells its user of that limit.
     pub tells_limit: bool,
     /// The chance that the registration of a borrowed buffer is refused.
@@ -64,6 +66,7 @@ impl Host {
             inline: 256,
             sends: u32::MAX,
             lockable: None,
+            locked_by_a_queue: 0,
             tells_limit: true,
             refusals: 0.0,
             partial_posts: 0.0,

@@ -113,12 +113,16 @@ impl State {
                 Access::RemoteRead | Access::RemoteReadLocalWrite | Access::RemoteReadWrite
             )
         });
+        let queue_pairs = self.pairs.values().filter(|pair| pair.host == host).count();
+        let completion_queues = self.queues.values().filter(|queue| queue.host == host).count();
+        let queues =
+            (queue_pairs + completion_queues) * self.hosts[host].settings.locked_by_a_queue;
         Live {
-            queue_pairs: self.pairs.values().filter(|pair| pair.host == host).count(),
-            completion_queues: self.queues.values().filter(|queue| queue.host == host).count(),
+            queue_pairs,
+            completion_queues,
             regions: regions().count(),
             readable: readable.map(|region| (region.range.end - region.range.start) as usize).sum(),
-            locked: regions().map(|region| pages(&region.range)).sum(),
+            locked: queues + regions().map(|region| pages(&region.range)).sum::<usize>(),
         }
     }
 

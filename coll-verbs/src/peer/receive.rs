@@ -8,7 +8,7 @@ use coll_core::{Error, Result};
 use super::{Common, News, Peer, Stage};
 use crate::device::{Completion, Device};
 use crate::errors;
-use crate::record::{Advert, HEADER, Immediate, Kind, Opening};
+use crate::record::{Advert, HEADER, Immediate, Kind, MAX_PAYLOAD, Opening};
 use crate::ring::Spot;
 
 /// A token below this is the number of a loan. From here, it is a record's cells.
@@ -17,6 +17,11 @@ const IN_PIECES: u64 = 1 << 33;
 
 fn corrupt() -> Error {
     errors::transport("what was written to the ring breaks the protocol")
+}
+
+/// A length that the peer states, and that memory will be found for.
+fn claimed(len: u64) -> Result<usize> {
+    if len <= MAX_PAYLOAD as u64 { Ok(len as usize) } else { Err(errors::too_long(len)) }
 }
 
 impl<D: Device> Peer<D> {
@@ -81,7 +86,7 @@ impl<D: Device> Peer<D> {
         if kind == Kind::Advert {
             // SAFETY: as above.
             let advert = unsafe { start.cast::<Advert>().read_unaligned() };
-            let len = usize::try_from(advert.len).map_err(|_| corrupt())?;
+            let len = claimed(advert.len)?;
             if self.is_fetching(loan) || self.adverts[loan].replace((advert, true)).is_some() {
                 return Err(corrupt());
             }
@@ -92,7 +97,7 @@ impl<D: Device> Peer<D> {
             // SAFETY: as above.
             let opening = unsafe { start.cast::<Opening>().read_unaligned() };
             let mut bytes = Vec::new();
-            let whole = usize::try_from(opening.len).map_err(|_| corrupt())?;
+            let whole = claimed(opening.len)?;
             bytes.try_reserve_exact(whole).map_err(|_| corrupt())?;
             self.inflow = Some((opening, bytes));
         }

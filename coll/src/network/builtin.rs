@@ -20,11 +20,12 @@ pub(crate) fn candidates(config: &Config) -> (Vec<Arc<dyn Provider>>, Reach) {
     (all, if is_forced { Reach::Everywhere } else { Reach::BetweenHosts })
 }
 
-/// A cluster with no RDMA anywhere is no cause for a warning.
-pub(crate) fn log_fall_back(to: &str, why: &str, is_usable_elsewhere: bool) {
-    if is_usable_elsewhere || !coll_verbs::devices_in_sysfs().is_empty() {
-        tracing::warn!("falling back to {to} between hosts, since {why}");
+/// One rank warns for the job. A cluster with no RDMA anywhere is no cause for that.
+pub(crate) fn log_fall_back(rank: usize, to: &str, why: &str, is_usable_somewhere: bool) {
+    let message = format!("falling back to {to} between hosts, since {why}");
+    if rank == 0 && (is_usable_somewhere || !coll_verbs::devices_in_sysfs().is_empty()) {
+        crate::warn(&message);
     } else {
-        tracing::info!("falling back to {to} between hosts, since {why}");
+        tracing::info!("{message}");
     }
 }

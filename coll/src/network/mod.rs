@@ -73,6 +73,13 @@ pub trait Network: Backend + Send {
         Vec::new()
     }
 
+    /// Why ranks with these addresses cannot reach each other, if that shows in them. The job then
+    /// does without this network, so every rank must answer alike.
+    fn obstacle(&self, addresses: &[&[u8]]) -> Option<String> {
+        let _ = addresses;
+        None
+    }
+
     /// Takes every rank's address, in the order of the ranks, before any message is posted.
     ///
     /// # Errors

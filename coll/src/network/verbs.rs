@@ -42,16 +42,18 @@ impl Rdma {
 #[cfg(not(feature = "verbs"))]
 impl Rdma {
     pub(crate) fn open_device(&self, _: usize, _: usize) -> Result<Box<dyn Network>> {
-        let devices = coll_verbs::devices_in_sysfs();
-        let why = match self.0.device.as_ref().filter(|it| devices.contains(it)).or(devices.first())
-        {
+        let why = self.advice(&coll_verbs::devices_in_sysfs());
+        Err(crate::Error::new(crate::ErrorKind::Startup, why))
+    }
+
+    fn advice(&self, devices: &[String]) -> String {
+        match self.0.device.as_ref().filter(|it| devices.contains(it)).or(devices.first()) {
             None => "there is no RDMA device, and this build lacks the feature `verbs`".into(),
             Some(device) => format!(
                 "this build cannot use the RDMA device {device}: install libibverbs-dev, \
                  librdmacm-dev, libclang-dev and pkg-config, and build with `--features verbs`"
             ),
-        };
-        Err(crate::Error::new(crate::ErrorKind::Startup, why))
+        }
     }
 
     pub(crate) fn survey(&self) -> Option<String> {
@@ -60,6 +62,20 @@ impl Rdma {
 }
 
 impl<D: Device> Network for Verbs<D> {
+    /// Only the kind of fabric. The rest goes by letter, when a link is first used.
+    fn address(&self) -> Vec<u8> {
+        self.choice().fabric().into()
+    }
+
+    fn obstacle(&self, addresses: &[&[u8]]) -> Option<String> {
+        let rank = addresses.iter().position(|address| *address != addresses[0])?;
+        let [theirs, first] = [rank, 0].map(|rank| String::from_utf8_lossy(addresses[rank]));
+        Some(format!(
+            "rank {rank} is on {theirs}, but rank 0 is on {first}; choose one kind with \
+             COLL_VERBS_DEVICE and COLL_VERBS_GID_INDEX"
+        ))
+    }
+
     fn has_letters(&self) -> bool {
         self.has_letters()
     }
@@ -118,5 +134,23 @@ impl<D: Device> Watch for Sleeper<D> {
 
     fn acknowledge(&self) {
         self.acknowledge();
+    }
+}
+
+#[cfg(all(test, not(feature = "verbs")))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_build_without_the_feature_names_the_device_and_says_how_to_get_it() {
+        let devices = ["mlx5_0", "mlx5_1"].map(String::from);
+        for (wanted, named) in [(None, "mlx5_0"), (Some("mlx5_1"), "mlx5_1")] {
+            let rdma = Rdma(Options { device: wanted.map(Into::into), ..Options::default() });
+            let advice = rdma.advice(&devices);
+            for words in [named, "install libibverbs-dev", "`--features verbs`"] {
+                assert!(advice.contains(words), "{advice}");
+            }
+            assert!(rdma.advice(&[]).starts_with("there is no RDMA device"));
+        }
     }
 }

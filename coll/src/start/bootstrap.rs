@@ -150,7 +150,7 @@ impl Joining {
             }
             Stage::Offers(mut plan, Some(prepared)) if !has_failed => {
                 let offers = bodies.map(Offer::read).collect::<Result<Vec<_>>>()?;
-                if plan.fall_back(&offers)? {
+                if plan.fall_back(self.rank, &offers, prepared.obstacle(&offers))? {
                     drop(prepared);
                     return self.offer(plan);
                 }

@@ -87,19 +87,29 @@ impl Plan {
         Err(Error::new(ErrorKind::Startup, why))
     }
 
-    /// Moves on to the next network if some rank lacks this one, and says whether it has.
-    pub(super) fn fall_back(&mut self, offers: &[Offer<'_>]) -> Result<bool> {
-        let mut lacks = offers.iter().enumerate().filter_map(|(rank, offer)| {
-            Some((rank, String::from_utf8_lossy(offer.network.err()?)))
-        });
-        let (Some((rank, why)), Some(network)) = (lacks.next(), self.network()) else {
-            return Ok(false);
+    /// Moves on to the next network if some rank lacks this one, or there is an obstacle between
+    /// them. Says whether it has.
+    pub(super) fn fall_back(
+        &mut self,
+        me: usize,
+        offers: &[Offer<'_>],
+        obstacle: Option<String>,
+    ) -> Result<bool> {
+        let Some(name) = self.network().map(Provider::name) else { return Ok(false) };
+        let lack = offers
+            .iter()
+            .enumerate()
+            .find_map(|(rank, offer)| Some((rank, String::from_utf8_lossy(offer.network.err()?))));
+        let why = match (lack, obstacle) {
+            (Some((rank, why)), _) => format!("rank {rank} cannot use {name}: {why}"),
+            (None, Some(why)) => format!("the ranks cannot use {name} together: {why}"),
+            (None, None) => return Ok(false),
         };
-        let why = format!("rank {rank} cannot use {}: {why}", network.name());
         let Some(next) = self.networks.get(1) else {
             return Err(Error::new(ErrorKind::Startup, why));
         };
-        builtin::log_fall_back(next.name(), &why, 1 + lacks.count() < offers.len());
+        let is_usable_somewhere = offers.iter().any(|offer| offer.network.is_ok());
+        builtin::log_fall_back(me, next.name(), &why, is_usable_somewhere);
         self.networks.remove(0);
         Ok(true)
     }
@@ -155,6 +165,16 @@ mod tests {
         plan.set_apart([false, false, false, true, false].into_iter());
         assert_eq!(plan.hosts, [0, 1, 0, 3, 1]);
         assert!(plan.spans_hosts() && plan.network().is_some());
+    }
+
+    #[test]
+    fn ranks_that_all_have_verbs_but_cannot_reach_each_other_take_tcp() {
+        let mut plan = plan(&[(1, 1), (2, 2)], 2);
+        let offers = [(); 2].map(|()| Offer { memory: &[], control: &[], network: Ok(&[]) });
+        for (obstacle, network) in [(None, "verbs"), (Some("a moat".into()), "tcp")] {
+            assert_eq!(plan.fall_back(1, &offers, obstacle), Ok(network == "tcp"));
+            assert_eq!(plan.network().map(Provider::name), Some(network));
+        }
     }
 
     #[test]

@@ -52,6 +52,12 @@ impl Prepared {
         Ok((Self { listener, memory, network: network.ok().flatten() }, offer.write(plan)?))
     }
 
+    /// Why the ranks cannot use the network together, if each has opened it.
+    pub(super) fn obstacle(&self, offers: &[Offer<'_>]) -> Option<String> {
+        let addresses = offers.iter().map(|offer| offer.network.ok());
+        self.network.as_ref()?.obstacle(&addresses.collect::<Option<Vec<_>>>()?)
+    }
+
     pub(super) fn enter(
         self,
         config: &Config,
