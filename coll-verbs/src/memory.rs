@@ -125,7 +125,7 @@ pub(crate) struct Registry<D: Device> {
     /// By address and length. The memory of an entry that is still alive has not been unmapped.
     buffers: BTreeMap<(usize, usize), Weak<Registered<D>>>,
     borrowed: Arc<AtomicUsize>,
-    /// The most for buffers and loans together, which leaves room for the rings of peers yet to connect.
+    /// The most for buffers, pins and loans together, which leaves room for the rings of peers yet to connect.
     allowance: usize,
     pub(crate) registrations: u64,
 }
@@ -179,6 +179,7 @@ impl<D: Device> Registry<D> {
         {
             return Ok(Pin(known));
         }
+        self.admit(device, len)?;
         // SAFETY: the caller vouches for the memory.
         let (_region, keys) = unsafe { device.register(start, len, access) }
             .map_err(|cause| errors::registration(len, device.lock_limit(), &cause))?;

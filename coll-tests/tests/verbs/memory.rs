@@ -94,6 +94,9 @@ fn the_librarys_buffers_leave_room_for_the_rings_of_peers_yet_to_connect() {
         }
     };
     assert_says(&error, &["limit is 1 MiB", "512 KiB in all", "`ulimit -l`"]);
+    let others = vec![0; 64 << 10];
+    // SAFETY: the pin, if there is one, is dropped at once.
+    assert!(unsafe { job.engines[0].backend().pin(others.as_ptr(), others.len(), false) }.is_err());
     job.run(bytes(Alltoall, 40_000));
     assert_eq!((buffers.len(), job.counters(0).registrations), (8, 0));
     buffers.pop();
