@@ -281,6 +281,11 @@ pub unsafe trait Backend {
         unreachable!("{access:?} under {tag:?} went to a backend that gives out no handles")
     }
 
+    /// A number that grows for as long as the accesses on a link get on.
+    fn access_progress(&self, _link: Link) -> u64 {
+        0
+    }
+
     /// Gives a received message's slot back.
     fn release(&mut self, link: Link, token: u64);
 

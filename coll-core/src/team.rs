@@ -76,6 +76,15 @@ impl fmt::Display for TeamId {
     }
 }
 
+/// What tells a team from its parent's others of the same ranks.
+#[derive(Clone, Copy)]
+pub(crate) enum Naming {
+    Counted,
+    Label(u64),
+    /// Counted apart, where neither of the others can reach.
+    Private,
+}
+
 /// One engine's handle on one of its teams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TeamKey(pub(crate) usize);
@@ -249,7 +258,7 @@ impl Team {
     pub(crate) fn child(
         &mut self,
         ranks: &[usize],
-        label: Option<u64>,
+        naming: Naming,
         placement: &Placement,
     ) -> Result<Self> {
         let invalid = |why| Error::new(ErrorKind::InvalidArgument, format!("`ranks` {why}"));
@@ -268,10 +277,14 @@ impl Team {
         let family = ranks
             .iter()
             .fold(self.ledger.id.with(ranks.len() as u64), |id, &rank| id.with(rank as u64));
-        let id = match label {
+        let mut next = |family: TeamId| {
+            family.with(*self.children.entry(family).and_modify(|n| *n += 1).or_insert(1))
+        };
+        let id = match naming {
             // Children without a label are counted from 1.
-            Some(label) => family.with(0).with(label),
-            None => family.with(*self.children.entry(family).and_modify(|n| *n += 1).or_insert(1)),
+            Naming::Label(label) => family.with(0).with(label),
+            Naming::Counted => next(family),
+            Naming::Private => next(family.with(u64::MAX)),
         };
         let members = if ranks.iter().copied().eq(0..size) {
             (self.members.clone(), self.site.clone())

@@ -27,7 +27,8 @@ const ALIGNMENT: usize = 64 << 10;
 #[repr(C)]
 pub struct Extent {
     pub(crate) offset: u64,
-    pub(crate) len: u64,
+    /// Its size in bytes.
+    pub len: u64,
 }
 
 /// One rank's way into the arena of its host.
@@ -101,7 +102,7 @@ impl Arena {
     }
 
     /// Whether the file reaches to the end of a block, as it does for any that was ever made.
-    pub(crate) fn has(&self, extent: Extent) -> bool {
+    pub fn has(&self, extent: Extent) -> bool {
         let size = rustix::fs::fstat(&self.file).map_or(0, |status| status.st_size as u64);
         let end = extent.offset.checked_add(extent.len);
         extent.offset >= FIRST_OFFSET && end.is_some_and(|end| end <= size)

@@ -138,6 +138,10 @@ unsafe impl<D: Device> Backend for Verbs<D> {
         }
     }
 
+    fn access_progress(&self, link: Link) -> u64 {
+        self.used(link).map_or(0, |peer| peer.ended_shares)
+    }
+
     /// It waits in the peer's line until the link is open.
     unsafe fn access(&mut self, access: Direct, tag: Tag) {
         let (link, from) = (access.link, self.site.options.rendezvous_bytes);

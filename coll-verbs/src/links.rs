@@ -262,6 +262,11 @@ impl<D: Device> Verbs<D> {
         Some((peer, &mut self.common))
     }
 
+    pub(crate) fn used(&self, link: Link) -> Option<&Peer<D>> {
+        let Some(Slot::Used(peer)) = self.slots.get(link.index()) else { return None };
+        Some(peer)
+    }
+
     /// Begins the handshake, unless it has begun.
     pub(crate) fn offer(&mut self, link: Link) {
         if let Slot::Unused = self.slots[link.index()]

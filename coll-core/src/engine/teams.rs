@@ -10,7 +10,7 @@ use crate::backend::{Backend, Header, Incoming, Link};
 use crate::flow::Parcel;
 use crate::ledger::Ledger;
 use crate::notice::{Claim, Tally};
-use crate::team::{Rank, Team, TeamId, TeamKey};
+use crate::team::{Naming, Rank, Team, TeamId, TeamKey};
 use crate::{Error, ErrorKind, Result};
 
 /// How many dropped teams are remembered, to answer ranks that go on using them.
@@ -100,11 +100,24 @@ impl<B: Backend> Engine<B> {
         ranks: &[usize],
         label: Option<u64>,
     ) -> Result<TeamKey> {
+        self.make_child(parent, ranks, label.map_or(Naming::Counted, Naming::Label))
+    }
+
+    /// Makes a team of all the parent's ranks, which matches only one that is made by this call.
+    ///
+    /// # Errors
+    /// If this rank can hold no more teams.
+    pub fn make_private_team(&mut self, parent: TeamKey) -> Result<TeamKey> {
+        let ranks = Vec::from_iter(0..self.teams[parent.0].members.len());
+        self.make_child(parent, &ranks, Naming::Private)
+    }
+
+    fn make_child(&mut self, parent: TeamKey, ranks: &[usize], naming: Naming) -> Result<TeamKey> {
         self.reserve_team()?;
-        let mut team = self.teams[parent.0].child(ranks, label, &self.placement)?;
+        let mut team = self.teams[parent.0].child(ranks, naming, &self.placement)?;
         self.directory.gone.iter().for_each(|(link, cause)| _ = team.note_gone(*link, cause));
         let id = team.ledger.id;
-        if let Some(label) = label
+        if let Naming::Label(label) = naming
             && (self.directory.live.contains_key(&id) || self.directory.dropped.contains_key(&id))
         {
             let why = format!("`label` is {label}, which has already named a team of these ranks");
@@ -167,6 +180,7 @@ impl<B: Backend> Engine<B> {
 
     /// Lets go of a team, on this rank alone. Its unfinished requests run on.
     pub fn drop_team(&mut self, key: TeamKey) {
+        self.fail_if_awaiting_self(key);
         let team = &mut self.teams[key.0];
         team.is_dropped = true;
         if team.can_leave() {

@@ -169,6 +169,7 @@ impl<D: Device> Peer<D> {
             their_leases: Keyed::default(),
             fetches: Vec::new(),
             transfers: VecDeque::new(),
+            ended_shares: 0,
             read_credits: 0,
         };
         Ok((peer, card))

@@ -171,6 +171,7 @@ impl<D: Device> Peer<D> {
             return;
         };
         transfer.outstanding -= 1;
+        self.ended_shares += 1;
         self.read_credits += u8::from(!transfer.access.is_put);
         if let (Some(first), false) = (share.staged_from, transfer.is_void) {
             let cells = self.staging.start.wrapping_add(spot.offset);

@@ -102,6 +102,7 @@ pub(crate) struct Peer<D: Device> {
     their_leases: Keyed,
     fetches: Vec<Fetch<D>>,
     transfers: VecDeque<Transfer<D>>,
+    pub(crate) ended_shares: u64,
     /// How many more reads may be outstanding.
     read_credits: u8,
 }

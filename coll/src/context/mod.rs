@@ -54,6 +54,8 @@ pub(crate) struct Neighbours {
 
 /// One rank's links, teams and requests.
 pub(crate) struct Context {
+    /// For waits that the engine has no request for.
+    pub(crate) warn_after: Option<std::time::Duration>,
     station: Arc<Station>,
     /// A team of one has nobody to talk to.
     control: Option<Control>,
@@ -92,6 +94,7 @@ impl Context {
         drop(guard);
         let background = Background::new(values, crowded);
         Ok(Self {
+            warn_after: values.warn_after,
             station,
             control,
             patience: Patience::new(values.spin, crowded, config.hook.clone()),

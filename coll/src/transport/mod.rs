@@ -181,6 +181,10 @@ unsafe impl Backend for Transport {
         unsafe { router.network.access(access, tag) }
     }
 
+    fn access_progress(&self, link: Link) -> u64 {
+        self.router.as_ref().map_or(0, |router| router.network.access_progress(link))
+    }
+
     #[inline(always)]
     fn release(&mut self, link: Link, token: u64) {
         match &mut self.router {

@@ -2,11 +2,12 @@
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::sync::Arc;
 use std::thread;
 
 use bytemuck::{Pod, Zeroable};
 use coll_core::backend::Handle;
-use coll_sm::Extent;
+use coll_sm::{Arena, Extent};
 
 use super::memory::Part;
 use super::routes::{Peer, Route, Routes};
@@ -44,15 +45,28 @@ impl Team {
     /// [`ErrorKind::InvalidArgument`] if one cannot allocate or lock its memory, or if the ranks'
     /// elements differ in size. The team can then still be used.
     pub fn window<T: Pod + Send + Sync>(&mut self, len: usize) -> Result<Window<T>> {
-        // With a team of its own, none of the window's calls can match one of the user's.
-        let (team, ranks) = (self.duplicate()?, self.size());
+        self.call_roll()?;
+        // With a private team, none of the window's calls can match one of the user's.
+        let key = self.context.with_engine(|engine| engine.make_private_team(self.key))?;
+        let (mut team, ranks) = (Self::new(self.context.clone(), key), self.size());
         let arena = team.context.with_engine(|engine| engine.backend().arena());
-        let made = pages::bytes_of::<T>(len).and_then(|bytes| {
+        let home = pages::bytes_of::<T>(len).and_then(|bytes| {
             let pages = Pages::allocate(arena.as_ref(), Part::signal_offset(bytes, ranks))?;
-            Window::<T>::expose(team, pages, len, arena).map_err(|why| why.to_string())
+            Home::expose(&team, pages, bytes).map_err(|why| why.to_string())
         });
         let mut cards = vec![Card::zeroed(); ranks];
-        self.allgather_into(&[made.as_ref().map_or(Card::zeroed(), Window::card)], &mut cards)?;
+        let made = match home {
+            Ok(home) => {
+                let mut window = Window::<T>::new(team, home, len, arena);
+                let card = window.card();
+                window.team.allgather_into(&[card], &mut cards)?;
+                Ok(window)
+            }
+            Err(why) => {
+                team.allgather_into(&[Card::zeroed()], &mut cards)?;
+                Err(why)
+            }
+        };
         let refused =
             |why| Error::new(ErrorKind::InvalidArgument, format!("cannot make a window: {why}"));
         let mut window =
@@ -66,37 +80,65 @@ impl Team {
                 "elements have {first} bytes on rank 0, but {other} on rank {rank}"
             )));
         }
+        if let Some(rank) = cards.iter().position(|card| !card.fits(ranks)) {
+            return Err(refused(format!("rank {rank} has less memory than its length needs")));
+        }
         window.meet(&cards);
         Ok(window)
     }
+
+    /// Makes a window take its turn among this team's calls, so that a rank which makes another
+    /// call is a mismatch and not a wait.
+    fn call_roll(&mut self) -> Result<()> {
+        const MARK: [u8; 7] = *b"window?";
+        let mut marks = vec![[0; MARK.len()]; self.size()];
+        self.allgather_into(&[MARK], &mut marks)?;
+        marks.iter().position(|&mark| mark != MARK).map_or(Ok(()), |rank| {
+            let why = format!("rank {} makes a window, but rank {rank} an allgather", self.rank());
+            self.abort(&why);
+            Err(Error::new(ErrorKind::Mismatch, why))
+        })
+    }
 }
 
-impl<T> Window<T> {
-    fn expose(
-        team: Team,
-        pages: Pages,
-        len: usize,
-        arena: Option<std::sync::Arc<coll_sm::Arena>>,
-    ) -> Result<Self> {
-        let (start, bytes) = (pages.start(), len * size_of::<T>());
-        let is_far = bytes > 0 && team.backend() != "sm";
+impl Card {
+    /// Whether a part of this length can exist, and lies within the extent if there is one.
+    fn fits(&self, ranks: usize) -> bool {
+        let bytes = self.len.checked_mul(self.element).and_then(|it| isize::try_from(it).ok());
+        bytes.is_some_and(|bytes| {
+            self.extent == Extent::default()
+                || Part::signal_offset(bytes as usize, ranks) as u64 <= self.extent.len
+        })
+    }
+}
+
+impl Home {
+    /// The result must go into a window of `team`.
+    fn expose(team: &Team, pages: Pages, bytes: usize) -> Result<Self> {
+        let (start, is_far) = (pages.start(), bytes > 0 && team.backend() != "sm");
         // SAFETY: dropping the window withdraws the pages, and drops the pin, before they go.
         let exposed = team.context.with_engine(|engine| unsafe {
             let exposed = is_far.then(|| engine.backend().expose(start, bytes)).transpose()?;
             engine.expose(team.key, EXPOSURE, start, Part::signal_offset(bytes, team.size()))?;
             Result::<_>::Ok(exposed.flatten())
         })?;
+        Ok(Self { exposed, pages })
+    }
+}
+
+impl<T> Window<T> {
+    fn new(team: Team, home: Home, len: usize, arena: Option<Arc<Arena>>) -> Self {
         // SAFETY: the pages hold the part, and live as long as the window.
-        let own = unsafe { Part::new(start, bytes) };
+        let own = unsafe { Part::new(home.pages.start(), len * size_of::<T>()) };
         own.set_alive(true);
-        Ok(Self {
+        Self {
             routes: Routes { key: team.key, rank: team.rank(), own, len, arena, peers: Vec::new() },
             team,
-            home: ManuallyDrop::new(Home { exposed, pages }),
+            home: ManuallyDrop::new(home),
             is_served: false,
             is_ajar: false,
             element: PhantomData,
-        })
+        }
     }
 
     fn card(&self) -> Card {
@@ -164,5 +206,18 @@ impl<T> Drop for Window<T> {
         self.routes.own.set_alive(false);
         // SAFETY: the engine has let go of it, and it is not used again.
         unsafe { ManuallyDrop::drop(&mut self.home) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_card_must_have_room_for_its_elements_and_signals() {
+        let mut extent = Extent::default();
+        extent.len = 4096;
+        let fits = |len| Card { len, element: 8, extent, ..Card::zeroed() }.fits(2);
+        assert_eq!([496, 512, 1 << 60, 1 << 61].map(fits), [true, false, false, false]);
     }
 }

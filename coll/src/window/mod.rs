@@ -125,7 +125,7 @@ impl<T> Window<T> {
         let (own, key, taken) =
             (self.routes.own, self.team.key, self.routes.peers[from].signals_taken);
         let has_come = || own.signals(from) > taken;
-        let mut began = None;
+        let (mut began, mut warn_after) = (None, self.team.context.warn_after);
         while !has_come() {
             if from == self.team.rank() {
                 let why = format!("rank {from} waits for a signal of its own, and has put none");
@@ -136,10 +136,15 @@ impl<T> Window<T> {
             if let Some(began) = began.replace(began.unwrap_or(now)) {
                 let part = self.routes.part(from)?;
                 outcome = part.map_or(Ok(()), |part| self.routes.check_alive(from, part, WHAT));
-                let by_letter = self.is_served;
                 context.with_engine(|engine| {
-                    engine.review_signal(key, from, now - began, by_letter && part.is_none())
+                    engine.review_signal(key, from, now - began, part.is_none())
                 });
+                if let Some(after) = warn_after.take_if(|after| now - began >= *after) {
+                    let me = self.team.rank();
+                    crate::warn(&format!(
+                        "rank {me} has had no signal from rank {from} for {after:?}"
+                    ));
+                }
             }
             let outcome = outcome.and_then(|()| {
                 context.wait_until(Some(now + REVIEW), |engine| {

@@ -49,6 +49,10 @@ impl Routes {
             (Route::Own, _) => return Ok(Some(self.own)),
             (Route::Mapped(_, _, Some(mapping)), _) => mapping.start(),
             (Route::Mapped(_, extent, none), Some(arena)) => {
+                if !arena.has(*extent) {
+                    let why = format!("rank {rank}'s part of a window is not in shared memory");
+                    return Err(Error::new(ErrorKind::Transport, why));
+                }
                 none.insert(arena.map(*extent)?).start()
             }
             _ => return Ok(None),

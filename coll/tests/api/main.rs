@@ -18,5 +18,6 @@ mod starting;
 mod teams;
 mod uneven;
 mod waiting;
+mod windows;
 
 use common::*;

@@ -10,7 +10,7 @@ use crate::{assert_counts_its_ranks, assert_fails, job, watched};
 
 const LARGE: usize = 1 << 18;
 
-fn on_each_backend(rank_main: impl Fn(Team) -> Result<()> + Sync) {
+pub(crate) fn on_each_backend(rank_main: impl Fn(Team) -> Result<()> + Sync) {
     for (backend, portable) in crate::BACKENDS {
         let mut config = Config::default();
         config.set("COLL_BACKEND", backend).unwrap().set("COLL_PORTABLE", portable).unwrap();
@@ -153,4 +153,27 @@ fn a_receive_that_misses_its_deadline_names_the_tag_that_came_instead() {
         assert_fails(request.wait_until(Instant::now()), TimedOut, &words);
         Ok(())
     });
+}
+
+#[test]
+fn leaving_with_long_sends_towards_each_other_does_not_hang() {
+    on_each_backend(|mut team| {
+        let request = team.start(Operation::send(vec![0_u8; LARGE], 1 - team.rank(), 0))?;
+        drop(team);
+        assert_eq!(request.wait().unwrap_err().error.kind(), RankGone);
+        Ok(())
+    });
+}
+
+#[test]
+fn leaving_with_an_unmatched_transfer_to_oneself_does_not_hang() {
+    for make in [Operation::send, Operation::receive] {
+        let rank_main = |mut team: Team| {
+            let request = team.start(make(vec![0_u8; LARGE], 0, 0))?;
+            drop(team);
+            assert_eq!(request.wait().unwrap_err().error.kind(), RankGone);
+            Ok(())
+        };
+        watched(|| coll::threads(1, rank_main)).unwrap();
+    }
 }

@@ -41,7 +41,7 @@ fn call(team: &mut Team, rng: &mut SmallRng) -> Result<()> {
     let sum = |index| (0..size).map(|rank| value(rank, index)).sum();
     let mut values: Vec<_> = (0..count).map(|index| value(me, index)).collect();
     let block = count / size;
-    let expected: &dyn Fn(usize) -> u32 = match rng.random_range(0..6) {
+    let expected: &dyn Fn(usize) -> u32 = match rng.random_range(0..7) {
         0 => return team.barrier(),
         1 => {
             team.bcast(&mut values, root)?;
@@ -59,6 +59,13 @@ fn call(team: &mut Team, rng: &mut SmallRng) -> Result<()> {
         4 => {
             values = team.start(Operation::allreduce(values, Sum))?.wait()?;
             &sum
+        }
+        5 => {
+            let mut lent = team.allocate(count)?;
+            lent.copy_from_slice(&values);
+            team.bcast(&mut lent[..], root)?;
+            values.copy_from_slice(&lent);
+            &|index| value(root, index)
         }
         _ => {
             values.truncate(block * size);

@@ -76,7 +76,15 @@ impl<B: Backend> Engine<B> {
                 && matches!(expectation, Expectation::Message(_))
                 && expectation.is_vain(pair.map(|pair| self.tally(pair)).unwrap_or_default())
                 && pair.is_none_or(|pair| self.lanes(pair, [Role::LettersOut]).all(Team::is_idle));
-            (Some(&team.ledger), has_left)
+            // Nor does it make a new receive, so what is announced to it in vain stays so.
+            let refuses = team.is_dropped
+                && matches!(expectation, Expectation::Answer(_))
+                && pair.map(|pair| &self.post.pairs[pair.0]).is_some_and(|pair| {
+                    let mut unmatched = pair.unmatched.iter();
+                    pair.receipts.iter().next().is_none()
+                        && unmatched.any(|(_, it)| matches!(it, Unmatched::Announced { .. }))
+                });
+            (Some(&team.ledger), has_left || refuses)
         } else if let Some(remains) = self.directory.dropped.get(&id) {
             let tally = remains.tallies.iter().find(|(to, _)| *to == link).map(|&(_, tally)| tally);
             (Some(&remains.ledger), expectation.is_vain(tally.unwrap_or_default()))
@@ -98,6 +106,19 @@ impl<B: Backend> Engine<B> {
             None => return,
         };
         self.tell(link, Content::Poison { team: id, cause, told_all: false });
+    }
+
+    /// Fails a team that is being dropped, if it waits for a send or a receive of its own.
+    pub(in crate::engine) fn fail_if_awaiting_self(&mut self, key: TeamKey) {
+        let team = &self.teams[key.0];
+        let waits =
+            |pair: PairKey| self.is_self(pair) && self.post.pairs[pair.0].waiting_leg().is_some();
+        if team.desk.iter().flat_map(|desk| desk.pairs()).any(waits) {
+            let (me, id) = (team.ledger.rank, team.ledger.id);
+            let why = format!("rank {me} has left team {id} with an unmatched transfer to itself");
+            self.fail(key, Error::blaming(Some(me), ErrorKind::RankGone, why));
+            self.flush();
+        }
     }
 
     /// Says that a request's deadline has passed, if it is an order.
@@ -147,7 +168,16 @@ impl<B: Backend> Engine<B> {
     fn mark(&self, order: &Order) -> u64 {
         let roles = [Role::LettersOut, Role::BulkOut, Role::BulkIn];
         let moving = order.legs.iter().flatten().filter(|leg| leg.is_moving);
-        moving.flat_map(|leg| self.lanes(leg.pair, roles)).map(|lane| lane.ordinal).sum()
+        let mark = |leg: &Leg| {
+            let by_device = match leg.purpose {
+                Purpose::Get { .. } | Purpose::Put { .. } => {
+                    self.links.backend.access_progress(self.post.pairs[leg.pair.0].link)
+                }
+                _ => 0,
+            };
+            by_device + self.lanes(leg.pair, roles).map(|lane| lane.ordinal).sum::<u64>()
+        };
+        moving.map(mark).sum()
     }
 
     fn describe_stall(&self, order: RequestKey, how: &str) -> String {
