@@ -167,11 +167,19 @@ fn leaving_with_long_sends_towards_each_other_does_not_hang() {
 
 #[test]
 fn leaving_with_an_unmatched_transfer_to_oneself_does_not_hang() {
-    for make in [Operation::send, Operation::receive] {
+    for sends in [true, false] {
         let rank_main = |mut team: Team| {
-            let request = team.start(make(vec![0_u8; LARGE], 0, 0))?;
-            drop(team);
-            assert_eq!(request.wait().unwrap_err().error.kind(), RankGone);
+            let buffer = vec![0_u8; LARGE];
+            let error = if sends {
+                let request = team.start(Operation::send(buffer, 0, 0))?;
+                drop(team);
+                request.wait().err().map(|failure| failure.error)
+            } else {
+                let request = team.start(Operation::receive(buffer, 0, 0))?;
+                drop(team);
+                request.wait().err().map(|failure| failure.error)
+            };
+            assert_eq!(error.unwrap().kind(), RankGone);
             Ok(())
         };
         watched(|| coll::threads(1, rank_main)).unwrap();
