@@ -12,6 +12,8 @@ pub(crate) type Hook = Arc<dyn Fn() + Send + Sync>;
 
 /// Idle polls between two looks at the clock, during which the lock stays held.
 const POLLS: u32 = 256;
+/// The same where ranks take turns on the cores, and so yield between polls.
+const TURNS: u32 = 8;
 /// From this much idleness on, other threads get the core between polls.
 const YIELD_FROM: Duration = Duration::from_micros(100);
 /// The longest sleep between two calls of a hook, which has no way to wake the rank.
@@ -19,7 +21,7 @@ const HOOK_SLEEP: Duration = Duration::from_millis(1);
 
 #[derive(Clone)]
 pub(super) struct Patience {
-    polls: u32,
+    spinner: Spinner,
     yield_from: Duration,
     sleep_from: Duration,
     hook: Option<Hook>,
@@ -28,14 +30,14 @@ pub(super) struct Patience {
 impl Patience {
     /// A rank that is `crowded` never spins, since the one it waits for may need its core.
     pub(super) fn new(sleep_from: Duration, crowded: bool, hook: Option<Hook>) -> Self {
-        let spins = !crowded && !sleep_from.is_zero();
-        let (polls, yield_from) = if spins { (POLLS, YIELD_FROM) } else { (0, Duration::ZERO) };
-        Self { polls, yield_from, sleep_from, hook }
+        let (left, yield_from) = if crowded { (TURNS, Duration::ZERO) } else { (POLLS, YIELD_FROM) };
+        let spinner = Spinner { left: if sleep_from.is_zero() { 0 } else { left }, yields: crowded };
+        Self { spinner, yield_from, sleep_from, hook }
     }
 
     #[inline]
     pub(super) fn spinner(&self) -> Spinner {
-        Spinner { left: self.polls }
+        self.spinner
     }
 
     /// Calls `poll`, which must advance the engine, until it gives something or `deadline` passes.
@@ -89,8 +91,10 @@ impl Patience {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Spinner {
     left: u32,
+    yields: bool,
 }
 
 impl Spinner {
@@ -103,8 +107,10 @@ impl Spinner {
     /// Says yes, after a pause, for as long as the lock may be held without work.
     #[inline]
     pub(crate) fn spins(&mut self) -> bool {
-        hint::spin_loop();
-        self.left.checked_sub(1).map(|fewer| self.left = fewer).is_some()
+        let Some(fewer) = self.left.checked_sub(1) else { return false };
+        self.left = fewer;
+        if self.yields { yield_now() } else { hint::spin_loop() }
+        true
     }
 }
 
