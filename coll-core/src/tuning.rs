@@ -54,7 +54,7 @@ impl Default for Tuning {
     fn default() -> Self {
         Self {
             fragment_bytes: 32 << 10,
-            pipeline_from: 8 << 10,
+            pipeline_from: 32 << 10,
             pipeline_bytes: 256 << 10,
             most_fragment_bytes: 160 << 10,
             most_pipeline_bytes: 512 << 10,

@@ -115,6 +115,7 @@ impl SharedMemory {
     pub unsafe fn new(segment: Segment, rank: usize) -> Result<Self> {
         let geometry = segment.geometry;
         assert!(rank < geometry.ranks);
+        segment.prefault(rank);
         let peer = |other: usize| Peer {
             link: Link(other as u32),
             health: Health::Open,

@@ -93,6 +93,25 @@ impl Segment {
         self.base.as_ptr().wrapping_add(offset)
     }
 
+    /// Maps the pages of a rank's rings now, all at once. One by one, in the first calls, they would
+    /// take several times as long. Many ranks' rings are small, and few of them are ever used.
+    pub(crate) fn prefault(&self, rank: usize) {
+        #[cfg(target_os = "linux")]
+        for other in
+            (0..self.geometry.ranks).filter(|&other| other != rank && self.geometry.ranks <= 16)
+        {
+            let (page, geometry) = (rustix::param::page_size(), self.geometry);
+            for (from, to) in [(rank, other), (other, rank)] {
+                let start = geometry.channel(from, to) / page * page;
+                let len = geometry.channel(from + 1, to) - start;
+                let advice = rustix::mm::Advice::LinuxPopulateWrite;
+                // SAFETY: the pages lie in the mapping, and keep their contents. An old kernel refuses.
+                let _ = unsafe { rustix::mm::madvise(self.pool(0).add(start).cast(), len, advice) };
+            }
+        }
+        let _ = rank;
+    }
+
     pub(crate) fn pool(&self, rank: usize) -> *mut u8 {
         self.at(self.geometry.pool(rank))
     }

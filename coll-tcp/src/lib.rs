@@ -31,8 +31,8 @@ pub use readiness::Watch;
 /// calls at both ends, and the kernel overlaps sending and receiving within one.
 pub fn tuning() -> Tuning {
     Tuning {
-        fragment_bytes: 512 << 10,
-        pipeline_from: 256 << 10,
+        fragment_bytes: 1 << 20,
+        pipeline_from: 1 << 20,
         pipeline_bytes: 2 << 20,
         granule: 4 << 10,
         window_bytes: 8 << 20,

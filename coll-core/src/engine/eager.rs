@@ -6,7 +6,7 @@
 use super::Engine;
 use crate::backend::{Backend, Event, Tag};
 use crate::executor::{Away, Caller, Executor, Present};
-use crate::request::{Fragment, Job, RequestKey, State};
+use crate::request::{Fragment, Job, Request, RequestKey, State};
 use crate::{Progress, Result};
 
 impl<B: Backend> Engine<B> {
@@ -27,6 +27,31 @@ impl<B: Backend> Engine<B> {
             return Ok(None);
         }
         self.go_on_eagerly(job, fragment, ran, caller)
+    }
+
+    /// Lets a caller that begins to wait for a small request, the engine's only one, take its
+    /// messages as a blocking call would. It polls for as long as `spin` says so.
+    pub fn attend(&mut self, request: RequestKey, spin: impl FnMut() -> bool) {
+        let Request { job, fragments: 1, user_complete: 0, staging: None, .. } =
+            &self.requests[request.0]
+        else {
+            return;
+        };
+        let (key, team) = (job.team, &mut self.teams[job.team.0]);
+        let is_alone = self.unfinished == 1 && job.uneven.is_none();
+        let Some(&tag) = team.active.front().filter(|_| is_alone) else { return };
+        let fragment = &mut self.fragments[tag.0].fragment;
+        if !matches!(fragment.state, State::Awaiting(_)) || fragment.lost.is_some() {
+            return;
+        }
+        let (links, plan) = (&mut self.links, self.plans.get(job.prepared.plan));
+        let fingerprint = job.prepared.fingerprint;
+        let outcome =
+            Executor { links, team, plan, job, fragment, tag, has_queued: false, fingerprint }
+                .run_for(&mut Present { spin, is_tired: false });
+        self.after_run(key, tag, outcome);
+        self.pump(key);
+        self.flush();
     }
 
     #[inline(always)]

@@ -137,7 +137,12 @@ impl<N: Network> Sim<N> {
     pub fn test(&mut self, call: CallId) {
         if let Submitted { rank, handle: Some(request), .. } = self.calls[call.0] {
             // The answer is the request's status, which `check` reads.
-            let _ = self.with_engine(rank, |engine| engine.test(request));
+            let _ = self.with_engine(rank, |engine| {
+                if call.0.is_multiple_of(2) {
+                    engine.attend(request, || false);
+                }
+                engine.test(request)
+            });
         }
     }
 

@@ -174,7 +174,9 @@ impl Context {
     /// Waits for a request's end, and releases it.
     #[inline]
     pub(crate) fn finish(&self, request: RequestKey) -> Result<()> {
-        self.finish_locked(self.station.lock(), request)
+        let mut guard = self.station.lock();
+        guard.engine.attend(request, self.patience.spinner().into_fn());
+        self.finish_locked(guard, request)
     }
 
     fn finish_locked(&self, mut guard: Guard<'_>, request: RequestKey) -> Result<()> {

@@ -13,7 +13,9 @@ pub(crate) type Hook = Arc<dyn Fn() + Send + Sync>;
 /// Idle polls between two looks at the clock, during which the lock stays held.
 const POLLS: u32 = 256;
 /// The same where ranks take turns on the cores, and so yield between polls.
-const TURNS: u32 = 8;
+const TURNS: u32 = 16;
+/// From this much idleness on, a hook is called after each poll, since it may be what is waited for.
+const HOOK_FIRST_FROM: Duration = Duration::from_micros(30);
 /// From this much idleness on, other threads get the core between polls.
 const YIELD_FROM: Duration = Duration::from_micros(100);
 /// The longest sleep between two calls of a hook, which has no way to wake the rank.
@@ -30,8 +32,10 @@ pub(super) struct Patience {
 impl Patience {
     /// A rank that is `crowded` never spins, since the one it waits for may need its core.
     pub(super) fn new(sleep_from: Duration, crowded: bool, hook: Option<Hook>) -> Self {
-        let (left, yield_from) = if crowded { (TURNS, Duration::ZERO) } else { (POLLS, YIELD_FROM) };
-        let spinner = Spinner { left: if sleep_from.is_zero() { 0 } else { left }, yields: crowded };
+        let (left, yield_from) =
+            if crowded { (TURNS, Duration::ZERO) } else { (POLLS, YIELD_FROM) };
+        let spinner =
+            Spinner { left: if sleep_from.is_zero() { 0 } else { left }, yields: crowded };
         Self { spinner, yield_from, sleep_from, hook }
     }
 
@@ -51,6 +55,9 @@ impl Patience {
         let mut idle = Idle::default();
         loop {
             let mut spinner = self.spinner();
+            if self.hook.is_some() && idle.length >= HOOK_FIRST_FROM {
+                spinner.left = 0;
+            }
             loop {
                 if let Some(outcome) = poll(guard) {
                     return Some(outcome);
@@ -76,6 +83,7 @@ impl Patience {
             _ => idle.unmoved.insert((seen, now)).1,
         };
         let idle_for = now - since;
+        idle.length = idle_for;
         // The review may have ended the very request that is waited for.
         if idle_for >= self.sleep_from && guard.activity() == seen {
             let longest = if self.hook.is_some() { HOOK_SLEEP } else { Duration::MAX };
@@ -109,7 +117,11 @@ impl Spinner {
     pub(crate) fn spins(&mut self) -> bool {
         let Some(fewer) = self.left.checked_sub(1) else { return false };
         self.left = fewer;
-        if self.yields { yield_now() } else { hint::spin_loop() }
+        if self.yields {
+            yield_now()
+        } else {
+            hint::spin_loop()
+        }
         true
     }
 }
@@ -119,4 +131,5 @@ struct Idle {
     waiting_since: Option<Instant>,
     /// The engine's activity, and since when it has been that.
     unmoved: Option<(u64, Instant)>,
+    length: Duration,
 }
