@@ -300,7 +300,7 @@ pub unsafe trait Backend {
     fn poll(&mut self) -> Option<Event>;
 
     /// Looks at what is next on one link, and changes nothing. The engine asks only for a short
-    /// time, in which it calls nothing else. It then releases the message unpolled, or polls.
+    /// time, in which it may only ring the doorbell. It then releases the message unpolled, or polls.
     #[inline]
     fn peek(&mut self, link: Link) -> Peek {
         let _ = link;

@@ -53,7 +53,7 @@ pub struct Tuning {
 impl Default for Tuning {
     fn default() -> Self {
         Self {
-            fragment_bytes: 32 << 10,
+            fragment_bytes: 64 << 10,
             pipeline_from: 32 << 10,
             pipeline_bytes: 256 << 10,
             most_fragment_bytes: 160 << 10,

@@ -50,38 +50,34 @@ enum State {
 pub(crate) struct Ticket {
     context: Arc<Context>,
     team: TeamKey,
-    /// `None` once it has been released.
-    key: Option<RequestKey>,
+    key: RequestKey,
+    is_released: bool,
     /// Its outcome has gone to the user, so a scope need neither wait for it nor report it.
     is_claimed: AtomicBool,
 }
 
 impl Ticket {
+    #[inline]
     pub(crate) fn new(context: Arc<Context>, team: TeamKey, key: RequestKey) -> Self {
-        Self { context, team, key: Some(key), is_claimed: false.into() }
-    }
-
-    fn key(&self) -> RequestKey {
-        self.key.expect("only a ticket's last use releases it")
+        Self { context, team, key, is_released: false, is_claimed: false.into() }
     }
 
     /// Whether a scope can forget it: it has ended, with nothing to report.
     pub(crate) fn is_settled(&self) -> bool {
         self.is_claimed.load(Relaxed)
-            || self.context.with_engine(|engine| engine.status(self.key()))
-                == Ok(Progress::Complete)
+            || self.context.with_engine(|engine| engine.status(self.key)) == Ok(Progress::Complete)
     }
 
     /// Waits for the end, and returns an error that nobody has been given yet.
     pub(crate) fn settle(&self) -> Result<()> {
-        if self.is_claimed.load(Relaxed) { Ok(()) } else { self.context.wait(self.key()) }
+        if self.is_claimed.load(Relaxed) { Ok(()) } else { self.context.wait(self.key) }
     }
 
     /// Ends the request now, by aborting its team if need be.
     pub(crate) fn abort(&self, why: &str) {
         self.context.abort(|engine| {
             // A team outlives its unfinished requests, so its key is still good.
-            if engine.status(self.key()) == Ok(Progress::Started) {
+            if engine.status(self.key) == Ok(Progress::Started) {
                 engine.abort(self.team, why);
             }
         });
@@ -89,14 +85,16 @@ impl Ticket {
 }
 
 impl Drop for Ticket {
+    #[inline]
     fn drop(&mut self) {
-        if let Some(key) = self.key.filter(|_| !self.context.is_inherited()) {
-            self.context.with_engine(|engine| engine.release(key));
+        if !self.is_released && !self.context.is_inherited() {
+            self.context.with_engine(|engine| engine.release(self.key));
         }
     }
 }
 
 impl<B> Request<B> {
+    #[inline(always)]
     pub(crate) fn new(ticket: Option<Ticket>, buffers: Held<B>, extras: Extras) -> Self
     where
         B: Send,
@@ -131,7 +129,7 @@ impl<B> Request<B> {
 
     /// Its context and its key there, unless it is known to have ended.
     pub(crate) fn place(&self) -> Option<(&Arc<Context>, RequestKey)> {
-        self.ticket().map(|ticket| (&ticket.context, ticket.key()))
+        self.ticket().map(|ticket| (&ticket.context, ticket.key))
     }
 
     /// Advances all of this rank's requests as far as they can go without waiting, and says
@@ -180,12 +178,12 @@ impl<B> Request<B> {
         let outcome = match &mut self.state {
             State::Ended(outcome) => outcome.clone(),
             State::Alone(ticket) => {
-                let outcome = ticket.context.finish(ticket.key());
-                ticket.key = None;
+                let outcome = ticket.context.finish(ticket.key);
+                ticket.is_released = true;
                 outcome
             }
             State::Scoped(ticket) => {
-                let outcome = ticket.context.wait(ticket.key());
+                let outcome = ticket.context.wait(ticket.key);
                 ticket.is_claimed.store(true, Relaxed);
                 outcome
             }
@@ -211,10 +209,10 @@ impl<B> Request<B> {
         });
         match &self.state {
             State::Ended(outcome) => Callbacks::new(vec![(watcher, outcome.clone())]).run(),
-            State::Alone(ticket) => ticket.context.watch(ticket.key(), watcher),
+            State::Alone(ticket) => ticket.context.watch(ticket.key, watcher),
             State::Scoped(ticket) => {
                 ticket.is_claimed.store(true, Relaxed);
-                ticket.context.watch(ticket.key(), watcher);
+                ticket.context.watch(ticket.key, watcher);
             }
         }
     }

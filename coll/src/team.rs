@@ -48,6 +48,7 @@ impl Team {
     /// # Errors
     /// As for the [blocking collectives](#blocking-collectives). The buffers come back with the
     /// error.
+    #[inline(always)]
     pub fn start<B: Send + 'static>(
         &mut self,
         operation: Operation<B>,
@@ -58,6 +59,7 @@ impl Team {
 
     /// # Safety
     /// What the buffers borrow must stay borrowed until the collective has ended.
+    #[inline(always)]
     pub(crate) unsafe fn start_operation<B: Send>(
         &mut self,
         operation: Operation<B>,

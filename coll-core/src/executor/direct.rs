@@ -11,6 +11,10 @@ use crate::memory;
 use crate::plan::{Operand, Span, Task};
 use crate::team::Rank;
 
+/// A doorbell's fence waits for the line that was just written, and holds up the load of the answer.
+/// So a peer that is awake gets this many looks to answer first. The engine rings in any case.
+const LOOKS_BEFORE_RINGING: u32 = 8;
+
 /// Whoever runs the executor.
 pub(crate) trait Caller {
     /// Whether the executor may wait for a message itself. The job is then not an uneven one.
@@ -121,11 +125,15 @@ impl<B: Backend> Executor<'_, B> {
         step: u16,
         len: usize,
     ) -> Outcome<(Link, Peeked)> {
-        let link = self.team.members.link(from);
-        self.links.backend.doorbell();
+        let (link, mut looks) = (self.team.members.link(from), 0);
         loop {
             match self.links.backend.peek(link) {
-                Peek::Nothing if caller.spins() => {}
+                Peek::Nothing if caller.spins() => {
+                    looks += 1;
+                    if looks == LOOKS_BEFORE_RINGING {
+                        self.links.backend.doorbell();
+                    }
+                }
                 Peek::Message(message)
                     if (message.len, message.header.source) == (len, from)
                         && message.header.team() == self.team.ledger.id

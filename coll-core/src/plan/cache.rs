@@ -12,8 +12,8 @@ const CAPACITY: usize = 512;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PlanKey {
-    index: usize,
-    epoch: u64,
+    index: u32,
+    epoch: u32,
 }
 
 struct Entry {
@@ -26,28 +26,28 @@ pub(crate) struct PlanCache {
     entries: Slab<Entry>,
     by_position: FxHashMap<(Position, Option<TeamId>), usize>,
     /// Counts the clear-outs.
-    epoch: u64,
+    epoch: u32,
 }
 
 impl PlanCache {
     pub(crate) fn find(&mut self, position: Position, hosts: Option<&Hosts>) -> PlanKey {
         let key = (position, position.method.stages.and(hosts).map(|hosts| hosts.name));
         if let Some(&index) = self.by_position.get(&key) {
-            return PlanKey { index, epoch: self.epoch };
+            return PlanKey { index: index as u32, epoch: self.epoch };
         }
         if self.entries.len() >= CAPACITY {
             self.entries.retain(|_, entry| entry.users > 0);
             self.by_position.retain(|_, index| self.entries.contains(*index));
-            self.epoch += 1;
+            self.epoch = self.epoch.wrapping_add(1);
         }
         let index = self.entries.insert(Entry { plan: Plan::new(position, hosts), users: 0 });
         self.by_position.insert(key, index);
-        PlanKey { index, epoch: self.epoch }
+        PlanKey { index: index as u32, epoch: self.epoch }
     }
 
     /// Adds a plan that no planner makes, for good.
     pub(crate) fn keep(&mut self, plan: Plan) -> PlanKey {
-        PlanKey { index: self.entries.insert(Entry { plan, users: 1 }), epoch: self.epoch }
+        PlanKey { index: self.entries.insert(Entry { plan, users: 1 }) as u32, epoch: self.epoch }
     }
 
     /// Whether a key that was kept without holding it still names its plan.
@@ -58,16 +58,16 @@ impl PlanCache {
 
     #[inline]
     pub(crate) fn get(&self, key: PlanKey) -> &Plan {
-        &self.entries[key.index].plan
+        &self.entries[key.index as usize].plan
     }
 
     /// Keeps the plan until a matching `let_go`.
     pub(crate) fn hold(&mut self, key: PlanKey) {
-        self.entries[key.index].users += 1;
+        self.entries[key.index as usize].users += 1;
     }
 
     pub(crate) fn let_go(&mut self, key: PlanKey) {
-        self.entries[key.index].users -= 1;
+        self.entries[key.index as usize].users -= 1;
     }
 }
 

@@ -45,8 +45,8 @@ unsafe impl<B: Send> Send for Operation<B> {}
 pub(crate) struct Extras {
     /// An operator's closure, or a trigger's counter, or both.
     shared: Option<Arc<dyn Send + Sync>>,
-    input_parts: Option<Parts>,
-    output_parts: Option<Parts>,
+    /// Those of the input and of the output, boxed to keep other requests small.
+    parts: Option<Box<[Option<Parts>; 2]>>,
     /// Takes the place of the shape. An error in its arguments is told when it is started.
     pub(crate) transfer: Option<Box<Result<Transfer>>>,
 }

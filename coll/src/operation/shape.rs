@@ -109,13 +109,14 @@ impl Shape {
                 "entry {entry} ({part:?}) of `{name}` runs past the {len} elements of `{buffer}`"
             )))
         };
+        let [input_parts, output_parts] = extras.parts.as_deref().unwrap_or(&[None, None]);
         let (input, output) = self.lengths();
         let Some(input) = input else {
-            check(&extras.input_parts, "parts", "buffer", output)?;
-            return check(&extras.output_parts, "parts", "buffer", output).map(|()| 0);
+            check(input_parts, "parts", "buffer", output)?;
+            return check(output_parts, "parts", "buffer", output).map(|()| 0);
         };
-        check(&extras.input_parts, "input_parts", "input", input)?;
-        check(&extras.output_parts, "output_parts", "output", output)?;
+        check(input_parts, "input_parts", "input", input)?;
+        check(output_parts, "output_parts", "output", output)?;
         Ok(match (self.collective.deals(), self.collective.collects()) {
             (true, true) => 0,
             (true, false) => output,

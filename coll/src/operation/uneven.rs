@@ -8,13 +8,13 @@ use crate::{Buffer, BufferMut, Parts, Reduction};
 impl<B> Operation<B> {
     fn dealing(mut self, parts: &Parts) -> Self {
         self.shape.call = self.shape.call.input_parts(parts);
-        self.extras.input_parts = Some(parts.clone());
+        self.extras.parts.get_or_insert_default()[0] = Some(parts.clone());
         self
     }
 
     fn collecting(mut self, parts: &Parts) -> Self {
         self.shape.call = self.shape.call.output_parts(parts);
-        self.extras.output_parts = Some(parts.clone());
+        self.extras.parts.get_or_insert_default()[1] = Some(parts.clone());
         self
     }
 }
