@@ -6,7 +6,7 @@
 
 use std::ptr;
 
-pub use crate::racy::{copy_racy, copy_racy_warm};
+pub use crate::racy::copy_racy;
 
 /// Below this, `memcpy` uses vector moves itself.
 pub(crate) const LONG: usize = 2048;
@@ -145,8 +145,7 @@ mod tests {
     #[test]
     fn a_copy_writes_its_bytes_and_no_others_at_any_alignment() {
         let source: Vec<u8> = (0..3 * LONG).map(|at| (at % 251) as u8 + 1).collect();
-        let copies: [unsafe fn(*const u8, *mut u8, usize, Stores); 3] =
-            [copy, copy_racy, copy_racy_warm];
+        let copies: [unsafe fn(*const u8, *mut u8, usize, Stores); 2] = [copy, copy_racy];
         for (copy, stores) in
             copies.into_iter().flat_map(|copy| [(copy, Stores::Cached), (copy, Stores::Streaming)])
         {

@@ -27,25 +27,6 @@ pub unsafe fn copy_racy(from: *const u8, into: *mut u8, len: usize, stores: Stor
     }
 }
 
-/// As [`copy_racy`], for bytes that may well be in this core's caches. A long copy uses the string
-/// instruction where that is fast, as `memcpy` does.
-///
-/// # Safety
-/// As for `copy_racy`.
-#[inline]
-pub unsafe fn copy_racy_warm(from: *const u8, into: *mut u8, len: usize, stores: Stores) {
-    #[cfg(all(target_arch = "x86_64", not(miri)))]
-    if len >= LONG && stores == Stores::Cached && is_x86_feature_detected!("ermsb") {
-        // SAFETY: it moves just those bytes.
-        return unsafe {
-            std::arch::asm!("rep movsb", inout("rsi") from => _, inout("rdi") into => _,
-                inout("rcx") len => _, options(nostack, preserves_flags));
-        };
-    }
-    // SAFETY: the caller's promise is passed on.
-    unsafe { copy_racy(from, into, len, stores) }
-}
-
 #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
 #[inline(always)]
 unsafe fn copy_words(from: *const u8, into: *mut u8, len: usize) {

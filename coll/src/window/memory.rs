@@ -6,7 +6,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
-use coll_core::memory::{Stores, copy_racy_warm};
+use coll_core::memory::{Stores, copy_racy};
 use coll_core::{Layout, Stretch};
 
 /// From here on a copy would not stay in the caches, and `memcpy` too writes past them.
@@ -72,7 +72,7 @@ impl Part {
             unsafe {
                 let (mine, theirs) = (buffer.add(offset), self.start.add(other_offset));
                 let (from, into) = if is_put { (mine, theirs) } else { (theirs, mine) };
-                copy_racy_warm(from, into, len, stores);
+                copy_racy(from, into, len, stores);
             }
         }
     }
