@@ -46,14 +46,35 @@ impl Buffers {
     }
 
     pub(crate) fn put(&mut self, buffer: Buffer) {
-        if self.kept + buffer.bytes() > KEPT_BYTES {
-            return;
-        }
         let class = buffer.0.capacity().ilog2() as usize;
+        // The size that is in use now displaces those that earlier calls used.
+        while self.kept + buffer.bytes() > KEPT_BYTES {
+            let mut others = self.free.iter_mut().enumerate().filter(|(other, _)| *other != class);
+            let Some(old) = others.find_map(|(_, free)| free.pop()) else { return };
+            self.kept -= old.bytes();
+        }
         if self.free.len() <= class {
             self.free.resize_with(class + 1, Vec::new);
         }
         self.kept += buffer.bytes();
         self.free[class].push(buffer);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_is_recycled_though_another_has_filled_the_store() {
+        let mut buffers = Buffers::default();
+        let old: Vec<_> = (0..KEPT_BYTES / 4096 + 1).map(|_| buffers.take(4096)).collect();
+        old.into_iter().for_each(|buffer| buffers.put(buffer));
+        assert_eq!(buffers.kept, KEPT_BYTES);
+        let new = buffers.take(1 << 16);
+        buffers.put(new);
+        assert_eq!(buffers.kept, KEPT_BYTES);
+        let _recycled = buffers.take(1 << 16);
+        assert_eq!(buffers.kept, KEPT_BYTES - (1 << 16));
     }
 }
