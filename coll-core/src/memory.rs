@@ -22,6 +22,18 @@ pub enum Stores {
     Streaming,
 }
 
+impl Stores {
+    /// Orders such stores before this thread's later release stores.
+    #[inline(always)]
+    pub(crate) fn order(self) {
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
+        if self == Self::Streaming {
+            // SAFETY: every x86-64 processor has the instruction.
+            unsafe { std::arch::x86_64::_mm_sfence() };
+        }
+    }
+}
+
 /// Copies `len` bytes. They are ordered before this thread's later release stores.
 ///
 /// # Safety
@@ -43,7 +55,7 @@ pub unsafe fn copy(from: *const u8, into: *mut u8, len: usize, stores: Stores) {
 /// # Safety
 /// As for [`ptr::copy_nonoverlapping`].
 #[inline(always)]
-pub unsafe fn copy_short(from: *const u8, into: *mut u8, len: usize) {
+unsafe fn copy_short(from: *const u8, into: *mut u8, len: usize) {
     // SAFETY: each copy lies within the `len` bytes.
     unsafe {
         if (8..=16).contains(&len) {
@@ -57,18 +69,29 @@ pub unsafe fn copy_short(from: *const u8, into: *mut u8, len: usize) {
 
 #[inline(never)]
 unsafe fn copy_long(from: *const u8, into: *mut u8, len: usize, stores: Stores) {
-    let head = into.addr().wrapping_neg() % LINE;
+    // SAFETY: as the caller promises.
+    unsafe { copy_unordered(from, into, len, stores) };
+    stores.order();
+}
+
+/// As [`copy`], but streaming stores are left for [`Stores::order`].
+#[inline(always)]
+pub(crate) unsafe fn copy_unordered(from: *const u8, into: *mut u8, len: usize, stores: Stores) {
+    let mut done = (into.addr().wrapping_neg() % LINE).min(len);
     // SAFETY: the head, the lines and the tail together are the `len` bytes.
     unsafe {
-        ptr::copy_nonoverlapping(from, into, head);
-        let done = head + copy_lines(from.add(head), into.add(head), (len - head) / LINE, stores);
-        ptr::copy_nonoverlapping(from.add(done), into.add(done), len - done);
+        copy_short(from, into, done);
+        if len - done >= LINE {
+            done += copy_lines(from.add(done), into.add(done), (len - done) / LINE, stores);
+        }
+        copy_short(from.add(done), into.add(done), len - done);
     }
 }
 
 /// Copies one or more lines to an aligned address if it knows a better way than `memcpy`, and
-/// returns how many bytes it has copied.
+/// returns how many bytes it has copied. Streaming stores are left for [`Stores::order`].
 #[cfg(all(target_arch = "x86_64", not(miri)))]
+#[inline(always)]
 pub(crate) unsafe fn copy_lines(
     from: *const u8,
     into: *mut u8,
@@ -76,7 +99,7 @@ pub(crate) unsafe fn copy_lines(
     stores: Stores,
 ) -> usize {
     macro_rules! run {
-        ($store:literal, $end:literal) => {
+        ($store:literal) => {
             std::arch::asm!(
                 "2:",
                 "vmovdqu ymm0, [rsi + rcx]",
@@ -86,7 +109,6 @@ pub(crate) unsafe fn copy_lines(
                 "add rcx, 64",
                 "jnz 2b",
                 "vzeroupper",
-                $end,
                 in("rsi") from.add(lines * LINE),
                 in("rdi") into.add(lines * LINE),
                 inout("rcx") (lines * LINE).wrapping_neg() => _,
@@ -101,8 +123,8 @@ pub(crate) unsafe fn copy_lines(
     // SAFETY: the processor has AVX, and the loop covers just the lines that the caller vouches for.
     unsafe {
         match stores {
-            Stores::Cached => run!("vmovdqa", ""),
-            Stores::Streaming => run!("vmovntdq", "sfence"),
+            Stores::Cached => run!("vmovdqa"),
+            Stores::Streaming => run!("vmovntdq"),
         }
     }
     lines * LINE

@@ -22,6 +22,7 @@ pub unsafe fn copy_racy(from: *const u8, into: *mut u8, len: usize, stores: Stor
             done = into.addr().wrapping_neg() % LINE;
             copy_words(from, into, done);
             done += copy_lines(from.add(done), into.add(done), (len - done) / LINE, stores);
+            stores.order();
         }
         copy_words(from.add(done), into.add(done), len - done);
     }

@@ -12,7 +12,7 @@ use crate::plan::PlanKey;
 use crate::post::Errand;
 use crate::reduce::Kernel;
 use crate::team::{Rank, TeamKey};
-use crate::{Datatype, Error, Result, Trigger};
+use crate::{Error, Result, Trigger};
 
 /// One engine's handle on one of its requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,7 +32,6 @@ pub(crate) struct Prepared {
     /// The scratch memory that a fragment needs.
     pub(crate) scratch: usize,
     pub(crate) kernel: Kernel,
-    pub(crate) datatype: Datatype,
     /// How results are copied into place.
     pub(crate) stores: Stores,
 }

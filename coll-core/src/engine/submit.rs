@@ -190,7 +190,6 @@ impl<B: Backend> Engine<B> {
             load,
             scratch,
             kernel: Kernel::new(self.vector, datatype, operator),
-            datatype,
             stores: team.tuning.stores(collective, team.members.len(), bytes, scratch),
         };
         let (seq, input, output) = (team.ledger.next_seq(), call.input, call.output);

@@ -93,7 +93,7 @@ impl<B: Backend> Executor<'_, B> {
         let (mine, theirs) = (mine.cast_const(), message.data);
         let operands = if is_first { [mine, theirs] } else { [theirs, mine] };
         // SAFETY: the message was checked to be as long as the result, and so is the other operand.
-        let outcome = unsafe { self.combine(&operands, into, len) };
+        let outcome = unsafe { self.combine(&operands, into, len, memory::Stores::Cached) };
         self.pass(from, link, message);
         outcome
     }

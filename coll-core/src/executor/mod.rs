@@ -59,6 +59,14 @@ impl<B: Backend> Executor<'_, B> {
         let (tasks, mut cursor) = (self.plan.tasks.as_slice(), self.fragment.cursor);
         // Whether the task before this one was posted just now, so that its copy can be shared.
         let mut unbroken = false;
+        // The first message leaves before the loop has set itself up. If it cannot, the loop says why.
+        if C::IS_PRESENT
+            && let Some(&Task::Send { to, step, from, .. }) = tasks.get(cursor)
+        {
+            let from = self.bind_even(&slice, from);
+            unbroken = self.send(to, step, from, false).is_ok();
+            cursor += usize::from(unbroken);
+        }
         let stop = loop {
             let Some(task) = tasks.get(cursor) else { break Stop::Wait(State::Done) };
             let is_spent =
@@ -92,7 +100,10 @@ impl<B: Backend> Executor<'_, B> {
                     self.await_message(from, step, len)
                 }
                 Task::Reduce { ref operands, step, into } => {
-                    self.reduce::<C>(&slice, operands.clone(), step, into)
+                    // A result that a later task may read stays in the caches.
+                    let is_last = matches!(tasks[cursor + 1..], [Task::Settle]);
+                    let stores = if is_last { self.job.prepared.stores } else { Stores::Cached };
+                    self.reduce::<C>(&slice, operands.clone(), step, (into, stores))
                 }
                 Task::Copy { from, into } => {
                     let ((from, _), (into, len)) =
@@ -107,7 +118,7 @@ impl<B: Backend> Executor<'_, B> {
                 Task::Divide { sum, by } => {
                     let (sum, len) = self.bind::<C>(&slice, sum);
                     // SAFETY: it is a block of the job's output, which an earlier task has filled.
-                    unsafe { reduce::divide(self.job.prepared.datatype, sum, len, by) };
+                    unsafe { self.job.prepared.kernel.divide(sum, len, by) };
                     Ok(())
                 }
                 Task::Settle if self.fragment.is_borrowed() => Err(Stop::Wait(State::Settling)),
@@ -337,7 +348,7 @@ impl<B: Backend> Executor<'_, B> {
         slice: &Slice,
         operands: Range<u32>,
         step: u16,
-        into: Span,
+        (into, stores): (Span, Stores),
     ) -> Outcome {
         if self.fragment.fetches > 0 {
             return Err(Stop::Wait(State::Settling));
@@ -360,7 +371,7 @@ impl<B: Backend> Executor<'_, B> {
         let (into, len) = self.bind::<C>(slice, into);
         // SAFETY: blocks of one number are equally long, in whole elements; each message's length
         // was checked against that; and two blocks are the same or disjoint.
-        unsafe { self.combine(&sources, into, len) }?;
+        unsafe { self.combine(&sources, into, len, stores) }?;
         for &operand in operands {
             if let Operand::Peer(peer) = operand {
                 let position = awaited(self.team, peer);
@@ -373,9 +384,16 @@ impl<B: Backend> Executor<'_, B> {
     /// # Safety
     /// As for [`reduce::combine`].
     #[inline(always)]
-    unsafe fn combine(&self, operands: &[*const u8], into: *mut u8, len: usize) -> Outcome {
+    unsafe fn combine(
+        &self,
+        operands: &[*const u8],
+        into: *mut u8,
+        len: usize,
+        stores: Stores,
+    ) -> Outcome {
         // SAFETY: as the caller promises.
-        let combine = || unsafe { reduce::combine(self.job.prepared.kernel, operands, into, len) };
+        let combine =
+            || unsafe { reduce::combine(self.job.prepared.kernel, operands, into, len, stores) };
         let combined = panic::catch_unwind(AssertUnwindSafe(combine));
         combined
             .map_err(|panic| Stop::Fail(operator_panicked(&self.team.ledger, self.job.seq, panic)))

@@ -49,7 +49,6 @@ impl Templates {
             load: 0,
             scratch: 0,
             kernel: Kernel::new(VectorLevel::best(), Datatype::U8, Operator::Sum),
-            datatype: Datatype::U8,
             stores: Stores::Cached,
         }))
     }

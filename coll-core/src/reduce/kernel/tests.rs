@@ -1,3 +1,5 @@
+use bytemuck::Pod;
+
 use super::*;
 
 /// Applies the operator to buffers full of `left` and of `right`, at every level that this
