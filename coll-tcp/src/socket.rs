@@ -4,6 +4,7 @@
 //! of a rank in a debugger does. Keepalive watches an idle connection, and [`is_silent`] a busy one.
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
@@ -31,6 +32,18 @@ pub fn tune(socket: &impl AsFd, timeout: Duration) {
     // Elsewhere every write passes `MSG_NOSIGNAL`.
     #[cfg(target_vendor = "apple")]
     let _ = socket.set_nosigpipe(true);
+}
+
+/// Readies a socket that has yet to listen on `address`, or to connect to it. Loopback has no
+/// congestion, so a default algorithm that paces, as BBR does, only delays large messages there.
+pub fn prepare(socket: &impl AsFd, address: SocketAddr) {
+    #[cfg(target_os = "linux")]
+    if address.ip().is_loopback() {
+        // Every kernel has this one, and allows it to every user.
+        let _ = SockRef::from(socket).set_tcp_congestion(b"reno");
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = (socket, address);
 }
 
 /// What the kernel still holds of the bytes that were written.

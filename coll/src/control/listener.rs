@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
 use std::time::Duration;
 
-use coll_tcp::socket::{HOST_TIMEOUT, tune};
+use coll_tcp::socket::{HOST_TIMEOUT, prepare, tune};
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -94,6 +94,7 @@ fn listen(ip: IpAddr) -> io::Result<(TcpListener, SocketAddr)> {
         socket.bind(&any_port.into()).map(|()| socket)
     })?;
     socket.set_nonblocking(true)?;
+    prepare(&socket, any_port);
     // The kernel lowers this to the largest backlog that it allows.
     socket.listen(i32::MAX)?;
     let socket = TcpListener::from_std(socket.into());

@@ -6,9 +6,18 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use mio::net::TcpStream;
+use socket2::{Domain, Socket, Type};
 
 pub(super) fn dial(address: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
-    let stream = super::fork::withhold(|| TcpStream::connect(address))?;
+    let stream = super::fork::withhold(|| {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        coll_tcp::socket::prepare(&socket, address);
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+            _ => Ok(TcpStream::from_std(socket.into())),
+        }
+    })?;
     // A socket that dials a free port can be given that very port, and then waits for itself.
     if stream.local_addr()? == address {
         return Err(ErrorKind::AddrInUse.into());
