@@ -293,6 +293,13 @@ pub unsafe trait Backend {
     /// Called often with nothing to do.
     fn doorbell(&mut self);
 
+    /// Takes the doorbell's place between two events of a burst. The doorbell follows before the
+    /// engine returns or waits, so this may leave out what is costly and seldom needed.
+    #[inline]
+    fn nudge(&mut self) {
+        self.doorbell();
+    }
+
     /// Drives the tasks in flight. `Complete` means that there are none.
     fn progress(&mut self) -> Progress;
 

@@ -145,7 +145,12 @@ impl Tuning {
     pub(crate) fn cut_transfer(&self, bytes: usize) -> (Cut, usize, Stores) {
         let cut = match bytes {
             0 => Cut::SIGNAL,
-            _ => Cut::new(bytes, 1, Blocks::Parts(1), self.message(bytes / 4, 1, 2)),
+            _ => Cut::new(
+                bytes,
+                1,
+                Blocks::Parts(1),
+                self.message(self.pipeline_from.max(bytes / 4), 1, 2),
+            ),
         };
         let load = cut.width().next_multiple_of(self.granule);
         (cut, load, self.stores(Collective::Bcast, 2, bytes, 0))
@@ -158,7 +163,7 @@ impl Tuning {
         let (overlapping, wanted) =
             if self.crowded { (1, usize::MAX) } else { (overlapping, wanted) };
         let room = self.pipeline_bytes / (overlapping * breadth);
-        let width = wanted.max(self.pipeline_from).min(room);
+        let width = wanted.min(room);
         ((width / self.granule).max(1) * self.granule).min(self.fragment_bytes)
     }
 }
@@ -209,7 +214,10 @@ impl Tunings {
         // Each of three stages wants a fragment, with one more on its way to the network.
         let (overlapping, fragments) =
             method.stages.map_or((2, 4), |stages| (4, FRAGMENTS_FOR_A_HOST * stages.hosts));
-        let message = tuning.message(block * run / fragments, breadth, overlapping);
+        // Where data flow one way, the receiver idles until the first fragment is in memory.
+        let is_one_way = collective.is_rooted() && tuning.costs.is_shared;
+        let least = tuning.pipeline_from / if is_one_way { 2 } else { 1 };
+        let message = tuning.message(least.max(block * run / fragments), breadth, overlapping);
         let cut = Cut::new(bytes, element, blocks, message / run);
         let load = breadth * (cut.width() * run).next_multiple_of(tuning.granule);
         Choice { method, cut, load }

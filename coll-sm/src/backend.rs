@@ -201,10 +201,12 @@ impl SharedMemory {
         let peer = &mut self.peers[index];
         let Some(line) = peer.writer.reserve(&peer.outward, record.lines()) else { return false };
         let start = peer.outward.line(line);
+        // Stores take their lines from the reader one after another, and hints all at once.
+        (1..record.lines()).for_each(|nth| memory::will_write(start.wrapping_add(nth * LINE)));
         // SAFETY: the record's lines are this side's until they are published. The line that the
         // reader polls is written last, so that it changes hands once.
         unsafe {
-            memory::copy_short(carried, start.add(record.offset()), record.carried());
+            memory::copy(carried, start.add(record.offset()), record.carried(), Stores::Cached);
             start.add(HEADER_FROM).cast::<Header>().write(*header);
         }
         peer.writer.publish(&peer.outward, record.lines(), record.flag());
@@ -360,7 +362,7 @@ impl SharedMemory {
                 }
                 let place = Place::Held(peer.pool.wrapping_add(slot * UNIT));
                 read_ahead(peer.pool.wrapping_add(slot * UNIT), len.div_ceil(LINE));
-                self.pass(index, 1);
+                self.pass_reference(index);
                 (place, slot as u64)
             }
             Kind::Announcement | Kind::Piece => {
@@ -383,7 +385,7 @@ impl SharedMemory {
             // SAFETY: that is what an announcement carries.
             let advert = unsafe { carried.cast::<Advert>().read_unaligned() };
             if advert.is_loan() {
-                self.pass(index, record.lines());
+                self.pass_reference(index);
                 return self.borrow(index, header, advert, record.len);
             }
             inflow.announce(record.len);
@@ -404,6 +406,14 @@ impl SharedMemory {
         if peer.reader.advance(&peer.inward, lines) {
             self.touch(index);
         }
+    }
+
+    /// Passes a record whose payload lies elsewhere. The next one's miss overlaps the payload's copy.
+    #[inline(always)]
+    fn pass_reference(&mut self, index: usize) {
+        self.pass(index, 1);
+        let peer = &self.peers[index];
+        memory::will_read(peer.inward.line(peer.reader.line()));
     }
 
     #[cold]
@@ -507,6 +517,17 @@ unsafe impl Backend for SharedMemory {
         });
         bell::ring(bells, |link| self.sleeper.wake(link.index()));
         self.touched.clear();
+    }
+
+    /// The doorbell's fence would wait for all the stores of a fragment's copy. So it is spared
+    /// unless a peer is seen to sleep.
+    #[inline]
+    fn nudge(&mut self) {
+        // SAFETY: the bell lies in the segment.
+        let sleeps = |&index: &usize| bell::is_armed(unsafe { &(*self.peers[index].bell).word });
+        if self.touched.iter().any(sleeps) {
+            self.doorbell();
+        }
     }
 
     #[inline]

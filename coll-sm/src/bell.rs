@@ -29,13 +29,19 @@ pub(crate) fn disarm(bell: &impl Word) {
     bell.store(AWAKE, Relaxed);
 }
 
+/// Without a fence before it, this is only a hint.
+#[inline]
+pub(crate) fn is_armed(bell: &impl Word) -> bool {
+    bell.load(Relaxed) != AWAKE
+}
+
 /// After publishing: calls `wake` for each of these bells' owners that may be asleep.
 #[inline]
 pub(crate) fn ring<'a, W: Word + 'a, T>(bells: impl Iterator<Item = (&'a W, T)>, wake: impl Fn(T)) {
     // Pairs with the fence in `arm`.
     W::fence(SeqCst);
     for (bell, owner) in bells {
-        if bell.load(Relaxed) != AWAKE && silence(bell) {
+        if is_armed(bell) && silence(bell) {
             wake(owner);
         }
     }

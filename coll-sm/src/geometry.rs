@@ -1,6 +1,7 @@
 //! Where everything lies in a segment: first each rank's pool, then each rank's bell, then a
 //! channel for each ordered pair of ranks.
 
+use bytemuck::{Pod, Zeroable};
 use coll_core::Tuning;
 
 use crate::pool::{UNIT, UNITS};
@@ -11,9 +12,30 @@ pub(crate) const LINE: usize = 64;
 const APART: usize = 128;
 /// What a rank's share of the segment stays within, as long as the smallest rings allow.
 const BUDGET: usize = 1 << 20;
-const POOL_BYTES: usize = UNIT * UNITS;
+pub(crate) const POOL_BYTES: usize = UNIT * UNITS;
 const FEWEST_LINES: usize = 32;
 const MOST_LINES: usize = 512;
+
+/// The bytes in a core's caches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Caches {
+    /// In the second level.
+    pub own: u64,
+    /// In the last level.
+    pub shared: u64,
+}
+
+impl Caches {
+    /// For where the system does not say.
+    pub const COMMON: Self = Self { own: 512 << 10, shared: 32 << 20 };
+
+    /// What two cores both have.
+    #[must_use]
+    pub fn least(self, other: Self) -> Self {
+        Self { own: self.own.min(other.own), shared: self.shared.min(other.shared) }
+    }
+}
 
 /// The shape of a segment, which follows from the number of ranks alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,14 +65,31 @@ impl Geometry {
         self.channel(0, self.ranks)
     }
 
-    /// Sizes that suit this backend, for ranks that share too few cores if `crowded`.
-    pub fn tuning(&self, crowded: bool) -> Tuning {
-        let general = Tuning { granule: UNIT, crowded, ..Tuning::default() };
+    /// Sizes that suit this backend on a host with these caches, for ranks that share too few
+    /// cores if `crowded`.
+    pub fn tuning(&self, caches: Caches, crowded: bool) -> Tuning {
+        let general = Tuning::default();
+        // What a rank has under way stays in its own cache, beside as much of the caller's buffers.
+        let half = (caches.own / 2).clamp(128 << 10, general.most_pipeline_bytes as u64);
+        let pipeline_bytes = 1 << half.ilog2();
+        // The ranks' inputs and results all pass through the shared cache, but past a few ranks
+        // there are more such caches too. Virtual machines report more of it than they get.
+        let share = caches.shared.min(64 << 20) / (2 * self.ranks.clamp(2, 8) as u64);
+        let stream_from = share.max(caches.own.saturating_mul(2)).min(32 << 20) as usize;
+        let fragment_bytes = pipeline_bytes / 4;
+        let tuning = Tuning {
+            fragment_bytes,
+            pipeline_bytes,
+            stream_from,
+            granule: UNIT,
+            crowded,
+            ..general
+        };
         if crowded {
             let (fragment_bytes, pipeline_bytes) = (Self::MAX_FRAGMENT, POOL_BYTES * 3 / 4);
-            Tuning { fragment_bytes, pipeline_bytes, radix: 128, direct_ranks: 16, ..general }
+            Tuning { fragment_bytes, pipeline_bytes, radix: 128, ..tuning }
         } else {
-            general
+            tuning
         }
     }
 
@@ -115,9 +154,21 @@ mod tests {
     }
 
     #[test]
+    fn sizes_follow_the_caches() {
+        let sizes = |ranks, own: u64, shared: u64| {
+            let caches = Caches { own: own << 10, shared: shared << 20 };
+            let tuning = Geometry::new(ranks).tuning(caches, false);
+            [tuning.fragment_bytes, tuning.pipeline_bytes, tuning.stream_from].map(|it| it >> 10)
+        };
+        assert_eq!(sizes(2, 256, 8), [32, 128, 2048]);
+        assert_eq!(sizes(2, 512, 32), [64, 256, 8192]);
+        assert_eq!(sizes(64, 1280, 480), [128, 512, 4096]);
+    }
+
+    #[test]
     fn every_tuned_fragment_can_have_a_pool_slot() {
-        for crowded in [false, true] {
-            let tuning = Geometry::new(4).tuning(crowded);
+        for (crowded, own) in (0..64).map(|power| (power % 2 == 0, 1 << power >> 1)) {
+            let tuning = Geometry::new(4).tuning(Caches { own, shared: own }, crowded);
             let longest = tuning.fragment_bytes.max(tuning.most_fragment_bytes);
             assert!(longest <= Geometry::MAX_FRAGMENT);
             let fullest = tuning.pipeline_bytes.max(tuning.most_pipeline_bytes);

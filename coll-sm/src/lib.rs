@@ -23,7 +23,7 @@ mod sleeper;
 pub use arena::{Arena, Block, Extent, Mapping};
 pub use available::available_memory;
 pub use backend::SharedMemory;
-pub use geometry::Geometry;
+pub use geometry::{Caches, Geometry};
 pub use handover::{Address, Door, Host};
 pub use segment::{Flavour, Segment};
 pub use sleeper::Sleeper;

@@ -40,7 +40,8 @@ impl<B: Backend> Engine<B> {
             }
             Event::Closed(link, cause) => self.close_link(link, cause),
         }
-        self.flush();
+        self.settle_up();
+        self.links.backend.nudge();
     }
 
     pub(super) fn arrive(&mut self, message: &Incoming) {

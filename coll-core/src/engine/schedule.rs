@@ -202,9 +202,16 @@ impl<B: Backend> Engine<B> {
         moved.into_iter().for_each(|team| self.pump(team));
     }
 
-    /// Ends a burst of work: runs the errands and pays the debts that are due, and rings the doorbell.
+    /// Ends a burst of work.
     #[inline(always)]
     pub(super) fn flush(&mut self) {
+        self.settle_up();
+        self.links.backend.doorbell();
+    }
+
+    /// Runs the errands and pays the debts that are due.
+    #[inline(always)]
+    pub(super) fn settle_up(&mut self) {
         if !self.post.due.is_empty() {
             self.run_errands();
         }
@@ -214,7 +221,6 @@ impl<B: Backend> Engine<B> {
         if !self.directory.leaving.is_empty() {
             self.remove_dropped_teams();
         }
-        self.links.backend.doorbell();
     }
 
     /// Returns window credits in messages of their own, which take no credit of any kind.

@@ -15,7 +15,7 @@ const COLLECTIVES: [Collective; 4] =
 const COUNTS: [usize; 6] = [1, 7, 1000, 2100, 40_000, 300_001];
 
 fn engines(size: usize, flavour: Flavour, crowded: bool) -> Vec<Rank> {
-    let tuning = Geometry::new(size).tuning(crowded);
+    let tuning = Geometry::new(size).tuning(coll_sm::Caches::COMMON, crowded);
     let engine = |(rank, backend)| Engine::new(backend, rank, size, tuning, VectorLevel::best());
     backends(size, size, flavour).into_iter().enumerate().map(engine).collect()
 }

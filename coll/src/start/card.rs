@@ -3,6 +3,7 @@
 use std::fs;
 
 use bytemuck::{Pod, Zeroable};
+use coll_sm::Caches;
 use sha2::{Digest, Sha256};
 
 use super::cores::Cores;
@@ -22,6 +23,7 @@ pub(super) struct Card {
     /// Ranks that differ in this cannot share memory. The others have to try.
     pub(super) place: u64,
     pub(super) cores: Cores,
+    pub(super) caches: Caches,
     /// Random. Rank 0's goes into the job's secret.
     salt: [u8; 32],
     /// Lets ranks compare their keys without showing them.
@@ -44,6 +46,7 @@ impl Card {
             machine: digest(&machine),
             place: digest(&format!("{machine} {} {user}", namespace.display())),
             cores: Cores::of_this_thread(),
+            caches: super::caches::of_this_core(),
             salt,
             key_check: key_check(config, &salt),
         })

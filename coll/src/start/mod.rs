@@ -1,6 +1,7 @@
 //! The ways in which ranks find each other: a launcher, threads, or a runtime's own allgather.
 
 mod bootstrap;
+mod caches;
 mod card;
 mod cores;
 mod offer;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use coll_sm::Geometry;
+use coll_sm::{Caches, Geometry};
 use rustc_hash::FxHashMap;
 
 use super::card::Card;
@@ -16,6 +16,8 @@ pub(super) struct Plan {
     pub(super) secret: Secret,
     /// For each rank, whether it is among ranks that must take turns on a core.
     pub(super) crowded: Vec<bool>,
+    /// The least that any rank has, since all must tune alike.
+    pub(super) caches: Caches,
     /// For each rank, the first rank of its host.
     pub(super) hosts: Vec<u32>,
     /// Ranks with equal keys form a host.
@@ -44,7 +46,8 @@ impl Plan {
         let keys: Vec<_> = cards.iter().enumerate().map(key).collect();
         let (networks, reach) = builtin::candidates(config);
         let (secret, crowded) = (cards[0].secret(config), crowded(cards));
-        Self { secret, crowded, hosts: firsts(&keys), keys, networks, reach }
+        let caches = cards.iter().map(|card| card.caches).fold(cards[0].caches, Caches::least);
+        Self { secret, crowded, caches, hosts: firsts(&keys), keys, networks, reach }
     }
 
     /// The ranks of a rank's host, in rising order.

@@ -1,7 +1,7 @@
 //! What one rank opens for the others, and how it makes a context of what they have opened.
 
 use coll_core::Tuning;
-use coll_sm::{Door, Geometry, Host, Segment, SharedMemory};
+use coll_sm::{Caches, Door, Geometry, Host, Segment, SharedMemory};
 
 use super::offer::Offer;
 use super::plan::Plan;
@@ -95,7 +95,8 @@ impl Prepared {
 
         // One crowded host sets the pace of all, and all must tune alike.
         let (size, crowded) = (offers.len(), plan.crowded.contains(&true));
-        let mut engine = engine(config, Transport::new(memory, router), (rank, size), crowded);
+        let inside = Geometry::new(size.min(Geometry::MAX_RANKS)).tuning(plan.caches, crowded);
+        let mut engine = engine(config, Transport::new(memory, router), (rank, size), inside);
         if let Some(provider) = plan.network() {
             let between = tuned(config, Tuning { crowded, ..provider.tuning() });
             match plan.reach {
@@ -109,7 +110,7 @@ impl Prepared {
         let addresses = addresses.ok_or_else(|| failed("read a rank's addresses", "garbled"))?;
         let neighbours =
             Neighbours { listener: self.listener, rank, addresses, secret: plan.secret };
-        let context = context(config, engine, Some(neighbours), plan.crowded[rank])?;
+        let context = Context::new(engine, Some(neighbours), config, plan.crowded[rank])?;
         Ok(Entered { context: Some(context), _door })
     }
 }
@@ -118,32 +119,23 @@ impl Prepared {
 pub(super) fn alone(config: &Config) -> Result<Context> {
     // SAFETY: the segment is new, and has no other rank.
     let memory = unsafe { SharedMemory::new(Segment::alone(config.flavour())?, 0) }?;
-    context(config, engine(config, Transport::new(memory, None), (0, 1), false), None, false)
+    let tuning = Geometry::new(1).tuning(Caches::COMMON, false);
+    Context::new(engine(config, Transport::new(memory, None), (0, 1), tuning), None, config, false)
 }
 
 fn engine(
     config: &Config,
     transport: Transport,
     (rank, size): (usize, usize),
-    crowded: bool,
+    tuning: Tuning,
 ) -> Engine {
-    let tuning = tuned(config, Geometry::new(size.min(Geometry::MAX_RANKS)).tuning(crowded));
-    Engine::new(transport, rank, size, tuning, config.vector_level())
+    Engine::new(transport, rank, size, tuned(config, tuning), config.vector_level())
 }
 
 fn tuned(config: &Config, tuning: Tuning) -> Tuning {
     let fragment_bytes = config.values.fragment_size.unwrap_or(tuning.fragment_bytes);
     let (forced, reproducible) = (config.values.algorithms.forced(), config.values.reproducible);
     Tuning { fragment_bytes, forced, reproducible, ..tuning }
-}
-
-fn context(
-    config: &Config,
-    engine: Engine,
-    neighbours: Option<Neighbours>,
-    crowded: bool,
-) -> Result<Context> {
-    Context::new(engine, neighbours, config, crowded)
 }
 
 pub(super) fn failed(what: &str, cause: impl std::fmt::Display) -> Error {

@@ -203,6 +203,14 @@ unsafe impl Backend for Transport {
     }
 
     #[inline]
+    fn nudge(&mut self) {
+        if let Some(router) = &mut self.router {
+            router.network.nudge();
+        }
+        self.memory.nudge();
+    }
+
+    #[inline]
     fn progress(&mut self) -> Progress {
         let far = self.router.as_mut().map(|router| router.network.progress());
         let near = self.memory.progress();
