@@ -1,7 +1,9 @@
 //! Makes 8-byte allreduces whose data have already arrived, for `.ci/instructions` to count the
 //! instructions of. One thread plays both ranks, so no count depends on timing.
 
-use coll::{Config, JoinStep, Operation, Result, Sum, Team};
+mod common;
+
+use coll::{Operation, Result, Sum, Team};
 
 const CALLS: u64 = 10_000;
 
@@ -13,19 +15,7 @@ fn counted_allreduce(team: &mut Team, input: &[u64; 1], output: &mut [u64; 1]) -
 }
 
 fn main() -> Result<()> {
-    let mut config = Config::default();
-    config.set("COLL_PROGRESS_THREAD", "0")?;
-    let mut steps = [config.start_join(0, 2)?, config.start_join(1, 2)?];
-    let [mut counted, mut other] = loop {
-        steps = match steps {
-            [JoinStep::Joined(first), JoinStep::Joined(second)] => break [first, second],
-            [JoinStep::Allgather(first), JoinStep::Allgather(second)] => {
-                let all = [first.bytes(), second.bytes()].concat();
-                [first.resume(&all)?, second.resume(&all)?]
-            }
-            _ => unreachable!("all ranks need equally many allgathers"),
-        };
-    };
+    let [mut counted, mut other] = common::both_ranks()?;
     for call in 0..CALLS {
         let (request, mut sum) = (other.start(Operation::allreduce(vec![call], Sum))?, [0]);
         counted_allreduce(&mut counted, &[1], &mut sum)?;

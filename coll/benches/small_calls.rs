@@ -5,6 +5,8 @@
 //! cargo bench -p coll --bench small_calls
 //! ```
 
+mod common;
+
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Instant;
@@ -63,11 +65,7 @@ fn small_calls(team: &mut Team, lines: &[Line; 2]) -> Result<()> {
     // A virtual machine's cores move, so the rounds are sorted by how far apart they were.
     rounds.sort_by(|a, b| a[0].total_cmp(&b[0]));
     for (nth, name) in NAMES.iter().enumerate().filter(|_| rank == 0) {
-        let median = |rounds: &[[f64; 6]]| {
-            let mut times: Vec<_> = rounds.iter().map(|round| round[nth]).collect();
-            times.sort_by(f64::total_cmp);
-            times[times.len() / 2]
-        };
+        let median = |rounds: &[[f64; 6]]| common::median(rounds.iter().map(|round| round[nth]));
         let (near, far) = (median(&rounds[..ROUNDS / 4]), median(&rounds[ROUNDS * 3 / 4..]));
         println!("{name:45} {near:5.0} ns in the nearest rounds, {far:5.0} ns in the farthest");
     }
@@ -96,19 +94,9 @@ fn flood(team: &mut Team, requests: usize) -> Result<()> {
 
 fn main() -> Result<()> {
     let lines = Default::default();
-    coll::threads(2, |mut team| {
-        #[cfg(target_os = "linux")]
-        {
-            let allowed = rustix::thread::sched_getaffinity(None).expect("a thread has cores");
-            let mut own = rustix::thread::CpuSet::new();
-            own.set(
-                (0..1024).filter(|&core| allowed.is_set(core)).nth(team.rank()).expect("two cores"),
-            );
-            rustix::thread::sched_setaffinity(None, &own).expect("it is one of this thread's");
-        }
-        small_calls(&mut team, &lines)?;
-        flood(&mut team, 1 << 18)?;
-        flood(&mut team, 10 << 18)
+    common::on_two_cores(|team| {
+        small_calls(team, &lines)?;
+        flood(team, 1 << 18)?;
+        flood(team, 10 << 18)
     })
-    .map(drop)
 }
