@@ -8,6 +8,8 @@ use crate::{Algorithm, Collective, Tuning};
 
 /// Nanoseconds that each rank adds to a step, where ranks take turns on the cores.
 const TURN: f64 = 2000.0;
+/// Nanoseconds that each message adds there, since a rank finds its caches cold at every turn.
+const COLD: f64 = 250.0;
 /// How much slower bytes flow on a network when many ranks send to one at once.
 const CONGESTION: f64 = 1.25;
 
@@ -124,7 +126,9 @@ fn price(tuning: &Tuning, shape: Shape, amount: Amount) -> f64 {
         fragments * messages * f64::from(overhead) + blocks * bytes * byte
     };
     if tuning.crowded {
-        return waves * shape.steps * ranks as f64 * TURN + work(shape.total);
+        return waves * shape.steps * ranks as f64 * TURN
+            + fragments * shape.total.0 * COLD
+            + work(shape.total);
     }
     let waiting = if shape.flows_away {
         // The first fragment fills the pipeline.
