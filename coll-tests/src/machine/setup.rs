@@ -87,6 +87,7 @@ fn tuning() -> impl Strategy<Value = Tuning> {
             depth,
             window_bytes,
             scratch_bytes,
+            stream_from: if radix == 2 { usize::MAX } else { 0 },
             radix,
             direct_ranks,
             costs,

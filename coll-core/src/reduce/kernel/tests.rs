@@ -107,6 +107,40 @@ fn the_least_location_breaks_a_tie_and_nan_wins() {
     }
 }
 
+/// Random bits make every lane differ, and include NaNs and subnormal numbers.
+#[test]
+fn every_level_gives_the_bits_of_the_baseline_wherever_the_result_goes() {
+    let mut state = 1_u64;
+    let mut random = |len| {
+        let byte = |_| {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            (state >> 56) as u8
+        };
+        Vec::from_iter((0..len).map(byte))
+    };
+    for &operator in Operator::ALL {
+        for &datatype in Datatype::ALL.iter().filter(|&&datatype| operator.accepts(datatype)) {
+            let len = 1003 * operator.element_size(datatype);
+            let (left, right) = (random(len), random(len));
+            let result = |level, into: usize| {
+                let mut buffers = [left.clone(), right.clone(), vec![0; len]];
+                let starts = buffers.each_mut().map(Vec::as_mut_ptr);
+                let kernel = Kernel::new(level, datatype, operator);
+                // SAFETY: each buffer has `len` bytes.
+                unsafe { kernel.apply(starts[into], starts[0], starts[1], len) };
+                std::mem::take(&mut buffers[into])
+            };
+            let expected = result(VectorLevel::Baseline, 0);
+            for &level in VectorLevel::ALL.iter().filter(|level| level.is_supported()) {
+                for into in 0..3 {
+                    let is_alike = result(level, into) == expected;
+                    assert!(is_alike, "{operator} of {datatype}, {level}, into buffer {into}");
+                }
+            }
+        }
+    }
+}
+
 #[test]
 fn every_pair_that_is_accepted_has_a_kernel() {
     for &operator in Operator::ALL {
