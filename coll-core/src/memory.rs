@@ -34,6 +34,26 @@ impl Stores {
     }
 }
 
+/// Whether a core's copies are bound by how few misses it can have under way. Hints then speed up
+/// ordinary stores, and streaming ones are the slower at any size. That is so on the Xeons from
+/// Skylake to Cooper Lake.
+#[inline]
+pub fn is_bound_by_misses() -> bool {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    {
+        static IS: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            #[allow(unused_unsafe, reason = "older compilers call it unsafe")]
+            // SAFETY: every x86-64 processor has this leaf.
+            let signature = unsafe { std::arch::x86_64::__cpuid(1) }.eax;
+            // Family 6 and model 85, at any stepping. Only Intel has made those.
+            signature & 0x0FFF_0FF0 == 0x0005_0650
+        });
+        *IS
+    }
+    #[cfg(not(all(target_arch = "x86_64", not(miri))))]
+    false
+}
+
 /// Copies `len` bytes. They are ordered before this thread's later release stores.
 ///
 /// # Safety
@@ -99,9 +119,10 @@ pub(crate) unsafe fn copy_lines(
     stores: Stores,
 ) -> usize {
     macro_rules! run {
-        ($store:literal) => {
+        ($store:literal $(, $hint:literal)*) => {
             std::arch::asm!(
                 "2:",
+                $($hint,)*
                 "vmovdqu ymm0, [rsi + rcx]",
                 "vmovdqu ymm1, [rsi + rcx + 32]",
                 concat!($store, " [rdi + rcx], ymm0"),
@@ -123,6 +144,9 @@ pub(crate) unsafe fn copy_lines(
     // SAFETY: the processor has AVX, and the loop covers just the lines that the caller vouches for.
     unsafe {
         match stores {
+            Stores::Cached if is_bound_by_misses() => {
+                run!("vmovdqa", "prefetchw [rdi + rcx + 1024]", "prefetcht0 [rsi + rcx + 1024]")
+            }
             Stores::Cached => run!("vmovdqa"),
             Stores::Streaming => run!("vmovntdq"),
         }

@@ -202,7 +202,8 @@ impl SharedMemory {
         let Some(line) = peer.writer.reserve(&peer.outward, record.lines()) else { return false };
         let start = peer.outward.line(line);
         // Stores take their lines from the reader one after another, and hints all at once.
-        (1..record.lines()).for_each(|nth| memory::will_write(start.wrapping_add(nth * LINE)));
+        (LINES_CLAIMED..record.lines())
+            .for_each(|nth| memory::will_write(start.wrapping_add(nth * LINE)));
         // SAFETY: the record's lines are this side's until they are published. The line that the
         // reader polls is written last, so that it changes hands once.
         unsafe {

@@ -206,6 +206,11 @@ unsafe impl<B: Backend> Backend for Monitor<B> {
         self.backend.doorbell();
     }
 
+    /// It pays no debt, since a backend may ignore it.
+    fn nudge(&mut self) {
+        self.backend.nudge();
+    }
+
     fn progress(&mut self) -> Progress {
         self.backend.progress()
     }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::shift;
 use super::station::Station;
-use super::wait::Patience;
+use super::wait::{Crowd, Patience};
 use crate::config::Values;
 use crate::spawn::spawn_with_signals_blocked;
 
@@ -26,10 +26,11 @@ pub(super) struct Background {
 
 impl Background {
     /// `None` if the settings turn it off.
-    pub(super) fn new(values: &Values, crowded: bool) -> Option<Self> {
+    pub(super) fn new(values: &Values, crowd: Crowd) -> Option<Self> {
         let core = values.progress_core;
-        let spin = if core.is_some() { values.spin } else { values.spin.min(SPIN) };
-        let patience = Patience::new(spin, crowded && core.is_none(), None);
+        let brief = values.spin.map_or(SPIN, |spin| spin.min(SPIN));
+        let spin = if core.is_some() { values.spin } else { Some(brief) };
+        let patience = Patience::new(spin, if core.is_none() { crowd } else { Crowd::None }, None);
         values.progress_thread.then(|| Self { patience, core, thread: Mutex::default() })
     }
 

@@ -31,8 +31,8 @@ use background::Background;
 pub(crate) use callbacks::Callbacks;
 use coll_tcp::socket::explain;
 use station::{Guard, Station};
-pub(crate) use wait::Hook;
 use wait::Patience;
+pub(crate) use wait::{Crowd, Hook};
 use work::Work;
 
 use crate::control::{Addresses, Control, Listener, Outbox, Secret};
@@ -71,7 +71,7 @@ impl Context {
         mut engine: Engine,
         neighbours: Option<Neighbours>,
         config: &Config,
-        crowded: bool,
+        crowd: Crowd,
     ) -> Result<Self> {
         let (values, sleeper) = (&config.values, engine.backend().sleeper());
         engine.set_timeout(coll_core::TeamKey::WORLD, values.timeout);
@@ -92,12 +92,12 @@ impl Context {
         guard.outbox = control.as_ref().map(|control| control.outbox().clone());
         guard.outbox.iter().for_each(Outbox::keep_lookout);
         drop(guard);
-        let background = Background::new(values, crowded);
+        let background = Background::new(values, crowd);
         Ok(Self {
             warn_after: values.warn_after,
             station,
             control,
-            patience: Patience::new(values.spin, crowded, config.hook.clone()),
+            patience: Patience::new(values.spin, crowd, config.hook.clone()),
             has_thread: background.is_some().into(),
             background,
             process_id: process::id(),

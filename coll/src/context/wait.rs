@@ -14,12 +14,35 @@ pub(crate) type Hook = Arc<dyn Fn() + Send + Sync>;
 const POLLS: u32 = 256;
 /// The same where ranks take turns on the cores, and so yield between polls.
 const TURNS: u32 = 16;
+/// How long a rank waits awake, unless the settings say or it is in a throng.
+const SPIN: Duration = Duration::from_millis(2);
 /// From this much idleness on, a hook is called after each poll, since it may be what is waited for.
 const HOOK_FIRST_FROM: Duration = Duration::from_micros(30);
 /// From this much idleness on, other threads get the core between polls.
 const YIELD_FROM: Duration = Duration::from_micros(100);
 /// The longest sleep between two calls of a hook, which has no way to wake the rank.
 const HOOK_SLEEP: Duration = Duration::from_millis(1);
+
+/// With whom a rank shares its core.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Crowd {
+    None,
+    /// It never spins, since the rank that it waits for may need that core.
+    Some,
+    /// Many ranks, each in a session of its own, as Hydra starts them. Linux shares a core fairly
+    /// among sessions, so each would yield for as long as the busiest has worked. They sleep instead.
+    Throng,
+}
+
+impl Crowd {
+    pub(crate) fn of(ranks_on_core: usize, leads_session: bool) -> Self {
+        match ranks_on_core {
+            ..=1 => Self::None,
+            12.. if leads_session => Self::Throng,
+            _ => Self::Some,
+        }
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct Patience {
@@ -30,12 +53,15 @@ pub(super) struct Patience {
 }
 
 impl Patience {
-    /// A rank that is `crowded` never spins, since the one it waits for may need its core.
-    pub(super) fn new(sleep_from: Duration, crowded: bool, hook: Option<Hook>) -> Self {
-        let (left, yield_from) =
-            if crowded { (TURNS, Duration::ZERO) } else { (POLLS, YIELD_FROM) };
-        let spinner =
-            Spinner { left: if sleep_from.is_zero() { 0 } else { left }, yields: crowded };
+    pub(super) fn new(spin: Option<Duration>, crowd: Crowd, hook: Option<Hook>) -> Self {
+        let (left, yield_from, sleep_from) = match (crowd, spin) {
+            (Crowd::None, _) => (POLLS, YIELD_FROM, spin.unwrap_or(SPIN)),
+            // Not zero, so that a hook is called before the first sleep.
+            (Crowd::Throng, None) => (1, Duration::ZERO, Duration::from_nanos(1)),
+            _ => (TURNS, Duration::ZERO, spin.unwrap_or(SPIN)),
+        };
+        let left = if sleep_from.is_zero() { 0 } else { left };
+        let spinner = Spinner { left, yields: crowd != Crowd::None };
         Self { spinner, yield_from, sleep_from, hook }
     }
 
@@ -132,4 +158,22 @@ struct Idle {
     /// The engine's activity, and since when it has been that.
     unmoved: Option<(u64, Instant)>,
     length: Duration,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_throng_sleeps_early_unless_the_settings_say_how_long_to_stay_awake() {
+        let awake = |spin, ranks, leads_session| {
+            Patience::new(spin, Crowd::of(ranks, leads_session), None).sleep_from
+        };
+        assert_eq!(awake(None, 12, true), Duration::from_nanos(1));
+        assert_eq!(
+            [awake(None, 1, true), awake(None, 11, true), awake(None, 32, false)],
+            [SPIN; 3]
+        );
+        assert_eq!(awake(Some(Duration::from_secs(1)), 12, true), Duration::from_secs(1));
+    }
 }

@@ -11,7 +11,11 @@ pub(super) fn of_this_core() -> Caches {
 
 #[cfg(target_os = "linux")]
 fn sizes() -> (Option<u64>, Option<u64>) {
-    let core = rustix::thread::sched_getcpu();
+    use rustix::thread::{CpuSet, sched_getaffinity};
+    // Cores may be of several kinds, and the one that this runs on differs from run to run.
+    let allowed = sched_getaffinity(None).ok();
+    let core = allowed.and_then(|set| (0..CpuSet::MAX_CPU).find(|&core| set.is_set(core)));
+    let core = core.unwrap_or(0);
     let read = |index: usize, file: &str| {
         let path = format!("/sys/devices/system/cpu/cpu{core}/cache/index{index}/{file}");
         std::fs::read_to_string(path).ok()

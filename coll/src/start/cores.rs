@@ -1,4 +1,4 @@
-//! Whether each rank can have a core to itself, going by affinity masks and CPU quotas.
+//! How many ranks must share a core, going by affinity masks and CPU quotas.
 
 use std::{fs, thread};
 
@@ -37,15 +37,16 @@ impl Cores {
         self.mask.iter().map(|word| word.count_ones() as usize).sum()
     }
 
-    /// Whether some of these ranks must take turns on a core.
-    pub(super) fn are_crowded(ranks: &[Self]) -> bool {
+    /// How many of these ranks must take turns on the fullest core.
+    pub(super) fn crowding(ranks: &[Self]) -> usize {
         let mut all = Self::new([], ranks.iter().map(|rank| rank.quota).min().unwrap_or(0));
         for rank in ranks {
             all.mask.iter_mut().zip(rank.mask).for_each(|(all, word)| *all |= word);
         }
-        let is_overfull =
-            |one: &Self| ranks.iter().filter(|other| other.mask == one.mask).count() > one.count();
-        all.count() < ranks.len() || all.quota < ranks.len() as u64 || ranks.iter().any(is_overfull)
+        let on = |ranks: usize, cores: usize| ranks.div_ceil(cores.max(1));
+        let alike = |one: &Self| ranks.iter().filter(|other| other.mask == one.mask).count();
+        let overall = on(ranks.len(), (all.count() as u64).min(all.quota) as usize);
+        ranks.iter().map(|one| on(alike(one), one.count())).fold(overall, usize::max)
     }
 }
 
@@ -93,11 +94,10 @@ mod tests {
     #[test]
     fn ranks_are_crowded_by_masks_or_by_a_quota() {
         let on = |cores: &[usize]| Cores::new(cores.iter().copied(), u64::MAX);
-        assert!(!Cores::are_crowded(&[on(&[0]), on(&[70])]));
-        assert!(!Cores::are_crowded(&[on(&[0, 1]); 2]));
-        assert!(Cores::are_crowded(&[on(&[0, 1]); 3]));
-        assert!(Cores::are_crowded(&[on(&[0]), on(&[0]), on(&[1, 2, 3])]));
-        assert!(Cores::are_crowded(&[Cores::new(0..64, 3); 4]));
+        assert_eq!(Cores::crowding(&[on(&[0]), on(&[70])]), 1);
+        assert_eq!([2, 3, 64].map(|ranks| Cores::crowding(&vec![on(&[0, 1]); ranks])), [1, 2, 32]);
+        assert_eq!(Cores::crowding(&[on(&[0]), on(&[0]), on(&[1, 2, 3])]), 2);
+        assert_eq!([3, 0].map(|quota| Cores::crowding(&[Cores::new(0..64, quota); 4])), [2, 4]);
     }
 
     #[test]

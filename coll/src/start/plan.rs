@@ -14,8 +14,8 @@ use crate::{Config, Error, ErrorKind, Result};
 
 pub(super) struct Plan {
     pub(super) secret: Secret,
-    /// For each rank, whether it is among ranks that must take turns on a core.
-    pub(super) crowded: Vec<bool>,
+    /// For each rank, how many take turns on the fullest core of its machine.
+    pub(super) crowding: Vec<usize>,
     /// The least that any rank has, since all must tune alike.
     pub(super) caches: Caches,
     /// For each rank, the first rank of its host.
@@ -45,9 +45,9 @@ impl Plan {
         };
         let keys: Vec<_> = cards.iter().enumerate().map(key).collect();
         let (networks, reach) = builtin::candidates(config);
-        let (secret, crowded) = (cards[0].secret(config), crowded(cards));
+        let (secret, crowding) = (cards[0].secret(config), crowding(cards));
         let caches = cards.iter().map(|card| card.caches).fold(cards[0].caches, Caches::least);
-        Self { secret, crowded, caches, hosts: firsts(&keys), keys, networks, reach }
+        Self { secret, crowding, caches, hosts: firsts(&keys), keys, networks, reach }
     }
 
     /// The ranks of a rank's host, in rising order.
@@ -132,17 +132,17 @@ fn firsts<K: Copy + Eq + std::hash::Hash>(keys: &[K]) -> Vec<u32> {
 }
 
 /// Affinity masks count across a machine, and quotas within one of its containers.
-fn crowded(cards: &[Card]) -> Vec<bool> {
+fn crowding(cards: &[Card]) -> Vec<usize> {
     let judge = |key: fn(&Card) -> u64, cores: fn(&Card) -> Cores| {
         let mut groups = FxHashMap::<_, Vec<_>>::default();
         cards.iter().for_each(|card| groups.entry(key(card)).or_default().push(cores(card)));
         let groups: FxHashMap<_, _> =
-            groups.into_iter().map(|(key, ranks)| (key, Cores::are_crowded(&ranks))).collect();
+            groups.into_iter().map(|(key, ranks)| (key, Cores::crowding(&ranks))).collect();
         cards.iter().map(move |card| groups[&key(card)])
     };
     let machines = judge(|card| card.machine, |card| card.cores.without_quota());
     let places = judge(|card| card.place, |card| card.cores);
-    machines.zip(places).map(|(machine, place)| machine || place).collect()
+    machines.zip(places).map(|(machine, place)| machine.max(place)).collect()
 }
 
 #[cfg(test)]
@@ -182,8 +182,8 @@ mod tests {
 
     #[test]
     fn containers_share_their_machines_cores_but_not_their_quotas() {
-        assert_eq!(plan(&[(1, 1), (1, 2), (2, 3), (2, 3)], 1).crowded, [false, false, true, true]);
-        assert_eq!(plan(&[(1, 1), (2, 2), (1, 3), (1, 4)], 9).crowded, [true, false, true, true]);
+        assert_eq!(plan(&[(1, 1), (1, 2), (2, 3), (2, 3)], 1).crowding, [1, 1, 2, 2]);
+        assert_eq!(plan(&[(1, 1), (2, 2), (1, 3), (1, 4)], 9).crowding, [2, 1, 2, 2]);
     }
 
     #[test]

@@ -1,11 +1,13 @@
 //! What one rank opens for the others, and how it makes a context of what they have opened.
 
 use coll_core::Tuning;
+use coll_core::memory::is_bound_by_misses;
 use coll_sm::{Caches, Door, Geometry, Host, Segment, SharedMemory};
+use rustix::process::{getpid, getsid};
 
 use super::offer::Offer;
 use super::plan::Plan;
-use crate::context::{Context, Engine, Neighbours};
+use crate::context::{Context, Crowd, Engine, Neighbours};
 use crate::control::{Addresses, Listener};
 use crate::network::{Network, Reach, Site};
 use crate::transport::{Router, Transport};
@@ -94,7 +96,7 @@ impl Prepared {
         }
 
         // One crowded host sets the pace of all, and all must tune alike.
-        let (size, crowded) = (offers.len(), plan.crowded.contains(&true));
+        let (size, crowded) = (offers.len(), plan.crowding.iter().any(|&ranks| ranks > 1));
         let inside = Geometry::new(size.min(Geometry::MAX_RANKS)).tuning(plan.caches, crowded);
         let mut engine = engine(config, Transport::new(memory, router), (rank, size), inside);
         if let Some(provider) = plan.network() {
@@ -110,7 +112,8 @@ impl Prepared {
         let addresses = addresses.ok_or_else(|| failed("read a rank's addresses", "garbled"))?;
         let neighbours =
             Neighbours { listener: self.listener, rank, addresses, secret: plan.secret };
-        let context = Context::new(engine, Some(neighbours), config, plan.crowded[rank])?;
+        let crowd = Crowd::of(plan.crowding[rank], getsid(None) == Ok(getpid()));
+        let context = Context::new(engine, Some(neighbours), config, crowd)?;
         Ok(Entered { context: Some(context), _door })
     }
 }
@@ -120,7 +123,12 @@ pub(super) fn alone(config: &Config) -> Result<Context> {
     // SAFETY: the segment is new, and has no other rank.
     let memory = unsafe { SharedMemory::new(Segment::alone(config.flavour())?, 0) }?;
     let tuning = Geometry::new(1).tuning(Caches::COMMON, false);
-    Context::new(engine(config, Transport::new(memory, None), (0, 1), tuning), None, config, false)
+    Context::new(
+        engine(config, Transport::new(memory, None), (0, 1), tuning),
+        None,
+        config,
+        Crowd::None,
+    )
 }
 
 fn engine(
@@ -135,7 +143,9 @@ fn engine(
 fn tuned(config: &Config, tuning: Tuning) -> Tuning {
     let fragment_bytes = config.values.fragment_size.unwrap_or(tuning.fragment_bytes);
     let (forced, reproducible) = (config.values.algorithms.forced(), config.values.reproducible);
-    Tuning { fragment_bytes, forced, reproducible, ..tuning }
+    // Ranks may differ in this, since it changes no message.
+    let stream_from = if is_bound_by_misses() { usize::MAX } else { tuning.stream_from };
+    Tuning { fragment_bytes, forced, reproducible, stream_from, ..tuning }
 }
 
 pub(super) fn failed(what: &str, cause: impl std::fmt::Display) -> Error {

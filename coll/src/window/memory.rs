@@ -6,7 +6,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
-use coll_core::memory::{Stores, copy_racy};
+use coll_core::memory::{Stores, copy_racy, is_bound_by_misses};
 use coll_core::{Layout, Stretch};
 
 /// From here on a copy would not stay in the caches, and `memcpy` too writes past them.
@@ -66,7 +66,8 @@ impl Part {
     /// # Safety
     /// The layouts must lie within the buffer and the elements, to which no reference may exist.
     pub(super) unsafe fn copy(&self, buffer: *mut u8, [local, remote]: &[Layout; 2], is_put: bool) {
-        let stores = if local.total() >= STREAM_FROM { Stores::Streaming } else { Stores::Cached };
+        let streams = local.total() >= STREAM_FROM && !is_bound_by_misses();
+        let stores = if streams { Stores::Streaming } else { Stores::Cached };
         for Stretch { offset, other_offset, len } in local.zip(remote, 0) {
             // SAFETY: as the caller promises. Both sides are initialised, as elements are.
             unsafe {

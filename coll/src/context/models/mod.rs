@@ -25,7 +25,7 @@ use wait::Patience;
 use work::Work;
 
 fn patience() -> Patience {
-    Patience::new(Duration::ZERO, true, None)
+    Patience::new(Some(Duration::ZERO), wait::Crowd::Some, None)
 }
 
 /// A rank whose progress thread has been made, and stops looking at its first chance.
