@@ -7,7 +7,6 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::fingerprint::Fingerprint;
 use crate::ledger::Seq;
-use crate::memory::Stores;
 use crate::team::{Rank, TeamId};
 use crate::{Collective, Error, Layout};
 
@@ -74,16 +73,28 @@ pub struct Tag(pub usize);
 
 /// The queue credit that a task is posted with.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Ticket {
     /// What the task's [`Event::Finished`] must carry.
     pub tag: Tag,
     /// This is the link's last credit, so the task must be reported without further traffic.
     /// Otherwise a backend may put off reporting a send until a later task on the link.
     pub last: bool,
+    /// A hint for a fetch that the backend copies itself: the bytes are part of a result too large
+    /// for the caches, so they are best written past those.
+    pub streams: bool,
+}
+
+impl Ticket {
+    /// One with no hint.
+    pub const fn new(tag: Tag, last: bool) -> Self {
+        Self { tag, last, streams: false }
+    }
 }
 
 /// A message to send.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Outgoing {
     /// Where it goes.
     pub link: Link,
@@ -100,12 +111,33 @@ pub struct Outgoing {
     pub ticket: Option<Ticket>,
 }
 
+impl Outgoing {
+    /// One that does not repeat the message before it.
+    pub const fn new(
+        link: Link,
+        header: Header,
+        data: *const u8,
+        len: usize,
+        ticket: Option<Ticket>,
+    ) -> Self {
+        Self { link, header, data, len, repeat: false, ticket }
+    }
+}
+
+/// A copy, field by field, for code that is not inlined. The original can then stay in registers.
+#[inline(always)]
+pub fn apart(message: &Outgoing) -> Outgoing {
+    let Outgoing { link, header, data, len, repeat, ticket } = *message;
+    Outgoing { link, header, data, len, repeat, ticket }
+}
+
 /// What a backend's peers need to reach memory that it has exposed.
 pub type Handle = [u64; 2];
 
 /// A get or a put in which the target makes no call. The layouts count bytes, have equal totals,
 /// and lie within their memories.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Direct {
     /// The target.
     pub link: Link,
@@ -119,16 +151,6 @@ pub struct Direct {
     pub handle: Handle,
     /// Its pieces.
     pub remote_layout: Layout,
-}
-
-impl Outgoing {
-    /// A copy for code that is not inlined, so that the original can stay in registers.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn apart(&self) -> Self {
-        let Self { link, header, data, len, repeat, ticket } = *self;
-        Self { link, header, data, len, repeat, ticket }
-    }
 }
 
 /// What became of a task that was posted.
@@ -254,23 +276,6 @@ pub unsafe trait Backend {
     /// # Safety
     /// `into` must have room for the whole payload, and stay valid until the task has ended.
     unsafe fn fetch(&mut self, link: Link, token: u64, into: *mut u8, ticket: Ticket) -> Posted;
-
-    /// As [`fetch`](Self::fetch), with a hint for a backend that copies the payload itself.
-    ///
-    /// # Safety
-    /// As for `fetch`.
-    unsafe fn fetch_storing(
-        &mut self,
-        link: Link,
-        token: u64,
-        into: *mut u8,
-        ticket: Ticket,
-        stores: Stores,
-    ) -> Posted {
-        let _ = stores;
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.fetch(link, token, into, ticket) }
-    }
 
     /// Starts a get or a put, and reports it as one [`Work::Loan`] when all its bytes are in place.
     /// Only a backend that gives out [`Handle`]s is asked.

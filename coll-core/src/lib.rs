@@ -3,6 +3,8 @@
 //! This crate has no sockets, files, threads, clocks or environment. An [`Engine`] is one rank's
 //! state machine, and a [`Backend`] moves its messages. Programs use the `coll` crate, which adds
 //! bootstrap, waiting and a safe API.
+//!
+//! This crate is a part of `coll`. Only what that re-exports is stable.
 
 pub mod backend;
 mod buffers;
@@ -26,9 +28,11 @@ mod pieces;
 mod placement;
 mod plan;
 mod post;
+mod profile;
 mod racy;
 mod reduce;
 mod request;
+pub mod sizes;
 mod stall;
 mod table;
 mod team;
@@ -46,8 +50,9 @@ pub use error::{Error, ErrorKind, Result};
 pub use names::choose;
 pub use notice::Notice;
 pub use parts::Parts;
-pub use pieces::{Layout, Stretch, Walk, Zip};
+pub use pieces::{Checks, Layout, Stretch, Walk, Zip};
 pub use plan::Algorithm;
+pub use profile::Profile;
 pub use reduce::{Combine, Datatype, Operator, UserOperator, VectorLevel};
 pub use request::{RequestKey, Watcher};
 pub use team::{MAX_RANKS, TeamId, TeamKey};

@@ -31,7 +31,7 @@ impl LinkState {
     /// backend has started the task.
     #[inline]
     pub(crate) fn ticket(&self, tag: Tag, depth: u32) -> Option<Ticket> {
-        (self.held < depth).then(|| Ticket { tag, last: self.held + 1 == depth })
+        (self.held < depth).then(|| Ticket::new(tag, self.held + 1 == depth))
     }
 }
 

@@ -152,7 +152,7 @@ impl Job {
     fn join(&self, pacer: Arc<Pacer>) -> Result<(Team, Config)> {
         let mut config =
             self.agree(stats::configure(self.rank).and_then(|()| Config::from_env()))?;
-        config.progress_hook(move || pacer.drive());
+        config.set_progress_hook(move || pacer.drive());
         let team = config.join(self.rank, self.size, |mine, all| self.allgather(mine, all))?;
         Ok((team, config))
     }

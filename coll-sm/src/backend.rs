@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use std::slice;
 
 use coll_core::backend::{
-    Event, Header, Incoming, Outgoing, Peek, Peeked, Place, Posted, Tag, Ticket, Work,
+    Event, Header, Incoming, Outgoing, Peek, Peeked, Place, Posted, Tag, Ticket, Work, apart,
 };
 use coll_core::memory::Stores;
 use coll_core::{Backend, Error, ErrorKind, Link, Progress, Result, TeamId, memory};
@@ -463,7 +463,7 @@ unsafe impl Backend for SharedMemory {
         let index = self.index(message.link);
         if message.len > self.inline_bytes {
             // SAFETY: the caller vouches for the payload.
-            return unsafe { self.post_large(index, &message.apart()) };
+            return unsafe { self.post_large(index, &apart(message)) };
         }
         let record = Record { kind: Kind::Inline, len: message.len };
         // SAFETY: the caller vouches for the payload, and it fits.
@@ -472,18 +472,7 @@ unsafe impl Backend for SharedMemory {
     }
 
     unsafe fn fetch(&mut self, link: Link, token: u64, into: *mut u8, ticket: Ticket) -> Posted {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.fetch_storing(link, token, into, ticket, Stores::Cached) }
-    }
-
-    unsafe fn fetch_storing(
-        &mut self,
-        link: Link,
-        token: u64,
-        into: *mut u8,
-        ticket: Ticket,
-        stores: Stores,
-    ) -> Posted {
+        let stores = if ticket.streams { Stores::Streaming } else { Stores::Cached };
         // SAFETY: the caller vouches for the room.
         unsafe { self.take_loan(self.index(link), token, (into, stores), ticket.tag) }
     }

@@ -3,6 +3,8 @@
 //! The ranks of a host map one anonymous [`Segment`]. In it each pair has a small ring each way,
 //! and each rank has a pool that all its peers read, and a word that it sleeps on. Past the
 //! segment lies an [`Arena`], in which each rank allocates memory that the others can map.
+//!
+//! This crate is a part of `coll`. Only what that re-exports is stable.
 
 mod arena;
 mod available;

@@ -7,6 +7,8 @@
 //!
 //! [`Tcp`] neither listens nor dials. It [asks](Tcp::take_dials) for a connection on first use,
 //! and is [given](Tcp::connected) one whose other end has already proved who it is.
+//!
+//! This crate is a part of `coll`. Only what that re-exports is stable.
 
 mod backend;
 mod counters;
@@ -20,27 +22,19 @@ mod readiness;
 pub mod socket;
 mod wire;
 
-use coll_core::{Costs, Tuning};
+use coll_core::Profile;
 
 pub use counters::{Counters, Traffic};
 pub use frame::MAX_PAYLOAD;
 pub use links::Tcp;
 pub use readiness::Watch;
 
-/// The tuning for an engine on this backend. Fragments are long and few, since each costs system
-/// calls at both ends, and the kernel overlaps sending and receiving within one.
-pub fn tuning() -> Tuning {
-    Tuning {
-        fragment_bytes: 1 << 20,
-        pipeline_from: 1 << 20,
-        pipeline_bytes: 2 << 20,
-        granule: 4 << 10,
-        window_bytes: 8 << 20,
-        scratch_bytes: 8 << 20,
-        radix: 2,
-        direct_ranks: 4,
-        costs: Costs { latency: 10_000, overhead: 4000, kibibyte: 300, is_shared: false },
-        regroups: true,
-        ..Tuning::default()
-    }
+/// What suits this backend. Fragments are long and few, since each costs system calls at both
+/// ends, and the kernel overlaps sending and receiving within one.
+pub fn profile() -> Profile {
+    let mut profile = Profile::default();
+    (profile.fragment_bytes, profile.pipeline_from) = (1 << 20, 1 << 20);
+    profile.window_bytes = 8 << 20;
+    (profile.latency, profile.overhead, profile.kibibyte) = (10_000, 4000, 300);
+    profile
 }

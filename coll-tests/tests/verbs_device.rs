@@ -67,7 +67,7 @@ impl Pair {
     fn new(options: &Options) -> Self {
         Self([0, 1].map(|rank| {
             let backend = rdma::open(options.clone(), rank, 2).unwrap();
-            Engine::new(backend, rank, 2, coll_verbs::tuning(), VectorLevel::best())
+            Engine::new(backend, rank, 2, coll_tests::sim::rdma_tuning(), VectorLevel::best())
         }))
     }
 

@@ -10,6 +10,8 @@
 //!
 //! [`Verbs`] is written against [`Device`](device::Device), so it builds without libibverbs. The
 //! feature `rdma` adds real devices, and `model` a strict model of one.
+//!
+//! This crate is a part of `coll`. Only what that re-exports is stable.
 
 mod backend;
 pub mod device;
@@ -30,6 +32,6 @@ mod survey;
 
 pub use links::{Counters, Verbs};
 pub use memory::{Buffer, Pin};
-pub use options::{Options, tuning};
+pub use options::Options;
 pub use sleeper::Sleeper;
 pub use survey::{Choice, Survey, devices_in_sysfs};

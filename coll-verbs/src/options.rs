@@ -1,6 +1,6 @@
-//! What a user may override, and the tuning that suits RDMA.
+//! What a user may override.
 
-use coll_core::{Costs, Error, ErrorKind, Result, Tuning};
+use coll_core::{Error, ErrorKind, Result};
 
 use crate::ring::{CELL, MOST_CELLS};
 
@@ -72,22 +72,4 @@ impl Options {
 
 pub(crate) fn is_mtu(bytes: u32) -> bool {
     bytes.is_power_of_two() && (256..=4096).contains(&bytes)
-}
-
-/// The tuning for an engine on this backend. Fragments are long, since each pays for a
-/// registration and a round trip. The radix is 2, since each peer costs a queue pair and two rings.
-pub fn tuning() -> Tuning {
-    Tuning {
-        fragment_bytes: 512 << 10,
-        pipeline_from: 128 << 10,
-        pipeline_bytes: 2 << 20,
-        granule: 4 << 10,
-        window_bytes: 4 << 20,
-        scratch_bytes: 8 << 20,
-        radix: 2,
-        direct_ranks: 4,
-        costs: Costs::NETWORK,
-        regroups: true,
-        ..Tuning::default()
-    }
 }

@@ -125,7 +125,7 @@ impl Runtime {
             .elements(bytes.len() / operator.element_size(datatype), datatype)
             .operator(operator)
             .output(bytes.as_mut_ptr());
-        if !team.supports(&call) {
+        if team.algorithm(&call).is_err() {
             return Err(format!("coll has no {by} of {of}").into());
         }
         // SAFETY: `bytes` is as long as the call says, and is left alone until the wait below.

@@ -43,8 +43,8 @@ fn diffuse(team: &mut Team) -> Result<Vec<f64>> {
     }
     let mut next = heat.clone();
     for _ in 0..STEPS {
-        team.send_receive_pieces(&mut heat, (&right_edge, right), (&left_halo, left), 0)?;
-        team.send_receive_pieces(&mut heat, (&left_edge, left), (&right_halo, right), 1)?;
+        team.send_receive_pieces(&mut heat, &right_edge, right, &left_halo, left, 0)?;
+        team.send_receive_pieces(&mut heat, &left_edge, left, &right_halo, right, 1)?;
         for row in 0..ROWS {
             let [above, here, below] = [ROWS - 1, 0, 1].map(|down| (row + down) % ROWS * width);
             for x in 1..width - 1 {

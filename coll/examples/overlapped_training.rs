@@ -70,14 +70,14 @@ fn train(mut team: Team, steps: usize) -> Result<Vec<f64>> {
 
         let mut averaging = Vec::new();
         for (depth, mut gradient) in (0..layers.len()).rev().zip(gradients.drain(..)) {
-            gradient.buffer().fill(0.0);
+            gradient.buffer_mut().fill(0.0);
             for (pass, error) in values.iter().zip(&mut errors) {
-                *error = backward(&layers[depth], &pass[depth], error, gradient.buffer());
+                *error = backward(&layers[depth], &pass[depth], error, gradient.buffer_mut());
             }
             averaging.push(gradient.start(&mut team)?);
         }
         for (weights, request) in layers.iter_mut().rev().zip(averaging) {
-            let mut gradient = request.wait()?;
+            let gradient = request.wait()?;
             let pairs = weights.iter_mut().zip(gradient.buffer());
             pairs.for_each(|(weight, sum)| *weight -= RATE * *sum / share as f64);
             gradients.push(gradient);

@@ -107,6 +107,12 @@ impl From<Bool> for bool {
     }
 }
 
+impl std::hash::Hash for Bool {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.get().hash(state);
+    }
+}
+
 impl PartialEq for Bool {
     fn eq(&self, other: &Self) -> bool {
         self.get() == other.get()

@@ -26,6 +26,8 @@
 //! To go on working while a collective runs, describe it as an [`Operation`], and give that to
 //! [`Team::start`], or to a [`scope`] if it borrows its buffers.
 
+#![warn(clippy::missing_errors_doc, missing_debug_implementations)]
+
 mod blocking;
 mod buffer;
 mod config;
@@ -50,8 +52,7 @@ mod window;
 pub use buffer::{Buffer, BufferMut};
 pub use bytemuck::Pod;
 pub use coll_core::{Algorithm, Counters, Error, ErrorKind, Layout, Parts, Result, VectorLevel};
-pub use coll_sm::available_memory;
-pub use config::{Config, Setting, parse_size};
+pub use config::{Config, Setting};
 pub use element::{Bool, Fractional, Integer, Located, Logical, Number, Real};
 pub use half::{bf16, f16};
 pub use messages::Received;

@@ -15,7 +15,7 @@
 //! # Ok::<(), coll::Error>(())
 //! ```
 
-pub use coll_core::{Call, Collective, Combine, Datatype, Operator, Trigger, UserOperator, choose};
+pub use coll_core::{Call, Collective, Combine, Datatype, Operator, Trigger, UserOperator};
 
 use crate::buffer::Held;
 use crate::operation::Extras;
@@ -91,14 +91,8 @@ impl Team {
         Ok(unsafe { self.persist_call(Ok(*call), Operation::raw()) }?)
     }
 
-    /// Whether this team can run a call's collective on its type, with its operator and count.
-    /// Nothing is sent or changed.
-    pub fn supports(&self, call: &Call) -> bool {
-        self.algorithm(call).is_ok()
-    }
-
-    /// The algorithm that a call would run by. Its buffers, parts and root don't count, and
-    /// nothing is sent.
+    /// The algorithm that a call would run by, which also tells whether the team supports the call.
+    /// Its buffers, parts and root don't count, nothing is sent, and every rank gets the same answer.
     ///
     /// # Errors
     /// If its type and operator don't go together, or it is too large.

@@ -46,7 +46,7 @@ pub(crate) mod sealed {
 
     use coll_core::{Datatype, Operator, UserOperator};
 
-    #[derive(Clone, Copy)]
+    #[derive(Clone, Copy, Debug)]
     pub enum Reducer {
         None,
         BuiltIn(Datatype, Operator),

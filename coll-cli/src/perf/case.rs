@@ -41,7 +41,7 @@ impl FromStr for Subject {
         let choices = Vec::from_iter(
             collectives.chain(Pairwise::ALL.map(|it| (it.name(), Self::Pairwise(it)))),
         );
-        coll::raw::choose("collective", typed, &choices)
+        coll_core::choose("collective", typed, &choices)
     }
 }
 

@@ -6,7 +6,7 @@ use crate::failure::{Failure, REFUSED, Result};
 
 /// Takes all `ranks` to be on this host.
 pub(super) fn check(cases: &[Case], ranks: usize, threads: usize) -> Result<()> {
-    let Some(available) = coll::available_memory() else { return Ok(()) };
+    let Some(available) = coll_sm::available_memory() else { return Ok(()) };
     let Some(largest) = cases.iter().max_by_key(|case| case.memory(ranks)) else { return Ok(()) };
     let needed = largest.memory(ranks) * threads as u128;
     if needed <= available {

@@ -42,7 +42,7 @@ impl FromStr for Sizes {
 }
 
 fn size(text: &str) -> Result<usize, String> {
-    coll::parse_size(text).map_err(|error| error.to_string())
+    coll_core::sizes::parse_size(text).map_err(|error| error.to_string())
 }
 
 /// Doubles from the first size, and ends with the last.

@@ -240,7 +240,7 @@ impl<B: Backend> Engine<B> {
                     ..Header::zeroed()
                 };
                 let data = std::ptr::dangling();
-                let message = Outgoing { link, header, data, len: 0, repeat: false, ticket: None };
+                let message = Outgoing::new(link, header, data, 0, None);
                 // SAFETY: there is no payload.
                 if unsafe { links.backend.post(&message) } == Posted::Refused {
                     return true;

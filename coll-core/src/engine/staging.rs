@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::Engine;
 use crate::backend::Backend;
 use crate::memory::Stores;
-use crate::pieces::Scattered;
+use crate::pieces::{Checks, Scattered};
 use crate::request::{Fragment, Job, RequestKey};
 use crate::team::TeamKey;
 use crate::{Call, Collective, Datatype, Layout, Result};

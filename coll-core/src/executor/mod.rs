@@ -13,7 +13,7 @@ use std::ptr;
 pub(crate) use direct::{Away, Caller, Present};
 use smallvec::SmallVec;
 
-use crate::backend::{Backend, Header, Link, Outgoing, Posted, Tag};
+use crate::backend::{Backend, Header, Link, Outgoing, Posted, Tag, Ticket};
 use crate::cut::Slice;
 use crate::fingerprint::Fingerprint;
 use crate::flow::{Body, Identity};
@@ -326,10 +326,11 @@ impl<B: Backend> Executor<'_, B> {
         }
         let ticket = state.ticket(self.tag, self.links.queue_depth);
         let ticket = ticket.filter(|_| state.parked == 0 || self.has_queued);
+        let streams = stores == Stores::Streaming;
         // SAFETY: `into` is the job's or the stash's. Both outlive the fetch, which is either
         // settled or cancelled before they are used or freed.
         match ticket.map(|ticket| unsafe {
-            self.links.backend.fetch_storing(link, token, into, ticket, stores)
+            self.links.backend.fetch(link, token, into, Ticket { streams, ..ticket })
         }) {
             Some(Posted::Complete) => Ok(()),
             Some(Posted::Started | Posted::Lent) => {

@@ -1,5 +1,6 @@
 //! Which pieces of a buffer a transfer reads or writes.
 
+mod checks;
 mod scattered;
 #[cfg(test)]
 mod tests;
@@ -9,6 +10,7 @@ mod words;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use checks::Checks;
 pub(crate) use scattered::Scattered;
 pub use walk::{Stretch, Walk, Zip};
 
@@ -23,7 +25,7 @@ use crate::{Error, ErrorKind, Result};
 /// let column = Layout::strided(2, 1, 10, 3)?; // Column 2 of 3 rows of 10.
 /// assert_eq!(Vec::from_iter(column.walk(0)), [2..3, 12..13, 22..23]);
 /// let listed = Layout::listed([(8, 2), (10, 1), (0, 4)])?;
-/// assert_eq!((listed.pieces(), listed.total(), listed.extent()), (2, 7, 11));
+/// assert_eq!((listed.piece_count(), listed.total(), listed.extent()), (2, 7, 11));
 /// # Ok::<(), coll_core::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -140,67 +142,11 @@ impl Layout {
 
     /// How many pieces are left after merging.
     #[inline]
-    pub fn pieces(&self) -> usize {
+    pub fn piece_count(&self) -> usize {
         match &self.shape {
             Shape::Strided { count, .. } => *count,
             Shape::Listed(list) => list.pieces.len(),
         }
-    }
-
-    /// The same pieces counted in bytes, where an element has `size` of them.
-    ///
-    /// # Errors
-    /// If they would not fit in the address space.
-    #[inline]
-    pub fn in_bytes(&self, size: usize) -> Result<Self> {
-        let largest = self.total.max(self.extent).max(self.unit);
-        match largest.checked_mul(size).filter(|&bytes| bytes <= isize::MAX as usize) {
-            Some(0) => Ok(Self::contiguous(0..0)),
-            Some(_) => Ok(Self {
-                shape: self.shape.clone(),
-                unit: self.unit * size,
-                total: self.total * size,
-                extent: self.extent * size,
-            }),
-            None => Err(invalid(format!(
-                "a layout of {largest} elements of {size} bytes does not fit in the address space"
-            ))),
-        }
-    }
-
-    /// Checks that it lies within `len` elements, which errors call `name`, and, if those are
-    /// written, that no two pieces overlap. It takes constant time.
-    ///
-    /// # Errors
-    /// If either is not so.
-    #[inline]
-    pub fn check(&self, name: &str, len: usize, is_written: bool) -> Result<()> {
-        let extent = self.extent;
-        if extent > len {
-            return Err(invalid(format!(
-                "the layout runs to element {extent}, past the {len} elements of {name}"
-            )));
-        }
-        match self.overlap().filter(|_| is_written) {
-            Some(at) => Err(invalid(format!(
-                "two pieces of the layout overlap at element {at} of {name}, which is written"
-            ))),
-            None => Ok(()),
-        }
-    }
-
-    /// An element that is in a piece of each of two layouts, if there is one. `other` must have no
-    /// overlap of its own.
-    pub fn shared_with(&self, other: &Self) -> Option<usize> {
-        let mut mine = Vec::from_iter(self.walk(0));
-        mine.sort_by_key(|piece| piece.start);
-        mine.dedup_by(|next, kept| {
-            let joins = next.start <= kept.end;
-            kept.end = if joins { kept.end.max(next.end) } else { kept.end };
-            joins
-        });
-        mine.extend(other.walk(0));
-        first_shared(mine)
     }
 
     /// The pieces in order, less their first `skipped` elements. Finding that place takes

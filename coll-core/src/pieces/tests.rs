@@ -23,7 +23,7 @@ fn a_walk_from_any_place_gives_the_rest_in_merged_pieces() {
     for (layout, bytes) in samples() {
         let extent = bytes.iter().max().map_or(0, |last| last + 1);
         assert_eq!((layout.total(), layout.extent()), (bytes.len(), extent));
-        assert_eq!(layout.pieces(), bytes.chunk_by(|a, b| a + 1 == *b).count());
+        assert_eq!(layout.piece_count(), bytes.chunk_by(|a, b| a + 1 == *b).count());
         for skipped in 0..=bytes.len() {
             assert_eq!(Vec::from_iter(layout.walk(skipped).flatten()), bytes[skipped..]);
         }

@@ -1,6 +1,6 @@
 //! A layout on the wire: four words for strided blocks, and else two for each piece and a zero.
 
-use super::{Layout, Shape};
+use super::{Checks, Layout, Shape};
 
 impl Layout {
     /// Describes the pieces from `position` on, and returns where it stopped: after `most` listed

@@ -1,5 +1,5 @@
 //! The loops over two buffers, compiled once for each vector level. They are plain enough for the
-//! compiler to vectorise, which `cargo bench -p coll --bench reductions` shows. They have no
+//! compiler to vectorise, which `cargo bench -p coll-bench --bench reductions` shows. They have no
 //! closures, since one that is not inlined would be compiled for the baseline.
 
 use std::marker::PhantomData;

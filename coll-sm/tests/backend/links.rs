@@ -27,10 +27,11 @@ fn post_or_repeat(
     repeat: bool,
 ) -> Posted {
     let (header, data, len) = (bytemuck::cast([team; 9]), payload.as_ptr(), payload.len());
-    let ticket = Some(Ticket { tag: Tag(5), last: false });
+    let ticket = Some(Ticket::new(Tag(5), false));
+    let mut message = Outgoing::new(Link(to), header, data, len, ticket);
+    message.repeat = repeat;
     // SAFETY: this backend has finished with a payload when `post` returns.
-    let posted =
-        unsafe { from.post(&Outgoing { link: Link(to), header, data, len, repeat, ticket }) };
+    let posted = unsafe { from.post(&message) };
     from.doorbell();
     posted
 }

@@ -7,7 +7,7 @@ use coll_sm::{Block, Flavour, SharedMemory};
 use crate::backends;
 use crate::links::LARGE;
 
-const TICKET: Ticket = Ticket { tag: Tag(5), last: false };
+const TICKET: Ticket = Ticket::new(Tag(5), false);
 
 fn pair() -> (SharedMemory, SharedMemory, Block) {
     let [mut sender, receiver] = backends(2, 2, Flavour::Native).try_into().ok().unwrap();
@@ -24,9 +24,7 @@ fn post(sender: &mut SharedMemory, block: &Block) -> Posted {
     let (header, data) = (bytemuck::Zeroable::zeroed(), block.start().wrapping_add(LARGE));
     let ticket = Some(TICKET);
     // SAFETY: each test keeps its block to the end.
-    unsafe {
-        sender.post(&Outgoing { link: Link(1), header, data, len: LARGE, repeat: false, ticket })
-    }
+    unsafe { sender.post(&Outgoing::new(Link(1), header, data, LARGE, ticket)) }
 }
 
 fn advert(receiver: &mut SharedMemory) -> u64 {

@@ -99,7 +99,7 @@ fn a_write_that_fails_on_a_healthy_connection_ends_the_link_at_both_ends_whichev
         let mut ends = [(hub, "Bad address"), (one, "has ended")];
         assert!(ends[0].0.poll().is_none());
         let (header, data, len) = (Header::zeroed(), std::ptr::dangling(), 4096);
-        let message = Outgoing { link: ONE, header, data, len, repeat: false, ticket: None };
+        let message = Outgoing::new(ONE, header, data, len, None);
         // SAFETY: a payload this long goes straight to the kernel, which refuses its address.
         assert_eq!(unsafe { ends[0].0.post(&message) }, Posted::Refused);
         for nth in order {

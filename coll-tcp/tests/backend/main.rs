@@ -42,10 +42,10 @@ fn star<const N: usize>() -> (Tcp, [Tcp; N]) {
 
 /// The payload must outlive a loan.
 fn post(from: &mut Tcp, link: Link, payload: &[u8], tag: usize) -> Posted {
-    let (header, ticket) = (Header::zeroed(), Some(Ticket { tag: Tag(tag), last: false }));
+    let (header, ticket) = (Header::zeroed(), Some(Ticket::new(Tag(tag), false)));
     let (data, len) = (payload.as_ptr(), payload.len());
     // SAFETY: each test keeps its payloads until their loans have ended.
-    unsafe { from.post(&Outgoing { link, header, data, len, repeat: false, ticket }) }
+    unsafe { from.post(&Outgoing::new(link, header, data, len, ticket)) }
 }
 
 /// Polls until `tcp` has an event, doing `meanwhile` in between.
@@ -85,7 +85,7 @@ fn take(tcp: &mut Tcp, message: Incoming, meanwhile: impl FnMut()) -> Vec<u8> {
         tcp.release(message.link, message.token);
         return payload;
     }
-    let (mut payload, ticket) = (vec![0; message.len], Ticket { tag: Tag(99), last: false });
+    let (mut payload, ticket) = (vec![0; message.len], Ticket::new(Tag(99), false));
     // SAFETY: there is room, until the fetch has ended.
     let posted = unsafe { tcp.fetch(message.link, message.token, payload.as_mut_ptr(), ticket) };
     if posted == Posted::Started {

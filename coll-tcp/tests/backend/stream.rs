@@ -87,7 +87,7 @@ impl<C: FnMut() -> u8> Receiver<C> {
     fn fetch(&mut self, nth: usize) {
         let message = &mut self.messages[nth];
         let Fate::Announced(token) = message.fate else { return };
-        let (into, ticket) = (message.payload.as_mut_ptr(), Ticket { tag: Tag(nth), last: false });
+        let (into, ticket) = (message.payload.as_mut_ptr(), Ticket::new(Tag(nth), false));
         // SAFETY: the payload is as long as was announced, and stays until the backend is dropped.
         let posted = unsafe { self.tcp.fetch(LINK, token, into, ticket) };
         message.fate = if posted == Posted::Complete { Fate::Whole } else { Fate::Fetching };

@@ -32,7 +32,7 @@ pub fn run_on_threads(settings: &[(&str, &str)]) {
 }
 
 /// Runs the suite on jobs of threads of these sizes. This is how a network that
-/// [`Config::network`] has plugged in is tested.
+/// [`Config::set_network`] has plugged in is tested.
 ///
 /// # Panics
 /// If a rank fails.

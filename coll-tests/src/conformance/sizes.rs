@@ -2,6 +2,7 @@
 
 use coll::Config;
 use coll_core::Tuning;
+use coll_core::sizes::parse_size;
 
 /// A larger job gets small blocks only, since checking costs the square of its size.
 const SMALL_JOB: usize = 8;
@@ -42,13 +43,10 @@ impl Sizes {
     pub fn of(config: &Config) -> Self {
         let fragment = config.settings().into_iter().find(|s| s.name == "COLL_FRAGMENT_SIZE");
         let sizes = match fragment.filter(|setting| !setting.is_default) {
-            Some(setting) => {
-                Self::with_fragments_of(coll::parse_size(&setting.value).expect("a size"))
-            }
+            Some(setting) => Self::with_fragments_of(parse_size(&setting.value).expect("a size")),
             None => Self::up_to(usize::MAX),
         };
-        let limit =
-            std::env::var("COLL_TEST_BYTES").map_or(Ok(usize::MAX), |it| coll::parse_size(&it));
+        let limit = std::env::var("COLL_TEST_BYTES").map_or(Ok(usize::MAX), |it| parse_size(&it));
         Self { most: sizes.most.min(limit.expect("COLL_TEST_BYTES is a size")), ..sizes }
     }
 }

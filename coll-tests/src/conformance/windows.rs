@@ -169,7 +169,8 @@ fn bad_accesses(team: &mut Team) -> Result<()> {
 fn bad_windows(team: &mut Team) -> Result<()> {
     let is_first = team.rank() == 0;
     let words = if is_first { "not that much memory" } else { "rank 0 cannot allocate" };
-    refuses(team.window::<u64>(if is_first { usize::MAX >> 8 } else { 1 }), words);
+    let error = team.window::<u64>(if is_first { usize::MAX >> 8 } else { 1 }).unwrap_err();
+    assert!(error.kind() == ErrorKind::Limit && error.to_string().contains(words), "{error:?}");
     if team.size() > 1 {
         let made =
             if is_first { team.window::<u8>(8).map(drop) } else { team.window::<u16>(4).map(drop) };

@@ -20,6 +20,7 @@ mod monitor;
 mod network;
 mod offload;
 mod teams;
+mod tunings;
 mod wire;
 
 use std::collections::VecDeque;
@@ -34,6 +35,7 @@ pub use offload::Form;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 pub use teams::Team;
+pub use tunings::{fine_tuning, meagre_tuning, rdma_tuning};
 pub use wire::{Conditions, Port, Wire};
 
 /// An engine as the simulator runs it.

@@ -137,7 +137,7 @@ unsafe impl<B: Backend> Backend for Monitor<B> {
     }
 
     unsafe fn post(&mut self, message: &Outgoing) -> Posted {
-        let &Outgoing { link, header, data, len, repeat, ticket } = message;
+        let &Outgoing { link, header, data, len, repeat, ticket, .. } = message;
         let (taken, returned) = credits_of(&header, len);
         assert!(!self.closed.contains(&link), "a message was posted on a closed link");
         assert!(!repeat || self.latest_payload == Some((data, len)), "a repeat differs");

@@ -16,7 +16,7 @@ fn inside() -> Tuning {
 }
 
 fn network() -> Tuning {
-    coll_verbs::tuning()
+    coll_tests::sim::rdma_tuning()
 }
 
 /// Each rank's host, when a host is filled before the next.

@@ -10,27 +10,11 @@ mod teams;
 
 use coll_core::{Collective, Datatype, ErrorKind, Tuning};
 use coll_tests::reference::Case;
-use coll_tests::sim::{CallId, Conditions, Outcome, Sim};
+use coll_tests::sim::{CallId, Conditions, Outcome, Sim, fine_tuning, meagre_tuning as meagre};
 
 /// Cuts a few hundred bytes into many fragments, and uses trees from four ranks up.
 fn fine() -> Tuning {
-    Tuning {
-        fragment_bytes: 32,
-        pipeline_from: 8,
-        pipeline_bytes: 1024,
-        granule: 8,
-        depth: 4,
-        window_bytes: 600,
-        scratch_bytes: 64,
-        radix: 2,
-        direct_ranks: 3,
-        ..Tuning::default()
-    }
-}
-
-/// The least of everything.
-fn meagre() -> Tuning {
-    Tuning { depth: 1, window_bytes: 1, scratch_bytes: 0, pipeline_bytes: 0, ..fine() }
+    fine_tuning(600)
 }
 
 fn floats(collective: Collective, count: usize) -> Case {

@@ -109,8 +109,8 @@ fn a_message_over_the_limit_ends_its_link_whether_it_is_advertised_or_comes_in_p
         let mut job = Job::connected(0);
         job.fabric.alter(0, |host| host.refusals = refusals);
         let (header, data, len) = (bytemuck::Zeroable::zeroed(), payload.as_ptr(), payload.len());
-        let ticket = Some(Ticket { tag: Tag(0), last: true });
-        let message = Outgoing { link: Link(1), header, data, len, repeat: false, ticket };
+        let ticket = Some(Ticket::new(Tag(0), true));
+        let message = Outgoing::new(Link(1), header, data, len, ticket);
         // SAFETY: the payload outlives the job.
         assert_eq!(unsafe { job.engines[0].backend().post(&message) }, Posted::Lent);
         job.engines[0].backend().doorbell();

@@ -42,7 +42,7 @@ impl Job {
         let fabric = Fabric::new((0..ranks).map(host).collect(), seed);
         let engine = |rank| {
             let backend = fabric.open(rank, options.clone()).unwrap();
-            Engine::new(backend, rank, ranks, coll_verbs::tuning(), VectorLevel::best())
+            Engine::new(backend, rank, ranks, coll_tests::sim::rdma_tuning(), VectorLevel::best())
         };
         Self { engines: (0..ranks).map(engine).collect(), fabric }
     }
@@ -55,7 +55,7 @@ impl Job {
             let backend = fabric.open(rank, Options::default()).unwrap();
             let mut engine =
                 Engine::new(backend, rank, ranks, Tuning::default(), VectorLevel::best());
-            engine.place(hosts, coll_verbs::tuning());
+            engine.place(hosts, coll_tests::sim::rdma_tuning());
             engine
         };
         Self { engines: (0..ranks).map(engine).collect(), fabric }

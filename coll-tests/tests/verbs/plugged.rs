@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use coll::network::{Network, Provider, Reach, Site, Tuning};
+use coll::network::{Network, Provider, Reach, Site};
 use coll::{Config, Error, ErrorKind, JoinStep, Result, Sum, Team};
 use coll_tests::conformance::{run_on_threads_of, run_window_checks};
 use coll_tests::verbs_model::Settings;
@@ -27,17 +27,13 @@ impl Modelled {
     }
 
     fn config(self, reach: Reach, hosts: &str) -> Config {
-        Config::default().network(self, reach).set("COLL_SPLIT_HOSTS", hosts).unwrap().clone()
+        Config::default().set_network(self, reach).set("COLL_SPLIT_HOSTS", hosts).unwrap().clone()
     }
 }
 
 impl Provider for Modelled {
     fn name(&self) -> &'static str {
         "model"
-    }
-
-    fn tuning(&self) -> Tuning {
-        coll_verbs::tuning()
     }
 
     fn open(&self, site: &Site) -> Result<Box<dyn Network>> {

@@ -94,8 +94,8 @@ impl<D: Device> Peer<D> {
     ) {
         let Direct { local, ref local_layout, ref remote_layout, is_put, .. } = access;
         let (total, extent) = (local_layout.total(), local_layout.extent());
-        let first = if local_layout.pieces() == 1 { extent - total } else { 0 };
-        let pieces = local_layout.pieces().max(remote_layout.pieces());
+        let first = if local_layout.piece_count() == 1 { extent - total } else { 0 };
+        let pieces = local_layout.piece_count().max(remote_layout.piece_count());
         let pays = total >= register_from && total / pieces.max(1) >= STRAIGHT_FROM;
         let rights = if is_put { Access::RemoteRead } else { Access::LocalWrite };
         // SAFETY: the buffer outlives the transfer, with which the registration goes.

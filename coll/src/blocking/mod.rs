@@ -30,27 +30,42 @@ impl Team {
     }
 
     /// Returns once every rank has entered.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn barrier(&mut self) -> Result<()> {
         self.run(Operation::barrier())
     }
 
     /// On `root`, returns once every rank has entered. The others need not wait.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn fan_in(&mut self, root: usize) -> Result<()> {
         self.run(Operation::fan_in(root))
     }
 
     /// Returns once `root` has entered. The root need not wait.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn fan_out(&mut self, root: usize) -> Result<()> {
         self.run(Operation::fan_out(root))
     }
 
     /// Copies the `buffer` of `root` into every other rank's.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn bcast<T: Pod + Send + Sync>(&mut self, buffer: &mut [T], root: usize) -> Result<()> {
         self.run(Operation::bcast(buffer, root))
     }
 
     /// Combines all ranks' buffers, element by element, into that of `root`. The others' stay as
     /// they are.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn reduce<T: Pod + Send + Sync>(
         &mut self,
         buffer: &mut [T],
@@ -62,6 +77,9 @@ impl Team {
 
     /// Combines all ranks' inputs, element by element, into the `output` of `root`. The others'
     /// outputs are ignored, and may be empty.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn reduce_into<T: Pod + Send + Sync>(
         &mut self,
         input: &[T],
@@ -73,6 +91,9 @@ impl Team {
     }
 
     /// Combines all ranks' buffers, element by element. Every rank gets the same bits.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn allreduce<T: Pod + Send + Sync>(
         &mut self,
         buffer: &mut [T],
@@ -82,6 +103,9 @@ impl Team {
     }
 
     /// Combines all ranks' inputs, element by element, into every rank's `output`.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn allreduce_into<T: Pod + Send + Sync>(
         &mut self,
         input: &[T],
@@ -92,6 +116,9 @@ impl Team {
     }
 
     /// Rank `i` gets the combination of the buffers of ranks 0 to `i`, element by element.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn scan<T: Pod + Send + Sync>(
         &mut self,
         buffer: &mut [T],
@@ -101,6 +128,9 @@ impl Team {
     }
 
     /// Rank `i` gets the combination of the inputs of ranks 0 to `i`, element by element.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn scan_into<T: Pod + Send + Sync>(
         &mut self,
         input: &[T],
@@ -112,6 +142,9 @@ impl Team {
 
     /// Each rank gets the combination of the buffers of the ranks before it. That of rank 0 stays
     /// as it is.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn exscan<T: Pod + Send + Sync>(
         &mut self,
         buffer: &mut [T],
@@ -122,6 +155,9 @@ impl Team {
 
     /// Each rank gets the combination of the inputs of the ranks before it. The `output` of rank 0
     /// stays as it is.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn exscan_into<T: Pod + Send + Sync>(
         &mut self,
         input: &[T],
@@ -133,12 +169,18 @@ impl Team {
 
     /// The `buffer` of `root` has a block for each rank, its own filled in, and gets all the
     /// others. Any other rank's `buffer` is its block, and stays as it is.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn gather<T: Pod + Send + Sync>(&mut self, buffer: &mut [T], root: usize) -> Result<()> {
         self.run(Operation::gather(buffer, root))
     }
 
     /// Fills the `output` of `root` with all ranks' inputs, in the order of the ranks. The others'
     /// outputs are ignored, and may be empty.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn gather_into<T: Pod + Send + Sync>(
         &mut self,
         input: &[T],
@@ -150,12 +192,18 @@ impl Team {
 
     /// The `buffer` of `root` has a block for each rank, and stays as it is. Any other rank's
     /// `buffer` gets its block.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn scatter<T: Pod + Send + Sync>(&mut self, buffer: &mut [T], root: usize) -> Result<()> {
         self.run(Operation::scatter(buffer, root))
     }
 
     /// The `input` of `root` has a block for each rank, which that rank gets in `output`. The
     /// others' inputs are ignored, and may be empty.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn scatter_into<T: Pod + Send + Sync>(
         &mut self,
         input: &[T],
@@ -166,11 +214,17 @@ impl Team {
     }
 
     /// `buffer` has a block for each rank. Each rank fills in its own, and gets all the others.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn allgather<T: Pod + Send + Sync>(&mut self, buffer: &mut [T]) -> Result<()> {
         self.run(Operation::allgather(buffer))
     }
 
     /// Fills `output` with all ranks' inputs, in the order of the ranks.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn allgather_into<T: Pod + Send + Sync>(
         &mut self,
         input: &[T],
@@ -180,12 +234,18 @@ impl Team {
     }
 
     /// `buffer` has a block for each rank. Block `j` of rank `i` becomes block `i` of rank `j`.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn alltoall<T: Pod + Send + Sync>(&mut self, buffer: &mut [T]) -> Result<()> {
         self.run(Operation::alltoall(buffer))
     }
 
     /// Both buffers have a block for each rank. Block `j` of rank `i`'s input becomes block `i` of
     /// rank `j`'s output.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn alltoall_into<T: Pod + Send + Sync>(
         &mut self,
         input: &[T],
@@ -196,6 +256,9 @@ impl Team {
 
     /// `buffer` has a block for each rank. Rank `i` gets the combination of all ranks' blocks `i`,
     /// in its own block `i`.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn reduce_scatter<T: Pod + Send + Sync>(
         &mut self,
         buffer: &mut [T],
@@ -206,6 +269,9 @@ impl Team {
 
     /// `input` has a block for each rank. Rank `i` gets the combination of all ranks' blocks `i`,
     /// in `output`.
+    ///
+    /// # Errors
+    /// As for all [blocking collectives](#blocking-collectives).
     pub fn reduce_scatter_into<T: Pod + Send + Sync>(
         &mut self,
         input: &[T],

@@ -28,6 +28,9 @@ use crate::{Operation, Parts, Reduction, Result, Team};
 /// overlap in one that is written, are an invalid argument, and the error names the entry.
 impl Team {
     /// As [`gather`](Self::gather), with the blocks of the root's `buffer` where `parts` says.
+    ///
+    /// # Errors
+    /// As for all [uneven collectives](#uneven-collectives).
     pub fn gatherv<T: Pod + Send + Sync>(
         &mut self,
         buffer: &mut [T],
@@ -39,6 +42,9 @@ impl Team {
 
     /// As [`gather_into`](Self::gather_into), with the blocks of the root's `output` where
     /// `output_parts` says.
+    ///
+    /// # Errors
+    /// As for all [uneven collectives](#uneven-collectives).
     pub fn gatherv_into<T: Pod + Send + Sync>(
         &mut self,
         input: &[T],
@@ -50,6 +56,9 @@ impl Team {
     }
 
     /// As [`scatter`](Self::scatter), with the blocks of the root's `buffer` where `parts` says.
+    ///
+    /// # Errors
+    /// As for all [uneven collectives](#uneven-collectives).
     pub fn scatterv<T: Pod + Send + Sync>(
         &mut self,
         buffer: &mut [T],
@@ -61,6 +70,9 @@ impl Team {
 
     /// As [`scatter_into`](Self::scatter_into), with the blocks of the root's `input` where
     /// `input_parts` says.
+    ///
+    /// # Errors
+    /// As for all [uneven collectives](#uneven-collectives).
     pub fn scatterv_into<T: Pod + Send + Sync>(
         &mut self,
         input: &[T],
@@ -72,6 +84,9 @@ impl Team {
     }
 
     /// As [`allgather`](Self::allgather), with the blocks where `parts` says.
+    ///
+    /// # Errors
+    /// As for all [uneven collectives](#uneven-collectives).
     pub fn allgatherv<T: Pod + Send + Sync>(
         &mut self,
         buffer: &mut [T],
@@ -82,6 +97,9 @@ impl Team {
 
     /// As [`allgather_into`](Self::allgather_into), with the blocks of `output` where
     /// `output_parts` says.
+    ///
+    /// # Errors
+    /// As for all [uneven collectives](#uneven-collectives).
     pub fn allgatherv_into<T: Pod + Send + Sync>(
         &mut self,
         input: &[T],
@@ -92,6 +110,9 @@ impl Team {
     }
 
     /// Swaps this rank's block `j` with rank `j`'s block for this rank, which must be as long.
+    ///
+    /// # Errors
+    /// As for all [uneven collectives](#uneven-collectives).
     pub fn alltoallv<T: Pod + Send + Sync>(
         &mut self,
         buffer: &mut [T],
@@ -102,6 +123,9 @@ impl Team {
 
     /// As [`alltoall_into`](Self::alltoall_into), with the blocks of each buffer where its parts
     /// say.
+    ///
+    /// # Errors
+    /// As for all [uneven collectives](#uneven-collectives).
     pub fn alltoallv_into<T: Pod + Send + Sync>(
         &mut self,
         input: &[T],
@@ -113,6 +137,9 @@ impl Team {
     }
 
     /// As [`reduce_scatter`](Self::reduce_scatter), with the blocks where `parts` says.
+    ///
+    /// # Errors
+    /// As for all [uneven collectives](#uneven-collectives).
     pub fn reduce_scatterv<T: Pod + Send + Sync>(
         &mut self,
         buffer: &mut [T],
@@ -124,6 +151,9 @@ impl Team {
 
     /// As [`reduce_scatter_into`](Self::reduce_scatter_into), with the blocks of `input` where
     /// `input_parts` says.
+    ///
+    /// # Errors
+    /// As for all [uneven collectives](#uneven-collectives).
     pub fn reduce_scatterv_into<T: Pod + Send + Sync>(
         &mut self,
         input: &[T],

@@ -9,8 +9,6 @@ mod verbs;
 use std::sync::Arc;
 use std::{env, fmt};
 
-pub use text::parse_size;
-
 use crate::context::Hook;
 use crate::network::{Provider, Reach};
 use crate::{Error, ErrorKind, Result, VectorLevel};
@@ -104,7 +102,7 @@ impl Config {
 
     /// Has the links within `reach` carried by a network of your own, whatever `COLL_BACKEND` says.
     /// Every rank must do the same.
-    pub fn network(&mut self, provider: impl Provider, reach: Reach) -> &mut Self {
+    pub fn set_network(&mut self, provider: impl Provider, reach: Reach) -> &mut Self {
         self.network = Some((Arc::new(provider), reach));
         self
     }
@@ -112,7 +110,7 @@ impl Config {
     /// Has `hook` called again and again while a call waits for longer than a few microseconds, so
     /// that a runtime can keep its own traffic moving. It runs on the thread that waits, with no
     /// lock held. A rank with a hook sleeps for at most a millisecond at a time.
-    pub fn progress_hook(&mut self, hook: impl Fn() + Send + Sync + 'static) -> &mut Self {
+    pub fn set_progress_hook(&mut self, hook: impl Fn() + Send + Sync + 'static) -> &mut Self {
         self.hook = Some(Arc::new(hook));
         self
     }

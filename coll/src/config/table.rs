@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use coll_core::sizes::show_size;
 use coll_core::{Limits, choose};
 use coll_sm::Geometry;
 
@@ -9,7 +10,7 @@ use super::algorithms::Algorithms;
 use super::key::JobKey;
 use super::text::{
     or_auto, parse_core, parse_limit, parse_size_within, parse_switch, parse_time, show_auto,
-    show_limit, show_size,
+    show_limit,
 };
 use super::text::{parse_labels, parse_number, show_labels};
 use super::verbs;

@@ -2,10 +2,11 @@
 
 use std::fmt::Display;
 
+use coll_core::sizes::{parse_size, show_size};
 use coll_verbs::Options;
 
 use super::table::{Spec, Values};
-use super::text::{or_auto, parse_number, parse_size, show_auto, show_size};
+use super::text::{or_auto, parse_number, show_auto};
 use crate::Result;
 
 /// A setting for one field of the options, which must still make sense with it.

@@ -26,6 +26,9 @@ pub struct Job {
 
 impl Job {
     /// Prepares a job of 1 to 65,536 ranks.
+    ///
+    /// # Errors
+    /// If `ranks` is outside that range.
     pub fn new(ranks: usize) -> Result<Self> {
         crate::start::check_size("a job", ranks, MAX_RANKS)?;
         Ok(Self { links: (0..ranks).map(|_| None).collect() })
@@ -34,6 +37,10 @@ impl Job {
     /// Starts `command` as `rank`, with `COLL_RANK`, `COLL_SIZE` and `COLL_LAUNCHER` set.
     ///
     /// The same command may be used again for another rank.
+    ///
+    /// # Errors
+    /// If the job has no such rank or has started it already, or if the process or its socket cannot
+    /// be made.
     pub fn spawn(&mut self, rank: usize, command: &mut Command) -> io::Result<Child> {
         let size = self.links.len();
         let refuse = |message| Err(io::Error::new(io::ErrorKind::InvalidInput, message));

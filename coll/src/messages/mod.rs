@@ -54,6 +54,9 @@ impl Team {
     /// Sends `buffer` to rank `to`, and returns once that may be written again. Only a short
     /// message does not wait for its receive, so ranks that send to each other should use
     /// [`send_receive`](Self::send_receive).
+    ///
+    /// # Errors
+    /// As for all [messages](#point-to-point-messages).
     #[inline]
     pub fn send<T: Pod>(&mut self, buffer: &[T], to: usize, tag: u32) -> Result<()> {
         self.transfer(&Transfer::Send(End::whole(ptr::from_ref(buffer).cast_mut(), to, tag)?))
@@ -61,6 +64,9 @@ impl Team {
 
     /// Receives a message from rank `from` into the start of `buffer`, and returns how many
     /// elements it has.
+    ///
+    /// # Errors
+    /// As for all [messages](#point-to-point-messages).
     #[inline]
     pub fn receive<T: Pod>(&mut self, buffer: &mut [T], from: usize, tag: u32) -> Result<usize> {
         let (end, mut bytes) = (End::whole(buffer, from, tag)?, 0);
@@ -70,6 +76,9 @@ impl Team {
 
     /// Sends `input` to rank `to` and receives into `output` from rank `from`, with neither waiting
     /// for the other. Returns how many elements it has received.
+    ///
+    /// # Errors
+    /// As for all [messages](#point-to-point-messages).
     #[inline]
     pub fn send_receive<T: Pod>(
         &mut self,
@@ -86,6 +95,9 @@ impl Team {
     }
 
     /// Sends the pieces of `buffer` that `layout` gives, as one message.
+    ///
+    /// # Errors
+    /// As for all [messages](#point-to-point-messages).
     pub fn send_pieces<T: Pod>(
         &mut self,
         buffer: &[T],
@@ -99,6 +111,9 @@ impl Team {
 
     /// Receives a message into the pieces of `buffer` that `layout` gives. It must fill them, and
     /// may have been sent with any layout, or none.
+    ///
+    /// # Errors
+    /// As for all [messages](#point-to-point-messages).
     pub fn receive_pieces<T: Pod>(
         &mut self,
         buffer: &mut [T],
@@ -109,20 +124,28 @@ impl Team {
         self.transfer(&Transfer::Receive(End::pieces((buffer, true), layout, from, tag)?, None))
     }
 
-    /// Sends some pieces of `buffer` to one rank, and receives into others from another, as a halo
-    /// exchange does. Each is a layout and a rank, and the two layouts must share no element.
+    /// Sends some pieces of `buffer` to rank `to`, and receives into others from rank `from`, as a
+    /// halo exchange does. The two layouts must share no element.
+    ///
+    /// # Errors
+    /// As for all [messages](#point-to-point-messages).
     pub fn send_receive_pieces<T: Pod>(
         &mut self,
         buffer: &mut [T],
-        sent: (&Layout, usize),
-        received: (&Layout, usize),
+        sent: &Layout,
+        to: usize,
+        received: &Layout,
+        from: usize,
         tag: u32,
     ) -> Result<()> {
-        self.transfer(&Transfer::exchange(buffer, sent, received, tag)?)
+        self.transfer(&Transfer::exchange(buffer, (sent, to), (received, from), tag)?)
     }
 
     /// A [`bcast`](Self::bcast) of the pieces of `buffer` that `layout` gives. Other ranks may have
     /// other layouts of the same total, or none.
+    ///
+    /// # Errors
+    /// As for all [messages](#point-to-point-messages).
     pub fn bcast_pieces<T: Pod>(
         &mut self,
         buffer: &mut [T],

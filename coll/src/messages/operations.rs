@@ -54,11 +54,15 @@ impl<B: BufferMut> Operation<B> {
     /// See [`Team::send_receive_pieces`](crate::Team::send_receive_pieces).
     pub fn send_receive_pieces(
         buffer: B,
-        sent: (&Layout, usize),
-        received: (&Layout, usize),
+        sent: &Layout,
+        to: usize,
+        received: &Layout,
+        from: usize,
         tag: u32,
     ) -> Self {
-        Self::transfer(buffer, |buffer| Transfer::exchange(buffer.elements(), sent, received, tag))
+        Self::transfer(buffer, |buffer| {
+            Transfer::exchange(buffer.elements(), (sent, to), (received, from), tag)
+        })
     }
 
     /// See [`Team::bcast_pieces`](crate::Team::bcast_pieces).

@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use coll_core::{Message, RequestKey, TeamKey};
+use coll_core::{Checks, Message, RequestKey, TeamKey};
 
 use crate::context::Engine;
 use crate::{Error, ErrorKind, Layout, Result};

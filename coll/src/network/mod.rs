@@ -1,13 +1,17 @@
 //! What carries messages between hosts, and how to plug in a backend of your own.
 //!
 //! A [`Network`] is a [`Backend`] that can also be set up, slept on and shut down. Each rank gets
-//! one from a [`Provider`], which [`Config::network`](crate::Config::network) takes. The verbs and
+//! one from a [`Provider`], which [`Config::set_network`](crate::Config::set_network) takes. The verbs and
 //! TCP backends are built the same way.
+//!
+//! The traits grow only by methods that have a default, and what the engine hands a backend may
+//! gain fields. What a backend hands the engine is fixed.
 
 pub(crate) mod builtin;
 mod tcp;
 pub(crate) mod verbs;
 
+use std::fmt;
 use std::net::TcpStream;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -16,7 +20,7 @@ pub use coll_core::backend::{
     Backend, Direct, Event, Handle, Header, Incoming, Link, Outgoing, Peek, Peeked, Place, Posted,
     Progress, Tag, Ticket, Work,
 };
-pub use coll_core::{Costs, Tuning};
+pub use coll_core::{Profile, Stretch, TeamId, Walk, Zip};
 
 use crate::Result;
 
@@ -30,8 +34,10 @@ pub trait Provider: Send + Sync + 'static {
     /// What [`Team::backend`](crate::Team::backend) and errors call it.
     fn name(&self) -> &'static str;
 
-    /// The sizes and costs that suit it. Every rank must give the same.
-    fn tuning(&self) -> Tuning;
+    /// The sizes and costs that suit it, by default those of RDMA. Every rank must give the same.
+    fn profile(&self) -> Profile {
+        Profile::default()
+    }
 
     /// Makes one rank's network, without waiting for any other rank. If start-up has to begin
     /// again, that one is dropped unused and this is called once more.
@@ -55,8 +61,19 @@ pub struct Site {
     pub secret: [u8; 32],
 }
 
+/// It leaves the secret out.
+impl fmt::Debug for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { rank, size, spans_hosts, .. } = self;
+        let mut fields = f.debug_struct("Site");
+        fields.field("rank", rank).field("size", size).field("spans_hosts", spans_hosts);
+        fields.finish_non_exhaustive()
+    }
+}
+
 /// Which of a job's links a network carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Reach {
     /// Those between ranks that cannot share memory.
     BetweenHosts,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use coll_tcp::Tcp;
 
-use super::{Link, Network, Progress, Provider, Site, Tuning, Watch};
+use super::{Link, Network, Profile, Progress, Provider, Site, Watch};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Sockets;
@@ -17,8 +17,8 @@ impl Provider for Sockets {
         "tcp"
     }
 
-    fn tuning(&self) -> Tuning {
-        coll_tcp::tuning()
+    fn profile(&self) -> Profile {
+        coll_tcp::profile()
     }
 
     fn open(&self, site: &Site) -> Result<Box<dyn Network>> {

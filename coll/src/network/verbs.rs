@@ -6,7 +6,7 @@ use std::sync::Arc;
 use coll_verbs::device::Device;
 use coll_verbs::{Options, Sleeper, Verbs};
 
-use super::{Handle, Link, Network, Pin, Progress, Provider, Site, Tuning, Watch};
+use super::{Handle, Link, Network, Pin, Progress, Provider, Site, Watch};
 use crate::Result;
 
 /// This machine's RDMA devices, as the settings choose among them.
@@ -15,10 +15,6 @@ pub(crate) struct Rdma(pub(crate) Options);
 impl Provider for Rdma {
     fn name(&self) -> &'static str {
         "verbs"
-    }
-
-    fn tuning(&self) -> Tuning {
-        coll_verbs::tuning()
     }
 
     fn open(&self, site: &Site) -> Result<Box<dyn Network>> {

@@ -16,36 +16,54 @@ macro_rules! lends_elements {
     ($type:ident) => {
         impl<B: $crate::BufferMut> $type<B> {
             /// The elements of an operation that works in place.
-            pub fn buffer(&mut self) -> &mut [B::Element] {
+            pub fn buffer(&self) -> &[B::Element] {
+                // SAFETY: they are `B`'s, and no collective is using them.
+                unsafe { &*$crate::offload::elements(self.places().output) }
+            }
+
+            /// As [`buffer`](Self::buffer), to be written.
+            pub fn buffer_mut(&mut self) -> &mut [B::Element] {
                 // SAFETY: they are `B`'s, which is writable, and no collective is using them.
-                unsafe { $crate::offload::elements(self.places().output) }
+                unsafe { &mut *$crate::offload::elements(self.places().output) }
             }
         }
 
         impl<I: $crate::Buffer, O: $crate::BufferMut> $type<(I, O)> {
             /// The elements that the operation reads.
-            pub fn input(&mut self) -> &mut [I::Element]
+            pub fn input(&self) -> &[I::Element] {
+                // SAFETY: they are `I`'s, and no collective is using them.
+                unsafe { &*$crate::offload::elements(self.input_place()) }
+            }
+
+            /// As [`input`](Self::input), to be written.
+            pub fn input_mut(&mut self) -> &mut [I::Element]
             where
                 I: $crate::BufferMut,
             {
-                let input = self.places().input.expect("an operation on two buffers has an input");
                 // SAFETY: they are `I`'s, which is writable, and no collective is using them.
-                unsafe { $crate::offload::elements(input) }
+                unsafe { &mut *$crate::offload::elements(self.input_place()) }
             }
 
             /// The elements that the operation writes.
-            pub fn output(&mut self) -> &mut [O::Element] {
+            pub fn output(&self) -> &[O::Element] {
+                // SAFETY: they are `O`'s, and no collective is using them.
+                unsafe { &*$crate::offload::elements(self.places().output) }
+            }
+
+            /// As [`output`](Self::output), to be written.
+            pub fn output_mut(&mut self) -> &mut [O::Element] {
                 // SAFETY: they are `O`'s, which is writable, and no collective is using them.
-                unsafe { $crate::offload::elements(self.places().output) }
+                unsafe { &mut *$crate::offload::elements(self.places().output) }
+            }
+
+            fn input_place(&self) -> (*mut u8, usize) {
+                self.places().input.expect("an operation on two buffers has an input")
             }
         }
     };
 }
 use lends_elements;
 
-/// # Safety
-/// They must be elements of this type, which nothing else uses for this long.
-unsafe fn elements<'a, T>((start, len): (*mut u8, usize)) -> &'a mut [T] {
-    // SAFETY: as the caller promises.
-    unsafe { std::slice::from_raw_parts_mut(start.cast(), len) }
+fn elements<T>((start, len): (*mut u8, usize)) -> *mut [T] {
+    std::ptr::slice_from_raw_parts_mut(start.cast(), len)
 }

@@ -21,7 +21,7 @@ use crate::{Error, ErrorKind, Failure, Operation, Request, Result, Team};
 /// coll::threads(3, |mut team| {
 ///     let mut sum = team.persist(Operation::allreduce(vec![0; 100], Sum))?;
 ///     for step in 0..10 {
-///         sum.buffer().fill(step);
+///         sum.buffer_mut().fill(step);
 ///         let request = sum.start(&mut team)?;
 ///         // Other work goes here.
 ///         sum = request.wait()?;
@@ -38,7 +38,7 @@ use crate::{Error, ErrorKind, Failure, Operation, Request, Result, Team};
 /// let mut team = coll::init()?;
 /// let mut sum = team.persist(coll::Operation::allreduce(vec![0; 100], coll::Sum))?;
 /// let request = sum.start(&mut team)?;
-/// sum.buffer()[0] = 1;
+/// sum.buffer_mut()[0] = 1;
 /// # Ok::<(), coll::Error>(())
 /// ```
 pub struct Persistent<B>(Box<(Planned, Operation<B>)>);

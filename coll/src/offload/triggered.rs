@@ -24,7 +24,7 @@ use crate::{Failure, Operation, Request, Result, Team};
 /// coll::threads(3, |mut team| {
 ///     let mut armed = team.arm(Operation::allreduce(vec![0.0; 1000], Sum))?;
 ///     let producer = std::thread::spawn(move || {
-///         armed.buffer().fill(1.5);
+///         armed.buffer_mut().fill(1.5);
 ///         armed.release()
 ///     });
 ///     assert_eq!(producer.join().unwrap().wait()?, [4.5; 1000]);
@@ -38,7 +38,7 @@ use crate::{Failure, Operation, Request, Result, Team};
 /// ```compile_fail,E0505
 /// let mut team = coll::init()?;
 /// let mut armed = team.arm(coll::Operation::bcast(vec![0; 8], 0))?;
-/// let values = armed.buffer();
+/// let values = armed.buffer_mut();
 /// let request = armed.release();
 /// values[0] = 1;
 /// # Ok::<(), coll::Error>(())

@@ -100,7 +100,8 @@ impl Prepared {
         let inside = Geometry::new(size.min(Geometry::MAX_RANKS)).tuning(plan.caches, crowded);
         let mut engine = engine(config, Transport::new(memory, router), (rank, size), inside);
         if let Some(provider) = plan.network() {
-            let between = tuned(config, Tuning { crowded, ..provider.tuning() });
+            let between =
+                tuned(config, Tuning { crowded, ..Tuning::for_network(provider.profile()) });
             match plan.reach {
                 Reach::BetweenHosts => engine.place(&plan.hosts, between),
                 Reach::Everywhere => engine.place(&Vec::from_iter(0..size as u32), between),

@@ -11,9 +11,8 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use coll_core::backend::{
-    Backend, Direct, Event, Handle, Link, Outgoing, Peek, Posted, Progress, Tag, Ticket,
+    Backend, Direct, Event, Handle, Link, Outgoing, Peek, Posted, Progress, Tag, Ticket, apart,
 };
-use coll_core::memory::Stores;
 use coll_sm::{Arena, SharedMemory};
 
 pub use info::BackendInfo;
@@ -146,31 +145,17 @@ unsafe impl Backend for Transport {
         unsafe {
             match &mut self.router {
                 None => self.memory.post(message),
-                Some(router) => router.post(&mut self.memory, message.apart()),
+                Some(router) => router.post(&mut self.memory, apart(message)),
             }
         }
     }
 
     unsafe fn fetch(&mut self, link: Link, token: u64, into: *mut u8, ticket: Ticket) -> Posted {
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.fetch_storing(link, token, into, ticket, Stores::Cached) }
-    }
-
-    unsafe fn fetch_storing(
-        &mut self,
-        link: Link,
-        token: u64,
-        into: *mut u8,
-        ticket: Ticket,
-        stores: Stores,
-    ) -> Posted {
-        // SAFETY: the caller's promise is passed on.
         unsafe {
             match (self.near(link), &mut self.router) {
                 (None, Some(router)) => router.network.fetch(link, token, into, ticket),
-                (near, _) => {
-                    self.memory.fetch_storing(near.unwrap_or(link), token, into, ticket, stores)
-                }
+                (near, _) => self.memory.fetch(near.unwrap_or(link), token, into, ticket),
             }
         }
     }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use coll_sm::{Arena, Block, Extent, available_memory};
 
+use crate::{Error, ErrorKind, Result};
+
 pub(crate) const PAGE: usize = 4096;
 /// Asking how much memory is free costs more than a smaller allocation does.
 const ASK_FROM: usize = 4 << 20;
@@ -22,24 +24,23 @@ unsafe impl Sync for Pages {}
 
 impl Pages {
     /// The error says which limit is in the way.
-    pub(crate) fn allocate(arena: Option<&Arc<Arena>>, len: usize) -> Result<Self, String> {
-        let exhausted = "there is not that much memory";
+    pub(crate) fn allocate(arena: Option<&Arc<Arena>>, len: usize) -> Result<Self> {
         // The kernel would not refuse, but end some process when the pages are touched.
         if let Some(free) = (len >= ASK_FROM).then(available_memory).flatten()
             && len as u128 > free
         {
-            return Err(format!("{exhausted}: {} MiB are available", free >> 20));
+            return Err(exhausted(&format!(": {} MiB are available", free >> 20)));
         }
         let shared = arena.map_or(Ok(None), |arena| arena.allocate(len));
-        if let Some(block) = shared.map_err(|why| why.to_string())? {
+        if let Some(block) = shared.map_err(as_limit)? {
             return Ok(Self::Shared(block));
         }
-        let layout = Layout::from_size_align(len.max(1), PAGE).map_err(|_| exhausted)?;
+        let layout = Layout::from_size_align(len.max(1), PAGE).map_err(|_| exhausted(""))?;
         let layout = layout.pad_to_align();
         // SAFETY: the layout is not empty.
         let start = unsafe { alloc::alloc_zeroed(layout) };
         if start.is_null() {
-            return Err(format!("{exhausted}; check `ulimit -v`"));
+            return Err(exhausted("; check `ulimit -v`"));
         }
         Ok(Self::Private(start, layout))
     }
@@ -71,10 +72,20 @@ impl Drop for Pages {
 }
 
 /// The size of `len` elements, if pages can hold such.
-pub(crate) fn bytes_of<T>(len: usize) -> Result<usize, String> {
+pub(crate) fn bytes_of<T>(len: usize) -> Result<usize> {
     if size_of::<T>() == 0 || align_of::<T>() > PAGE {
-        return Err("an element must have a size, and at most a page's alignment".into());
+        let why = "an element must have a size, and at most a page's alignment";
+        return Err(Error::new(ErrorKind::InvalidArgument, why));
     }
     let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
-    bytes.ok_or_else(|| "there is not that much memory".into())
+    bytes.ok_or_else(|| exhausted(""))
+}
+
+fn exhausted(detail: &str) -> Error {
+    as_limit(format!("there is not that much memory{detail}"))
+}
+
+/// Whatever keeps memory from being had or locked is a limit.
+pub(crate) fn as_limit(why: impl ToString) -> Error {
+    Error::new(ErrorKind::Limit, why.to_string())
 }

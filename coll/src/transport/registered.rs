@@ -10,7 +10,7 @@ use bytemuck::Pod;
 
 use super::pages::{self, Pages};
 use crate::network::Pin;
-use crate::{Error, ErrorKind, Result, Team};
+use crate::{Error, Result, Team};
 
 /// Elements from [`Team::allocate`]. It serves as any slice does, and as an owned
 /// [`BufferMut`](crate::BufferMut). It may outlive its team.
@@ -39,12 +39,13 @@ impl Team {
     /// ```
     ///
     /// # Errors
-    /// [`ErrorKind::InvalidArgument`] if that much memory cannot be had or locked, or if `T` has
-    /// no size or is aligned to more than a page.
+    /// [`Limit`](crate::ErrorKind::Limit) if that much memory cannot be had or locked, or
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `T` has no size or is aligned to
+    /// more than a page. The team can then still be used.
     pub fn allocate<T: Pod>(&self, len: usize) -> Result<Registered<T>> {
-        let refused = |why: String| {
-            let why = format!("cannot allocate {len} × {}: {why}", std::any::type_name::<T>());
-            Error::new(ErrorKind::InvalidArgument, why)
+        let refused = |why: Error| {
+            let name = std::any::type_name::<T>();
+            Error::new(why.kind(), format!("cannot allocate {len} × {name}: {why}"))
         };
         let bytes = pages::bytes_of::<T>(len).map_err(refused)?;
         let arena = self.context.with_engine(|engine| engine.backend().arena());
@@ -52,7 +53,7 @@ impl Team {
         // SAFETY: the pin is dropped before the pages.
         let pin =
             self.context.with_engine(|it| unsafe { it.backend().pin(pages.start(), bytes, true) });
-        let _pin = pin.map_err(|why| refused(why.to_string()))?;
+        let _pin = pin.map_err(|why| refused(pages::as_limit(why)))?;
         Ok(Registered { _pin, pages, len, element: PhantomData })
     }
 }
@@ -76,5 +77,17 @@ impl<T: Pod> DerefMut for Registered<T> {
 impl<T: Pod + fmt::Debug> fmt::Debug for Registered<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self[..].fmt(f)
+    }
+}
+
+impl<T: Pod> AsRef<[T]> for Registered<T> {
+    fn as_ref(&self) -> &[T] {
+        self
+    }
+}
+
+impl<T: Pod> AsMut<[T]> for Registered<T> {
+    fn as_mut(&mut self) -> &mut [T] {
+        self
     }
 }

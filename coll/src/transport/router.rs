@@ -53,17 +53,21 @@ impl Router {
     /// # Safety
     /// As for [`Backend::post`].
     #[inline(never)]
-    pub(super) unsafe fn post(&mut self, memory: &mut SharedMemory, message: Outgoing) -> Posted {
+    pub(super) unsafe fn post(
+        &mut self,
+        memory: &mut SharedMemory,
+        mut message: Outgoing,
+    ) -> Posted {
         if !message.repeat {
             self.has_payload = [false; 2];
         }
         let near = self.near(message.link);
         let has_payload = &mut self.has_payload[usize::from(near.is_none())];
-        let message = Outgoing { repeat: *has_payload, ..message };
+        (message.link, message.repeat) = (near.unwrap_or(message.link), *has_payload);
         // SAFETY: the caller's promise is passed on.
         let posted = unsafe {
             match near {
-                Some(link) => memory.post(&Outgoing { link, ..message }),
+                Some(_) => memory.post(&message),
                 None => self.network.post(&message),
             }
         };

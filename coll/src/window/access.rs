@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use coll_core::Checks;
+
 use crate::buffer::Held;
 use crate::{Buffer, BufferMut, Error, ErrorKind, Layout, Result};
 

@@ -42,8 +42,9 @@ impl Team {
     ///
     /// # Errors
     /// As for the [blocking collectives](#blocking-collectives). On every rank,
-    /// [`ErrorKind::InvalidArgument`] if one cannot allocate or lock its memory, or if the ranks'
-    /// elements differ in size. The team can then still be used.
+    /// [`ErrorKind::Limit`] if one cannot allocate or lock its memory, or
+    /// [`ErrorKind::InvalidArgument`] if the ranks' elements have no size or differ in size. The
+    /// team can then still be used.
     pub fn window<T: Pod + Send + Sync>(&mut self, len: usize) -> Result<Window<T>> {
         self.call_roll()?;
         // With a private team, none of the window's calls can match one of the user's.
@@ -52,7 +53,7 @@ impl Team {
         let arena = team.context.with_engine(|engine| engine.backend().arena());
         let home = pages::bytes_of::<T>(len).and_then(|bytes| {
             let pages = Pages::allocate(arena.as_ref(), Part::signal_offset(bytes, ranks))?;
-            Home::expose(&team, pages, bytes).map_err(|why| why.to_string())
+            Home::expose(&team, pages, bytes).map_err(pages::as_limit)
         });
         let mut cards = vec![Card::zeroed(); ranks];
         let made = match home {
@@ -67,12 +68,14 @@ impl Team {
                 Err(why)
             }
         };
-        let refused =
-            |why| Error::new(ErrorKind::InvalidArgument, format!("cannot make a window: {why}"));
+        let failed = |kind, why| Error::new(kind, format!("cannot make a window: {why}"));
+        let refused = |why| failed(ErrorKind::InvalidArgument, why);
+        let name = std::any::type_name::<T>();
         let mut window =
-            made.map_err(|why| refused(format!("{len} × {}: {why}", std::any::type_name::<T>())))?;
+            made.map_err(|why| failed(why.kind(), format!("{len} × {name}: {why}")))?;
         if let Some(rank) = cards.iter().position(|card| card.element == 0) {
-            return Err(refused(format!("rank {rank} cannot allocate or lock its memory")));
+            let why = format!("rank {rank} cannot allocate or lock its memory");
+            return Err(failed(ErrorKind::Limit, why));
         }
         if let Some(rank) = cards.iter().position(|card| card.element != cards[0].element) {
             let (first, other) = (cards[0].element, cards[rank].element);

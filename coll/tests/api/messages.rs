@@ -72,7 +72,7 @@ fn bad_arguments_are_refused_and_the_team_lives_on() {
         assert_fails(team.send_pieces(&buffer, &long, 0, 0), invalid, &["element 9", "the 8"]);
         assert_fails(team.receive_pieces(&mut buffer, &twice, 0, 0), invalid, &["at element 2"]);
         let other = Layout::contiguous(3..8);
-        let exchange = team.send_receive_pieces(&mut buffer, (&twice, 0), (&other, 0), 0);
+        let exchange = team.send_receive_pieces(&mut buffer, &twice, 0, &other, 0, 0);
         assert_fails(exchange, invalid, &["element 3", "both sent and received"]);
         let failure = team.start(Operation::bcast_pieces(vec![1; 8], &long, 0)).unwrap_err();
         assert_eq!((failure.error.kind(), failure.buffers), (invalid, vec![1; 8]));

@@ -34,13 +34,13 @@ fn a_persistent_collective_runs_many_times_and_matches_any_other_form() {
             let operation = Operation::allreduce_into(vec![0; len], vec![0; len], Sum);
             let mut sum = team.persist(operation)?;
             for step in 0..9 {
-                sum.input().fill(step + team.rank());
+                sum.input_mut().fill(step + team.rank());
                 match (step + team.rank()) % 3 {
                     0 => sum.run(&mut team)?,
                     1 => sum = sum.start(&mut team)?.wait()?,
                     _ => {
                         let input = sum.input().to_vec();
-                        team.allreduce_into(&input, sum.output(), Sum)?;
+                        team.allreduce_into(&input, sum.output_mut(), Sum)?;
                     }
                 }
                 assert!(sum.output() == vec![3 * step + 3; len]);
@@ -61,7 +61,7 @@ fn a_persistent_collective_keeps_its_plan_its_parts_and_its_closure() {
         for step in 0..3 {
             // Other calls take its place among those that the team remembers.
             team.reduce_scatterv(&mut [0; 2], &Parts::packed(&[1, 1])?, Max)?;
-            uneven.buffer().fill(step);
+            uneven.buffer_mut().fill(step);
             uneven.run(&mut team)?;
             assert_eq!(uneven.buffer()[team.rank()], 2 * step + 100);
         }
@@ -93,12 +93,12 @@ fn a_triggered_collective_keeps_its_place_and_holds_up_only_its_own_team() {
         let mut first = team.arm(Operation::allreduce(vec![0; LONG], Sum))?;
         let mut second = team.arm(Operation::allreduce_into(vec![0], vec![0], Max))?;
         let mut third = team.start(Operation::allreduce(vec![1], Sum))?;
-        second.input()[0] = team.rank();
+        second.input_mut()[0] = team.rank();
         let mut second = second.release();
         assert_counts_its_ranks(&mut other);
         assert!(!second.test() && !third.test());
         let filled = thread::spawn(move || {
-            first.buffer().fill(2);
+            first.buffer_mut().fill(2);
             first.release()
         });
         assert_eq!((third.wait()?, second.wait()?.1), (vec![3], vec![2]));
@@ -112,7 +112,7 @@ fn a_dropped_guard_releases_its_collective_and_a_panic_aborts_it() {
     job(2, |mut team| {
         let mut values = vec![1];
         if team.rank() == 0 {
-            team.arm(Operation::allreduce(vec![0], Sum))?.buffer().fill(5);
+            team.arm(Operation::allreduce(vec![0], Sum))?.buffer_mut().fill(5);
             let armed = team.arm(Operation::allreduce(vec![0], Sum))?;
             team.duplicate().unwrap().barrier()?;
             let half_filled = thread::spawn(move || {

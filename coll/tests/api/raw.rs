@@ -104,8 +104,8 @@ fn asking_what_is_supported_changes_nothing() {
         let of = |datatype| Call::new(Collective::Allreduce).elements(9, datatype);
         let asked = [Datatype::U8, Datatype::F32].map(|it| of(it).operator(Operator::BitXor));
         let before = team.counters();
-        assert_eq!(asked.map(|call| team.supports(&call)), [true, false]);
-        assert!(!team.supports(&of(Datatype::U8).elements(usize::MAX, Datatype::F64)));
+        assert_eq!(asked.map(|call| team.algorithm(&call).is_ok()), [true, false]);
+        assert!(team.algorithm(&of(Datatype::U8).elements(usize::MAX, Datatype::F64)).is_err());
         assert_eq!(team.counters(), before);
         team.close()
     });

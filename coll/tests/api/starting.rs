@@ -101,8 +101,16 @@ fn the_librarys_buffers_are_zeroed_and_aligned_and_absurd_ones_are_refused() {
         let buffer = team.allocate::<u128>(len).unwrap();
         assert_eq!((&*buffer, buffer.as_ptr().addr() % 4096), (&*vec![0; len], 0));
     }
-    assert_fails(team.allocate::<u64>(usize::MAX / 4), InvalidArgument, &["not that much memory"]);
-    assert_fails(team.allocate::<u8>(usize::MAX), InvalidArgument, &["not that much memory"]);
+    assert_fails(
+        team.allocate::<u64>(usize::MAX / 4),
+        coll::ErrorKind::Limit,
+        &["not that much memory"],
+    );
+    assert_fails(
+        team.allocate::<u8>(usize::MAX),
+        coll::ErrorKind::Limit,
+        &["not that much memory"],
+    );
     assert_fails(team.allocate::<()>(1), InvalidArgument, &["must have a size"]);
 }
 

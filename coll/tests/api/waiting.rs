@@ -84,7 +84,7 @@ fn the_progress_hook_is_called_again_and_again_awake_or_asleep() {
         config
             .set("COLL_SPIN", spin)
             .unwrap()
-            .progress_hook(move || _ = counted.fetch_add(1, SeqCst));
+            .set_progress_hook(move || _ = counted.fetch_add(1, SeqCst));
         let rank_main = |mut team: Team| {
             // Only rank 0's hook can let rank 1 into the barrier.
             while team.rank() == 1 && calls.load(SeqCst) < 50 {
@@ -100,7 +100,7 @@ fn the_progress_hook_is_called_again_and_again_awake_or_asleep() {
 #[test]
 fn a_hook_that_panics_aborts_the_team_of_the_call() {
     let (mut config, unwound) = (Config::default(), std::sync::Barrier::new(2));
-    config.progress_hook(|| assert_ne!(thread::current().name(), Some("rank 0")));
+    config.set_progress_hook(|| assert_ne!(thread::current().name(), Some("rank 0")));
     let rank_main = |mut team: Team| {
         if team.rank() == 0 {
             let call = AssertUnwindSafe(|| team.allreduce(&mut vec![0_u8; 1 << 20], Sum));

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::letters::Kind;
 use crate::backend::Backend;
 use crate::engine::Engine;
-use crate::pieces::Scattered;
+use crate::pieces::{Checks, Scattered};
 use crate::post::{Accessing, Leg, LegKey, Offer, PairKey, Purpose, Role, Then};
 use crate::request::RequestKey;
 use crate::team::TeamKey;

@@ -6,7 +6,7 @@ use super::Message;
 use super::letters::Kind;
 use crate::backend::{Backend, Event};
 use crate::engine::Engine;
-use crate::pieces::Scattered;
+use crate::pieces::{Checks, Scattered};
 use crate::post::{Leg, Pair, PairKey, Purpose, Receipt, Role, Then, Unmatched};
 use crate::request::RequestKey;
 use crate::team::TeamKey;

@@ -44,7 +44,7 @@ unsafe impl Backend for Tap {
     }
 
     unsafe fn post(&mut self, message: &Outgoing) -> Posted {
-        let &Outgoing { link, header, data, len, repeat, ticket } = message;
+        let &Outgoing { link, header, data, len, repeat, ticket, .. } = message;
         let (fabric, from) = (&mut *self.fabric.borrow_mut(), self.rank);
         if !repeat {
             // SAFETY: the payload is readable now, and the simulator's buffers are initialised.

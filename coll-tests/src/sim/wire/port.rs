@@ -53,7 +53,7 @@ unsafe impl Backend for Port {
     }
 
     unsafe fn post(&mut self, message: &Outgoing) -> Posted {
-        let &Outgoing { link, header, data, len, repeat, ticket } = message;
+        let &Outgoing { link, header, data, len, repeat, ticket, .. } = message;
         let (traffic, from, to) = (&mut *self.traffic.borrow_mut(), self.rank, link.index());
         let conditions = traffic.conditions;
         if traffic.slots.get(&(from, to)) == Some(&conditions.slots) || traffic.refuses() {

@@ -2,7 +2,7 @@
 //! cache line. Then times a flood of outstanding requests.
 //!
 //! ```sh
-//! cargo bench -p coll --bench small_calls
+//! cargo bench -p coll-bench --bench small_calls
 //! ```
 
 mod common;

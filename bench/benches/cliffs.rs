@@ -3,7 +3,7 @@
 //! library or unaligned ones lose. Each figure is a median of ratios within a round.
 //!
 //! ```sh
-//! cargo bench -p coll --bench cliffs [-- COLLECTIVE...]
+//! cargo bench -p coll-bench --bench cliffs [-- COLLECTIVE...]
 //! ```
 
 mod common;

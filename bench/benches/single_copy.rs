@@ -2,7 +2,7 @@
 //! other core has just written.
 //!
 //! ```sh
-//! cargo bench -p coll --bench single_copy
+//! cargo bench -p coll-bench --bench single_copy
 //! ```
 
 mod common;

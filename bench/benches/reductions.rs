@@ -2,7 +2,7 @@
 //! and all stays in its caches, so a loop that is not vectorised stands out.
 //!
 //! ```sh
-//! cargo bench -p coll --bench reductions
+//! cargo bench -p coll-bench --bench reductions
 //! ```
 
 mod common;
