@@ -1,0 +1,97 @@
+#!/usr/bin/env python3
+"""Compares coll's public interface with the snapshots in api/, or with --update, rewrites those.
+
+Run `cargo doc -p coll --no-deps` and `cargo build --release` first. The Rust API is read from
+rustdoc's pages, since those, unlike its JSON, include the types that `coll` re-exports from its
+inner crates. Another version of rustdoc may lay a signature out differently.
+"""
+
+import argparse
+import difflib
+import html
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+SIGNATURE = re.compile(
+    r'<pre class="rust item-decl">(?P<item>.*?)</pre>'
+    r'|<h3 class="code-header">(?P<block>.*?)</h3>|<h4 class="code-header">(?P<member>.*?)</h4>'
+    r'|<h2 id="(?P<section>[a-z-]+)" class="(?:[a-z]+ )?section-header"',
+    re.DOTALL,
+)
+
+
+def plain(markup: str) -> str:
+    markup = re.sub(r'<summary.*?</summary>|<a href="#" class="tooltip".*?</a>', "", markup)
+    words = html.unescape(re.sub(r"<[^>]*>", "", re.sub(r"</?div[^>]*>", " ", markup))).split()
+    return re.sub(r"(?<=\() |, (?=\))|,$", "", " ".join(words))
+
+
+def signatures(page: str) -> Iterator[str]:
+    """What a page declares, less what any type gets and what a trait already says of its methods."""
+    section = ""
+    for found in SIGNATURE.finditer(page):
+        kind = found.lastgroup or ""
+        text = plain(found[kind])
+        if kind == "section":
+            section = text
+        elif section == "synthetic-implementations":
+            if re.search(r"\b(Send|Sync) for", text):
+                yield text
+        elif kind == "item" or section == "implementations":
+            yield f"    {text}" if kind == "member" else text
+        elif section in ("trait-implementations", "foreign-impls", "implementors"):
+            if kind == "block" or text.startswith("type "):
+                yield f"    {text}" if kind == "member" else text
+
+
+def rust_api() -> Iterator[str]:
+    pages = TARGET / "doc/coll"
+    listed = re.findall(r'<a href="([^"#]+\.html)">([\w:]+)</a>', (pages / "all.html").read_text())
+    for link, name in sorted(listed, key=lambda item: item[1]):
+        if not link.startswith(".."):
+            yield f"\n## coll::{name}"
+            yield from signatures((pages / link).read_text())
+
+
+def coll(*arguments: str) -> str:
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("COLL_")}
+    command = [TARGET / "release/coll", *arguments]
+    return subprocess.run(command, env=clean, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def program() -> Iterator[str]:
+    commands = re.findall(r"^  ([a-z]+)  ", coll("-h").split("Options:")[0], re.MULTILINE)
+    for command in (command for command in commands if command != "help"):
+        yield f"\n## coll {command}"
+        yield from re.findall(r"^ +((?:-\w, )?--\S+(?: <\S+>)?|[<\[]\S+)", coll(command, "-h"), re.MULTILINE)
+    yield "\n## settings"
+    yield from re.findall(r"^  (COLL_.*) \(default\)$", coll("info"), re.MULTILINE)
+    yield "\n## JSON"
+    report = json.loads(coll("perf", "allreduce", "-n", "1", "--sizes", "8", "--calls", "1", "--format", "json"))
+    yield from report
+    yield from (f"results[].{key}" for key in report["results"][0])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--update", action="store_true", help="accept the changes")
+    update = parser.parse_args().update
+    changes: list[str] = []
+    for name, lines in ("rust.txt", rust_api()), ("program.txt", program()):
+        path, now = ROOT / "api" / name, "\n".join(lines).lstrip() + "\n"
+        if update:
+            path.write_text(now)
+        changes += difflib.unified_diff(path.read_text().splitlines(True), now.splitlines(True), f"api/{name}", "now")
+    if changes:
+        sys.exit("".join(changes) + "\nThe interface has changed. If no program can break, run this with --update.")
+
+
+if __name__ == "__main__":
+    main()
