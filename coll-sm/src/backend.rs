@@ -1,39 +1,25 @@
-//! The [`Backend`] itself. A message goes in the ring if it is small, else through the sender's
-//! pool, and if other teams hold that for long, through the ring in pieces.
+//! One rank's end of a segment, and the [`Backend`] that it is. Its parts send, receive and lend.
 
 pub(crate) mod lending;
+mod receiving;
+mod sending;
 
 use std::collections::VecDeque;
-use std::mem::MaybeUninit;
-use std::slice;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
-use coll_core::backend::{
-    Event, Header, Incoming, Outgoing, Peek, Peeked, Place, Posted, Tag, Ticket, Work, apart,
-};
+use coll_core::backend::{Event, Outgoing, Peek, Posted, Tag, Ticket, apart};
 use coll_core::memory::Stores;
-use coll_core::{Backend, Error, ErrorKind, Link, Progress, Result, TeamId, memory};
+use coll_core::{Backend, Link, Progress, Result, TeamId};
 
-use self::lending::{Advert, Lending};
+use self::lending::Lending;
+use self::sending::PATIENCE;
 use crate::fill::Filler;
-use crate::geometry::LINE;
 use crate::pieces::{Inflow, Outflow};
-use crate::pool::{Loans, Pool, UNIT, UNITS, Units};
-use crate::record::{HEADER_FROM, Kind, MAX_LEN, Record};
+use crate::pool::{Loans, Pool, Units};
+use crate::record::{Kind, Record};
 use crate::ring::{Reader, Writer};
 use crate::segment::{Bell, Channel};
 use crate::{Segment, Sleeper, bell};
-
-/// How often a team without a slot is refused before it takes the slow way round.
-const PATIENCE: u32 = 1000;
-
-/// How many lines ahead a writer takes from the reader's cache, at most.
-const LINES_CLAIMED: usize = 8;
-
-/// Starts on a payload's cache misses while the engine finds out what it is for.
-#[inline(always)]
-fn read_ahead(start: *const u8, lines: usize) {
-    (0..lines.min(32)).for_each(|nth| memory::will_read(start.wrapping_add(nth * LINE)));
-}
 
 /// A token below `UNITS` is a pool slot. These are the others.
 const IN_RING: u64 = 1 << 32;
@@ -174,6 +160,23 @@ impl SharedMemory {
         self.answer_knocks();
     }
 
+    /// Wakes a rank of the host that may be waiting for a word in the arena, which has just been
+    /// written.
+    pub fn knock(&self, link: Link) {
+        let bell = self.sleeper.segment.bell(link.index());
+        // Pairs with the acquire in `answer_knocks`.
+        bell.knocks.fetch_add(1, Release);
+        bell::ring([(&bell.word, link.index())].into_iter(), |rank| self.sleeper.wake(rank));
+    }
+
+    /// Cancels the coming sleep, if a knock came too early to find the bell armed.
+    fn answer_knocks(&mut self) {
+        let knocks = self.sleeper.segment.bell(self.rank).knocks.load(Acquire);
+        if std::mem::replace(&mut self.knocks, knocks) != knocks {
+            self.sleeper.interrupt();
+        }
+    }
+
     #[inline]
     fn index(&self, link: Link) -> usize {
         link.index() - usize::from(link.index() > self.rank)
@@ -186,147 +189,6 @@ impl SharedMemory {
         }
     }
 
-    /// Writes one record, if the ring has room.
-    ///
-    /// # Safety
-    /// `carried` must be readable for what the record carries, which must fit a record.
-    #[inline(always)]
-    unsafe fn write(
-        &mut self,
-        index: usize,
-        record: Record,
-        header: &Header,
-        carried: *const u8,
-    ) -> bool {
-        let peer = &mut self.peers[index];
-        let Some(line) = peer.writer.reserve(&peer.outward, record.lines()) else { return false };
-        let start = peer.outward.line(line);
-        // Stores take their lines from the reader one after another, and hints all at once.
-        (LINES_CLAIMED..record.lines())
-            .for_each(|nth| memory::will_write(start.wrapping_add(nth * LINE)));
-        // SAFETY: the record's lines are this side's until they are published. The line that the
-        // reader polls is written last, so that it changes hands once.
-        unsafe {
-            memory::copy(carried, start.add(record.offset()), record.carried(), Stores::Cached);
-            start.add(HEADER_FROM).cast::<Header>().write(*header);
-        }
-        peer.writer.publish(&peer.outward, record.lines(), record.flag());
-        // The answer's miss then overlaps the doorbell's fence, and the next record has none.
-        memory::will_read(peer.inward.line(peer.reader.line()));
-        for line in peer.writer.claim((record.lines() + 2).min(LINES_CLAIMED)) {
-            memory::will_write(peer.outward.line(line));
-        }
-        self.touch(index);
-        true
-    }
-
-    #[inline(never)]
-    unsafe fn post_large(&mut self, index: usize, message: &Outgoing) -> Posted {
-        let Outgoing { header, data, len, .. } = *message;
-        let peer = &mut self.peers[index];
-        if peer.writer.reserve(&peer.outward, 1).is_none() {
-            return Posted::Refused;
-        }
-        if self.lending.is_on
-            && let Some(posted) = self.lend(index, message)
-        {
-            return posted;
-        }
-        let peer = &self.peers[index];
-        let shared = self.latest_slot.filter(|&slot| message.repeat && !peer.loans.has(slot));
-        self.latest_slot = shared.or_else(|| {
-            let slot = self.take_slot(&header, len)?;
-            // SAFETY: the slot lies in the pool, has room, and nobody reads it yet.
-            unsafe { self.filler.fill(data, self.pool_memory.add(slot * UNIT), len) };
-            Some(slot)
-        });
-        let Some(slot) = self.latest_slot else {
-            // SAFETY: the caller vouches for the payload.
-            return self.post_in_pieces(index, message, unsafe {
-                slice::from_raw_parts(data.cast(), len)
-            });
-        };
-        self.pool.lend(slot, &mut self.peers[index].loans);
-        let slot = (slot as u32).to_ne_bytes();
-        // SAFETY: that is what such a record carries. Its room was reserved above.
-        unsafe { self.write(index, Record { kind: Kind::Pooled, len }, &header, slot.as_ptr()) };
-        Posted::Complete
-    }
-
-    fn take_slot(&mut self, header: &Header, len: usize) -> Option<usize> {
-        let slot = self.pool.take(header.team(), len).or_else(|| {
-            for peer in self.peers.iter_mut().filter(|peer| !peer.loans.is_empty()) {
-                self.pool.reclaim(&mut peer.loans, peer.outward.slots_given_back());
-            }
-            self.pool.take(header.team(), len)
-        })?;
-        if self.starved.is_none_or(|team| team == header.team()) {
-            (self.refusals, self.starved) = (0, None);
-        }
-        Some(slot)
-    }
-
-    /// A team that holds slots waits for them, since its own members will give them back. One that
-    /// holds none may be waiting for a stalled team, so in the end it does without the pool.
-    #[cold]
-    fn post_in_pieces(
-        &mut self,
-        index: usize,
-        message: &Outgoing,
-        payload: &[MaybeUninit<u8>],
-    ) -> Posted {
-        if Pool::could_hold(message.len) {
-            if self.pool.held_by(message.header.team()) > 0 {
-                return Posted::Refused;
-            }
-            self.starved = Some(message.header.team());
-            if self.refusals < PATIENCE {
-                self.refusals += 1;
-                return Posted::Refused;
-            }
-        }
-        let (Some(Ticket { tag, .. }), None) = (message.ticket, &self.peers[index].outflow) else {
-            return Posted::Refused;
-        };
-        assert!(message.len <= MAX_LEN, "a fragment of {} bytes is too long", message.len);
-        let record = Record { kind: Kind::Announcement, len: message.len };
-        let no_loan = Advert::default();
-        // SAFETY: that is what an announcement carries. Its room was reserved by `post_large`.
-        unsafe { self.write(index, record, &message.header, (&raw const no_loan).cast()) };
-        self.peers[index].outflow = Some(Box::new(Outflow::new(message.header, tag, payload)));
-        self.outflows += 1;
-        self.send_pieces(index);
-        Posted::Lent
-    }
-
-    #[cold]
-    fn send_pieces(&mut self, index: usize) {
-        let Some(mut outflow) = self.peers[index].outflow.take() else { return };
-        loop {
-            let piece = outflow.next(self.inline_bytes);
-            let record = Record { kind: Kind::Piece, len: piece.len() };
-            if piece.is_empty() {
-                return self.end_outflow(index, outflow.tag, true);
-            }
-            // SAFETY: the piece is as long as the record says, and fits one.
-            if !unsafe { self.write(index, record, &outflow.header, piece.as_ptr().cast()) } {
-                self.peers[index].outflow = Some(outflow);
-                return;
-            }
-            outflow.advance(record.len);
-        }
-    }
-
-    fn end_outflow(&mut self, index: usize, tag: Tag, delivered: bool) {
-        self.outflows -= 1;
-        self.tell(Event::Finished {
-            link: self.peers[index].link,
-            tag,
-            work: Work::Loan,
-            delivered,
-        });
-    }
-
     fn tell(&mut self, event: Event) {
         self.events.push_back(event);
         self.announce_news();
@@ -336,101 +198,6 @@ impl SharedMemory {
     fn announce_news(&mut self) {
         self.has_news = true;
         self.sleeper.interrupt();
-    }
-
-    /// Reads the record that has come from a peer. Lengths in it are not trusted.
-    #[inline(always)]
-    fn read(&mut self, index: usize, line: usize, record: Record) -> Option<Event> {
-        let peer = &self.peers[index];
-        if record.carried() > self.inline_bytes {
-            return self.break_link(index);
-        }
-        let start = peer.inward.line(line);
-        // SAFETY: the record lies within the ring, and is this side's until it is passed.
-        let (header, carried) =
-            unsafe { (start.add(HEADER_FROM).cast::<Header>().read(), start.add(record.offset())) };
-        let (link, len) = (peer.link, record.len);
-        let (place, token) = match record.kind {
-            Kind::Inline => {
-                read_ahead(start.wrapping_add(LINE), record.lines() - 1);
-                (Place::Passing(carried), IN_RING | record.lines() as u64)
-            }
-            Kind::Pooled => {
-                // SAFETY: as above.
-                let slot = unsafe { carried.cast::<u32>().read() } as usize;
-                if slot >= UNITS || len > (UNITS - slot) * UNIT {
-                    return self.break_link(index);
-                }
-                let place = Place::Held(peer.pool.wrapping_add(slot * UNIT));
-                read_ahead(peer.pool.wrapping_add(slot * UNIT), len.div_ceil(LINE));
-                self.pass_reference(index);
-                (place, slot as u64)
-            }
-            Kind::Announcement | Kind::Piece => {
-                return self.read_piece(index, record, header, carried);
-            }
-        };
-        Some(Event::Arrived(Incoming { link, header, len, place, token }))
-    }
-
-    #[cold]
-    fn read_piece(
-        &mut self,
-        index: usize,
-        record: Record,
-        header: Header,
-        carried: *const u8,
-    ) -> Option<Event> {
-        let inflow = &mut self.peers[index].inflow;
-        if record.kind == Kind::Announcement {
-            // SAFETY: that is what an announcement carries.
-            let advert = unsafe { carried.cast::<Advert>().read_unaligned() };
-            if advert.is_loan() {
-                self.pass_reference(index);
-                return self.borrow(index, header, advert, record.len);
-            }
-            inflow.announce(record.len);
-        // SAFETY: `read` checked that the piece lies within its record.
-        } else if !inflow.add(unsafe { slice::from_raw_parts(carried.cast(), record.len) }) {
-            return self.break_link(index);
-        }
-        self.pass(index, record.lines());
-        let Peer { link, ref inflow, .. } = self.peers[index];
-        let whole = inflow.whole()?;
-        let place = Place::Passing(whole.as_ptr().cast());
-        Some(Event::Arrived(Incoming { link, header, len: whole.len(), place, token: IN_PIECES }))
-    }
-
-    #[inline(always)]
-    fn pass(&mut self, index: usize, lines: usize) {
-        let peer = &mut self.peers[index];
-        if peer.reader.advance(&peer.inward, lines) {
-            self.touch(index);
-        }
-    }
-
-    /// Passes a record whose payload lies elsewhere. The next one's miss overlaps the payload's copy.
-    #[inline(always)]
-    fn pass_reference(&mut self, index: usize) {
-        self.pass(index, 1);
-        let peer = &self.peers[index];
-        memory::will_read(peer.inward.line(peer.reader.line()));
-    }
-
-    #[cold]
-    fn break_link(&mut self, index: usize) -> Option<Event> {
-        self.stop_sending(index);
-        self.peers[index].health = Health::Closed;
-        let cause = Error::new(ErrorKind::Transport, "its ring in shared memory is corrupt");
-        self.tell(Event::Closed(self.peers[index].link, Some(cause)));
-        None
-    }
-
-    fn stop_sending(&mut self, index: usize) {
-        self.revoke(index, None);
-        if let Some(outflow) = self.peers[index].outflow.take() {
-            self.end_outflow(index, outflow.tag, false);
-        }
     }
 
     #[cold]
@@ -550,21 +317,7 @@ unsafe impl Backend for SharedMemory {
 
     #[inline(always)]
     fn peek(&mut self, link: Link) -> Peek {
-        let peer = &self.peers[self.index(link)];
-        let Some((line, flag)) = peer.reader.peek(&peer.inward) else {
-            return if self.has_news || self.outflows > 0 { Peek::Unknown } else { Peek::Nothing };
-        };
-        // An inline record's flag is its length, and any other's is longer.
-        let record = Record { kind: Kind::Inline, len: flag as usize };
-        if record.len > self.inline_bytes || peer.health == Health::Closed {
-            return Peek::Unknown;
-        }
-        let (start, token) = (peer.inward.line(line), IN_RING | record.lines() as u64);
-        read_ahead(start.wrapping_add(LINE), record.lines() - 1);
-        // SAFETY: the record lies within the ring, and is this side's until it is passed.
-        let (header, data) =
-            unsafe { (start.add(HEADER_FROM).cast::<Header>().read(), start.add(record.offset())) };
-        Peek::Message(Peeked { header, data, len: record.len, token })
+        self.peek_inline(self.index(link))
     }
 
     /// Pieces are sent from a copy, and a fetch is over when it returns, so only loans are left.

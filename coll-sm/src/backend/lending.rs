@@ -254,21 +254,4 @@ impl SharedMemory {
             }
         }
     }
-
-    /// Wakes a rank of the host that may be waiting for a word in the arena, which has just been
-    /// written.
-    pub fn knock(&self, link: coll_core::Link) {
-        let bell = self.sleeper.segment.bell(link.index());
-        // Pairs with the acquire in `answer_knocks`.
-        bell.knocks.fetch_add(1, Release);
-        crate::bell::ring([(&bell.word, link.index())].into_iter(), |rank| self.sleeper.wake(rank));
-    }
-
-    /// Cancels the coming sleep, if a knock came too early to find the bell armed.
-    pub(super) fn answer_knocks(&mut self) {
-        let knocks = self.sleeper.segment.bell(self.rank).knocks.load(Acquire);
-        if std::mem::replace(&mut self.knocks, knocks) != knocks {
-            self.sleeper.interrupt();
-        }
-    }
 }

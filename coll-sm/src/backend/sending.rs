@@ -1,0 +1,171 @@
+//! Writing to a peer's ring. A message goes in the ring if it is small, else through the sender's
+//! pool, and if other teams hold that for long, through the ring in pieces.
+
+use std::mem::MaybeUninit;
+use std::slice;
+
+use coll_core::backend::{Event, Header, Outgoing, Posted, Tag, Ticket, Work};
+use coll_core::memory::{self, Stores};
+
+use super::SharedMemory;
+use super::lending::Advert;
+use crate::geometry::LINE;
+use crate::pieces::Outflow;
+use crate::pool::{Pool, UNIT};
+use crate::record::{HEADER_FROM, Kind, MAX_LEN, Record};
+
+/// How often a team without a slot is refused before it takes the slow way round.
+pub(super) const PATIENCE: u32 = 1000;
+
+/// How many lines ahead a writer takes from the reader's cache, at most.
+const LINES_CLAIMED: usize = 8;
+
+impl SharedMemory {
+    /// Writes one record, if the ring has room.
+    ///
+    /// # Safety
+    /// `carried` must be readable for what the record carries, which must fit a record.
+    #[inline(always)]
+    pub(super) unsafe fn write(
+        &mut self,
+        index: usize,
+        record: Record,
+        header: &Header,
+        carried: *const u8,
+    ) -> bool {
+        let peer = &mut self.peers[index];
+        let Some(line) = peer.writer.reserve(&peer.outward, record.lines()) else { return false };
+        let start = peer.outward.line(line);
+        // Stores take their lines from the reader one after another, and hints all at once.
+        (LINES_CLAIMED..record.lines())
+            .for_each(|nth| memory::will_write(start.wrapping_add(nth * LINE)));
+        // SAFETY: the record's lines are this side's until they are published. The line that the
+        // reader polls is written last, so that it changes hands once.
+        unsafe {
+            memory::copy(carried, start.add(record.offset()), record.carried(), Stores::Cached);
+            start.add(HEADER_FROM).cast::<Header>().write(*header);
+        }
+        peer.writer.publish(&peer.outward, record.lines(), record.flag());
+        // The answer's miss then overlaps the doorbell's fence, and the next record has none.
+        memory::will_read(peer.inward.line(peer.reader.line()));
+        for line in peer.writer.claim((record.lines() + 2).min(LINES_CLAIMED)) {
+            memory::will_write(peer.outward.line(line));
+        }
+        self.touch(index);
+        true
+    }
+
+    #[inline(never)]
+    pub(super) unsafe fn post_large(&mut self, index: usize, message: &Outgoing) -> Posted {
+        let Outgoing { header, data, len, .. } = *message;
+        let peer = &mut self.peers[index];
+        if peer.writer.reserve(&peer.outward, 1).is_none() {
+            return Posted::Refused;
+        }
+        if self.lending.is_on
+            && let Some(posted) = self.lend(index, message)
+        {
+            return posted;
+        }
+        let peer = &self.peers[index];
+        let shared = self.latest_slot.filter(|&slot| message.repeat && !peer.loans.has(slot));
+        self.latest_slot = shared.or_else(|| {
+            let slot = self.take_slot(&header, len)?;
+            // SAFETY: the slot lies in the pool, has room, and nobody reads it yet.
+            unsafe { self.filler.fill(data, self.pool_memory.add(slot * UNIT), len) };
+            Some(slot)
+        });
+        let Some(slot) = self.latest_slot else {
+            // SAFETY: the caller vouches for the payload.
+            return self.post_in_pieces(index, message, unsafe {
+                slice::from_raw_parts(data.cast(), len)
+            });
+        };
+        self.pool.lend(slot, &mut self.peers[index].loans);
+        let slot = (slot as u32).to_ne_bytes();
+        // SAFETY: that is what such a record carries. Its room was reserved above.
+        unsafe { self.write(index, Record { kind: Kind::Pooled, len }, &header, slot.as_ptr()) };
+        Posted::Complete
+    }
+
+    fn take_slot(&mut self, header: &Header, len: usize) -> Option<usize> {
+        let slot = self.pool.take(header.team(), len).or_else(|| {
+            for peer in self.peers.iter_mut().filter(|peer| !peer.loans.is_empty()) {
+                self.pool.reclaim(&mut peer.loans, peer.outward.slots_given_back());
+            }
+            self.pool.take(header.team(), len)
+        })?;
+        if self.starved.is_none_or(|team| team == header.team()) {
+            (self.refusals, self.starved) = (0, None);
+        }
+        Some(slot)
+    }
+
+    /// A team that holds slots waits for them, since its own members will give them back. One that
+    /// holds none may be waiting for a stalled team, so in the end it does without the pool.
+    #[cold]
+    fn post_in_pieces(
+        &mut self,
+        index: usize,
+        message: &Outgoing,
+        payload: &[MaybeUninit<u8>],
+    ) -> Posted {
+        if Pool::could_hold(message.len) {
+            if self.pool.held_by(message.header.team()) > 0 {
+                return Posted::Refused;
+            }
+            self.starved = Some(message.header.team());
+            if self.refusals < PATIENCE {
+                self.refusals += 1;
+                return Posted::Refused;
+            }
+        }
+        let (Some(Ticket { tag, .. }), None) = (message.ticket, &self.peers[index].outflow) else {
+            return Posted::Refused;
+        };
+        assert!(message.len <= MAX_LEN, "a fragment of {} bytes is too long", message.len);
+        let record = Record { kind: Kind::Announcement, len: message.len };
+        let no_loan = Advert::default();
+        // SAFETY: that is what an announcement carries. Its room was reserved by `post_large`.
+        unsafe { self.write(index, record, &message.header, (&raw const no_loan).cast()) };
+        self.peers[index].outflow = Some(Box::new(Outflow::new(message.header, tag, payload)));
+        self.outflows += 1;
+        self.send_pieces(index);
+        Posted::Lent
+    }
+
+    #[cold]
+    pub(super) fn send_pieces(&mut self, index: usize) {
+        let Some(mut outflow) = self.peers[index].outflow.take() else { return };
+        loop {
+            let piece = outflow.next(self.inline_bytes);
+            let record = Record { kind: Kind::Piece, len: piece.len() };
+            if piece.is_empty() {
+                return self.end_outflow(index, outflow.tag, true);
+            }
+            // SAFETY: the piece is as long as the record says, and fits one.
+            if !unsafe { self.write(index, record, &outflow.header, piece.as_ptr().cast()) } {
+                self.peers[index].outflow = Some(outflow);
+                return;
+            }
+            outflow.advance(record.len);
+        }
+    }
+
+    pub(super) fn end_outflow(&mut self, index: usize, tag: Tag, delivered: bool) {
+        self.outflows -= 1;
+        self.tell(Event::Finished {
+            link: self.peers[index].link,
+            tag,
+            work: Work::Loan,
+            delivered,
+        });
+    }
+
+    pub(super) fn stop_sending(&mut self, index: usize) {
+        self.revoke(index, None);
+        if let Some(outflow) = self.peers[index].outflow.take() {
+            self.end_outflow(index, outflow.tag, false);
+        }
+    }
+}
