@@ -44,11 +44,9 @@ impl<B: Backend> Engine<B> {
         if !matches!(fragment.state, State::Awaiting(_)) || fragment.lost.is_some() {
             return;
         }
-        let (links, plan) = (&mut self.links, self.plans.get(job.prepared.plan));
-        let fingerprint = job.prepared.fingerprint;
-        let outcome =
-            Executor { links, team, plan, job, fragment, tag, has_queued: false, fingerprint }
-                .run_for(&mut Present { spin, is_tired: false });
+        let plan = self.plans.get(job.prepared.plan);
+        let outcome = Executor::new(&mut self.links, team, plan, job, fragment, tag, false)
+            .run_for(&mut Present { spin, is_tired: false });
         self.after_run(key, tag, outcome);
         self.pump(key);
         self.flush();
@@ -61,18 +59,10 @@ impl<B: Backend> Engine<B> {
         fragment: &mut Fragment,
         caller: &mut impl Caller,
     ) -> Result<()> {
-        let executor = Executor {
-            links: &mut self.links,
-            team: &mut self.teams[job.team.0],
-            plan: self.plans.get(job.prepared.plan),
-            job,
-            fragment,
-            // If a task is started under this tag, the fragment goes into the slab at once.
-            tag: Tag(self.fragments.vacant_key()),
-            has_queued: false,
-            fingerprint: job.prepared.fingerprint,
-        };
-        executor.run_for(caller)
+        let (team, plan) = (&mut self.teams[job.team.0], self.plans.get(job.prepared.plan));
+        // If a task is started under this tag, the fragment goes into the slab at once.
+        let tag = Tag(self.fragments.vacant_key());
+        Executor::new(&mut self.links, team, plan, job, fragment, tag, false).run_for(caller)
     }
 
     #[inline(never)]
@@ -84,8 +74,7 @@ impl<B: Backend> Engine<B> {
     fn ends_on_stack(&mut self, job: &Job, fragment: &mut Fragment) -> bool {
         let has_ended = fragment.state == State::Done && !fragment.is_in_flight();
         if has_ended {
-            self.teams[job.team.0].ledger.record(job.prepared.fingerprint);
-            self.links.counters.calls += 1;
+            self.record_call(job);
             self.return_scratch(fragment, job.prepared.scratch);
         }
         has_ended

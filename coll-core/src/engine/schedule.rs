@@ -94,9 +94,8 @@ impl<B: Backend> Engine<B> {
         let (key, before) = (job.team, fragment.cursor);
         let (team, plan) = (&mut self.teams[key.0], self.plans.get(job.prepared.plan));
         fragment.state = State::Ready;
-        let (links, fingerprint) = (&mut self.links, job.prepared.fingerprint);
         let outcome =
-            Executor { links, team, plan, job, fragment, tag, has_queued, fingerprint }.run();
+            Executor::new(&mut self.links, team, plan, job, fragment, tag, has_queued).run();
         if fragment.cursor != before {
             self.activity += 1;
         } else if has_queued && matches!(fragment.state, State::Parked(..)) {

@@ -205,11 +205,10 @@ impl<B: Backend> Engine<B> {
         job: &Job,
         spin: impl FnMut() -> bool,
     ) -> Result<Option<RequestKey>> {
-        let team = &mut self.teams[job.team.0];
+        let team = &self.teams[job.team.0];
         let request = match job.prepared.cut.fragments {
             0 => {
-                team.ledger.record(job.prepared.fingerprint);
-                self.links.counters.calls += 1;
+                self.record_call(job);
                 return Ok(None);
             }
             1 if team.is_idle() => self.run_eagerly(job, spin),
@@ -237,9 +236,21 @@ impl<B: Backend> Engine<B> {
     }
 
     pub(super) fn insert(&mut self, job: &Job) -> RequestKey {
+        self.record_call(job);
+        self.new_request(job)
+    }
+
+    /// Gives a collective its place in the team's order.
+    #[inline(always)]
+    pub(super) fn record_call(&mut self, job: &Job) {
         self.teams[job.team.0].ledger.record(job.prepared.fingerprint);
-        self.plans.hold(job.prepared.plan);
         self.links.counters.calls += 1;
+    }
+
+    /// Puts an unfinished request in the slab. It holds its plan until it is reaped.
+    #[inline(always)]
+    pub(super) fn new_request(&mut self, job: &Job) -> RequestKey {
+        self.plans.hold(job.prepared.plan);
         self.links.counters.requests += 1;
         self.unfinished += 1;
         self.activity += 1;

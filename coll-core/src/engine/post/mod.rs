@@ -23,7 +23,7 @@ use super::Engine;
 use crate::backend::Backend;
 use crate::plan::PlanCache;
 use crate::post::{Desk, Errand, Leg, LegKey, Order, Pair, PairKey};
-use crate::request::{Request, RequestKey};
+use crate::request::RequestKey;
 use crate::team::{Rank, TeamKey};
 use crate::{Error, ErrorKind, Progress, Result};
 
@@ -102,15 +102,11 @@ impl<B: Backend> Engine<B> {
         }
         let team = self.post.pairs[leg.pair.0].team;
         let job = self.post.templates.order(team);
-        self.plans.hold(job.prepared.plan);
-        let key = RequestKey(self.requests.insert(Request::new(job)));
+        let key = self.new_request(&job);
         let legs = [Some(leg), None];
         let order = Order { team, legs, stall: None, has_warned: false, is_overdue: false };
         self.post.orders.insert(key, order);
         self.desk(team).busy += 1;
-        self.links.counters.requests += 1;
-        self.unfinished += 1;
-        self.activity += 1;
         LegKey::first(key)
     }
 
