@@ -14,6 +14,8 @@
 //! This crate is a part of `coll`. Only what that re-exports is stable.
 
 mod backend;
+mod completions;
+mod counters;
 pub mod device;
 mod errors;
 mod letter;
@@ -30,7 +32,8 @@ mod ring;
 mod sleeper;
 mod survey;
 
-pub use links::{Counters, Verbs};
+pub use counters::Counters;
+pub use links::Verbs;
 pub use memory::{Buffer, Pin};
 pub use options::Options;
 pub use sleeper::Sleeper;

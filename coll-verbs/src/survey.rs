@@ -51,7 +51,7 @@ pub struct Survey {
     /// Every device.
     pub devices: Vec<Description>,
     /// Each device or port that cannot be used, and why.
-    pub passed_over: Vec<String>,
+    passed_over: Vec<String>,
     /// The choice, or why there is none.
     pub choice: Result<Choice>,
 }

@@ -50,7 +50,7 @@ pub(crate) enum News {
 }
 
 impl<D: Device> Common<D> {
-    fn finish(&mut self, link: Link, tag: Tag, work: Work, delivered: bool) {
+    pub(crate) fn finish(&mut self, link: Link, tag: Tag, work: Work, delivered: bool) {
         self.news.push_back(News::Finished { link, tag, work, delivered });
     }
 }
