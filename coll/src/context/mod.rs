@@ -55,7 +55,7 @@ pub(crate) struct Neighbours {
 /// One rank's links, teams and requests.
 pub(crate) struct Context {
     /// For waits that the engine has no request for.
-    pub(crate) warn_after: Option<std::time::Duration>,
+    pub(crate) warn_after: Option<Duration>,
     station: Arc<Station>,
     /// A team of one has nobody to talk to.
     control: Option<Control>,

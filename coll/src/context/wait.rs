@@ -78,10 +78,10 @@ impl Patience {
         deadline: Option<Instant>,
         mut poll: impl FnMut(&mut Guard<'a>) -> Option<T>,
     ) -> Option<T> {
-        let mut idle = Idle::default();
+        let (mut idle, mut idle_for) = (Idle::default(), Duration::ZERO);
         loop {
             let mut spinner = self.spinner();
-            if self.hook.is_some() && idle.length >= HOOK_FIRST_FROM {
+            if self.hook.is_some() && idle_for >= HOOK_FIRST_FROM {
                 spinner.left = 0;
             }
             loop {
@@ -92,13 +92,18 @@ impl Patience {
                     break;
                 }
             }
-            self.rest(guard, &mut idle, deadline)?;
+            idle_for = self.rest(guard, &mut idle, deadline)?;
         }
     }
 
-    /// Gives `None` if the deadline has passed.
+    /// Gives how long the engine had stood still before it, or `None` if the deadline has passed.
     #[inline(never)]
-    fn rest(&self, guard: &mut Guard<'_>, idle: &mut Idle, until: Option<Instant>) -> Option<()> {
+    fn rest(
+        &self,
+        guard: &mut Guard<'_>,
+        idle: &mut Idle,
+        until: Option<Instant>,
+    ) -> Option<Duration> {
         let now = Instant::now();
         let left = until.map_or(Some(Duration::MAX), |until| until.checked_duration_since(now))?;
         let seen = guard.activity();
@@ -109,7 +114,6 @@ impl Patience {
             _ => idle.unmoved.insert((seen, now)).1,
         };
         let idle_for = now - since;
-        idle.length = idle_for;
         // The review may have ended the very request that is waited for.
         if idle_for >= self.sleep_from && guard.activity() == seen {
             let longest = if self.hook.is_some() { HOOK_SLEEP } else { Duration::MAX };
@@ -121,7 +125,7 @@ impl Patience {
                 yield_now();
             }
         });
-        Some(())
+        Some(idle_for)
     }
 }
 
@@ -157,7 +161,6 @@ struct Idle {
     waiting_since: Option<Instant>,
     /// The engine's activity, and since when it has been that.
     unmoved: Option<(u64, Instant)>,
-    length: Duration,
 }
 
 #[cfg(test)]
