@@ -10,6 +10,7 @@ use coll::Config;
 use coll_core::Collective::Bcast;
 use coll_core::{Call, Datatype, Engine, Link, Progress, RequestKey, TeamKey, VectorLevel};
 use coll_tests::conformance::{Sizes, Watchdog, run_on_processes, run_on_team, suite};
+use coll_tests::sim::rdma_tuning;
 use coll_verbs::rdma::{self, Rdma};
 use coll_verbs::{Options, Verbs};
 
@@ -67,7 +68,7 @@ impl Pair {
     fn new(options: &Options) -> Self {
         Self([0, 1].map(|rank| {
             let backend = rdma::open(options.clone(), rank, 2).unwrap();
-            Engine::new(backend, rank, 2, coll_tests::sim::rdma_tuning(), VectorLevel::best())
+            Engine::new(backend, rank, 2, rdma_tuning(), VectorLevel::best())
         }))
     }
 

@@ -9,7 +9,7 @@ use coll::{Config, Max, Sum, Team};
 use coll_core::{Collective, Datatype};
 use coll_tests::conformance::Watchdog;
 use coll_tests::reference::Case;
-use coll_tests::sim::Timed;
+use coll_tests::sim::{Timed, rdma_tuning};
 
 /// One thread's use of the heap.
 #[derive(Clone, Copy, Default)]
@@ -145,7 +145,7 @@ fn a_large_allreduce_needs_the_same_few_mebibytes_at_any_size() {
 #[test]
 fn the_state_of_a_rank_that_makes_small_calls_grows_with_the_logarithm_of_its_team() {
     let [few, many] = [512, 4096].map(|ranks| {
-        let mut job = Timed::spread(ranks, coll_tests::sim::rdma_tuning());
+        let mut job = Timed::spread(ranks, rdma_tuning());
         for collective in [Collective::Barrier, Collective::Bcast, Collective::Allreduce] {
             job.run(collective, 8, 0);
         }

@@ -2,19 +2,19 @@
 
 use coll_core::Collective::{Allgather, Allreduce, Barrier, Bcast, FanIn, FanOut, Reduce};
 use coll_core::{Algorithm, Call, Datatype, Engine, TeamKey, Tuning};
-use coll_tests::sim::{Tap, Timed};
+use coll_tests::sim::{Tap, Timed, rdma_tuning};
 
-use crate::{KIB, MIB, dealt, in_blocks, inside, network};
+use crate::{KIB, MIB, dealt, in_blocks, inside};
 
 fn job(hosts: &[u32]) -> Timed {
-    Timed::placed(hosts, inside(), network())
+    Timed::placed(hosts, inside(), rdma_tuning())
 }
 
 #[test]
 fn a_large_sum_on_two_hosts_leaves_each_once() {
     let reproducible = Tuning { reproducible: true, ..inside() };
     for (hosts, inside) in [(dealt(&[4, 4]), inside()), (in_blocks(&[4, 4]), reproducible)] {
-        let trace = Timed::placed(&hosts, inside, network()).run(Allreduce, 16 * MIB, 0);
+        let trace = Timed::placed(&hosts, inside, rdma_tuning()).run(Allreduce, 16 * MIB, 0);
         println!("allreduce of 16 MiB on {hosts:?}: {:?} bytes leave", trace.left);
         assert!(trace.left.iter().all(|&bytes| bytes * 10 <= 16 * MIB * 11));
         let uncopied = coll_verbs::Options::default().rendezvous_bytes;
@@ -57,16 +57,16 @@ fn a_large_bcast_takes_little_longer_than_its_slowest_stage() {
         };
         // Each stage alone is at its best: never out of window, and in the fragments that suit it.
         let roomy = Tuning { window_bytes: 8 * MIB, ..inside() };
-        let within = time(&vec![0; *sizes.iter().max().unwrap()], roomy, network());
+        let within = time(&vec![0; *sizes.iter().max().unwrap()], roomy, rdma_tuning());
         let across = [32 * KIB, 128 * KIB, 512 * KIB].map(|fragment_bytes| {
             time(
                 &in_blocks(&vec![1; sizes.len()]),
                 inside(),
-                Tuning { fragment_bytes, ..network() },
+                Tuning { fragment_bytes, ..rdma_tuning() },
             )
         });
         let across = across.into_iter().fold(f64::MAX, f64::min);
-        let whole = time(&dealt(sizes), inside(), network());
+        let whole = time(&dealt(sizes), inside(), rdma_tuning());
         let ratio = whole / within.max(across);
         println!("bcast of 4 MiB on {sizes:?}: {whole} ns, {ratio:.2} × max({within}, {across})");
         assert!(ratio <= 1.2);
@@ -94,5 +94,5 @@ fn a_team_takes_the_tuning_of_its_own_links() {
 fn ranks_cannot_be_placed_once_they_have_made_a_call() {
     let mut job = Timed::spread(2, inside());
     job.run(FanOut, 0, 0);
-    job.engines[0].place(&[0, 1], network());
+    job.engines[0].place(&[0, 1], rdma_tuning());
 }

@@ -2,15 +2,15 @@
 
 use coll_core::Collective::{Allreduce, Barrier, Bcast};
 use coll_core::Tuning;
-use coll_tests::sim::Timed;
+use coll_tests::sim::{Timed, rdma_tuning};
 
-use crate::{MIB, network};
+use crate::MIB;
 
 #[test]
 fn a_small_allreduce_on_thousands_of_ranks_takes_log_n_plus_two_latencies() {
-    let latency = Timed::spread(2, network()).run(Bcast, 8, 0).nanoseconds as f64;
+    let latency = Timed::spread(2, rdma_tuning()).run(Bcast, 8, 0).nanoseconds as f64;
     for ranks in [3000, 4095, 4096] {
-        let mut job = Timed::spread(ranks, network());
+        let mut job = Timed::spread(ranks, rdma_tuning());
         for collective in [Allreduce, Barrier, Bcast] {
             let latencies = job.run(collective, 8, ranks / 3).nanoseconds as f64 / latency;
             println!("{collective} of 8 bytes on {ranks} ranks: {latencies:.2} latencies");
@@ -27,7 +27,7 @@ fn a_small_allreduce_on_thousands_of_ranks_takes_log_n_plus_two_latencies() {
 fn a_large_allreduce_sends_little_more_than_it_must() {
     for (ranks, reproducible) in [(96, false), (96, true), (128, false)] {
         let (mut job, bytes) =
-            (Timed::spread(ranks, Tuning { reproducible, ..network() }), 4 * MIB);
+            (Timed::spread(ranks, Tuning { reproducible, ..rdma_tuning() }), 4 * MIB);
         let most = job.run(Allreduce, bytes, 0).sent.into_iter().max().unwrap();
         let ratio = most as f64 / (2 * (ranks - 1) * bytes / ranks) as f64;
         println!("4 MiB on {ranks} ranks, reproducible {reproducible}: {ratio:.3} × 2(n−1)/n");

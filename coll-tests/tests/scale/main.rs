@@ -15,10 +15,6 @@ fn inside() -> Tuning {
     Tuning::default()
 }
 
-fn network() -> Tuning {
-    coll_tests::sim::rdma_tuning()
-}
-
 /// Each rank's host, when a host is filled before the next.
 fn in_blocks(sizes: &[usize]) -> Vec<u32> {
     sizes.iter().zip(0..).flat_map(|(&ranks, host)| vec![host; ranks]).collect()

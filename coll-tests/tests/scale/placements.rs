@@ -3,9 +3,9 @@
 use coll_core::Collective::{self, Allreduce, Reduce};
 use coll_core::{Algorithm, Datatype, ErrorKind, Forced, Operator, Tuning};
 use coll_tests::reference::{Case, User};
-use coll_tests::sim::{Conditions, Outcome, Sim, Team, Timed};
+use coll_tests::sim::{Conditions, Outcome, Sim, Team, Timed, rdma_tuning};
 
-use crate::{dealt, in_blocks, inside, network};
+use crate::{dealt, in_blocks, inside};
 
 /// Cuts a few hundred bytes into many fragments. Bytes are so dear that they go in lanes.
 fn fine(tuning: Tuning) -> Tuning {
@@ -23,7 +23,7 @@ fn each_placement(inside: Tuning, scenario: impl Fn(&mut Sim)) {
         let conditions = Conditions::ALL[(nth + nth / 4) % 4];
         println!("{hosts:?}, {conditions:?}");
         let mut sim = Sim::new(hosts.len(), fine(inside), conditions, nth as u64);
-        sim.place(&hosts, fine(network()));
+        sim.place(&hosts, fine(rdma_tuning()));
         scenario(&mut sim);
         sim.finish();
     }
@@ -59,7 +59,7 @@ fn every_collective_is_right_on_every_placement() {
 /// Shows that the other tests reach lanes.
 #[test]
 fn all_ranks_of_even_hosts_share_the_work_of_a_large_sum() {
-    let mut job = Timed::placed(&in_blocks(&[4, 4]), fine(inside()), fine(network()));
+    let mut job = Timed::placed(&in_blocks(&[4, 4]), fine(inside()), fine(rdma_tuning()));
     // Three quarters to the other lanes, a quarter across, and that to three neighbours.
     assert_eq!(job.run(Allreduce, 576, 0).sent, [576 * 7 / 4; 8]);
 }
@@ -104,7 +104,7 @@ fn a_reproducible_team_has_the_canonical_bits_on_every_placement() {
 #[should_panic = "output["]
 fn a_sum_that_is_regrouped_by_host_has_other_bits() {
     let mut sim = Sim::new(6, inside(), Conditions::CALM, 0);
-    sim.place(&dealt(&[3, 3]), network());
+    sim.place(&dealt(&[3, 3]), rdma_tuning());
     sim.regroups = false;
     sim.run(Team::WORLD, floats(Allreduce, 40));
 }
@@ -112,7 +112,7 @@ fn a_sum_that_is_regrouped_by_host_has_other_bits() {
 #[test]
 fn teams_of_one_size_on_different_hosts_keep_their_own_plans() {
     let mut sim = Sim::new(8, fine(inside()), Conditions::ROUGH, 0);
-    sim.place(&in_blocks(&[4, 2, 1, 1]), fine(network()));
+    sim.place(&in_blocks(&[4, 2, 1, 1]), fine(rdma_tuning()));
     let members =
         [[0, 1, 4, 5], [0, 4, 1, 5], [0, 4, 5, 1], [0, 1, 2, 3], [0, 4, 6, 7], [0, 6, 1, 2]];
     for members in members {
@@ -130,7 +130,7 @@ fn teams_of_one_size_on_different_hosts_keep_their_own_plans() {
 fn a_wrong_call_on_one_host_fails_on_all() {
     for odd_one in 0..6 {
         let mut sim = Sim::new(6, fine(inside()), Conditions::ROUGH, odd_one as u64);
-        sim.place(&dealt(&[3, 2, 1]), fine(network()));
+        sim.place(&dealt(&[3, 2, 1]), fine(rdma_tuning()));
         let count = |rank| if rank == odd_one { 1 } else { 150 };
         let submit = |rank| sim.submit(rank, Team::WORLD, floats(Allreduce, count(rank)));
         let calls: Vec<_> = (0..6).map(submit).collect();

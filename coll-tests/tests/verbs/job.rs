@@ -3,6 +3,7 @@
 use coll_core::{Call, Collective, Datatype, Engine, Error, Link, Progress, RequestKey, Result};
 use coll_core::{TeamKey, Tuning, VectorLevel};
 use coll_tests::reference::Case;
+use coll_tests::sim::rdma_tuning;
 use coll_verbs::model::{Fabric, Host, Model};
 use coll_verbs::{Counters, Options, Verbs};
 
@@ -42,7 +43,7 @@ impl Job {
         let fabric = Fabric::new((0..ranks).map(host).collect(), seed);
         let engine = |rank| {
             let backend = fabric.open(rank, options.clone()).unwrap();
-            Engine::new(backend, rank, ranks, coll_tests::sim::rdma_tuning(), VectorLevel::best())
+            Engine::new(backend, rank, ranks, rdma_tuning(), VectorLevel::best())
         };
         Self { engines: (0..ranks).map(engine).collect(), fabric }
     }
@@ -55,7 +56,7 @@ impl Job {
             let backend = fabric.open(rank, Options::default()).unwrap();
             let mut engine =
                 Engine::new(backend, rank, ranks, Tuning::default(), VectorLevel::best());
-            engine.place(hosts, coll_tests::sim::rdma_tuning());
+            engine.place(hosts, rdma_tuning());
             engine
         };
         Self { engines: (0..ranks).map(engine).collect(), fabric }

@@ -3,16 +3,12 @@
 use coll_core::{Collective, Datatype, Tuning};
 use coll_tests::machine::{self, Theme};
 use coll_tests::reference::Case;
-use coll_tests::sim::{Outcome, Sim, Team};
+use coll_tests::sim::{Outcome, Sim, Team, rdma_tuning};
 use coll_tests::verbs_model::{ModelNetwork, Settings};
 
 fn everything(ranks: usize, settings: Settings, counts: &[usize]) -> Sim<ModelNetwork> {
     let fine = Tuning { fragment_bytes: 6000, pipeline_from: 500, granule: 4, ..Tuning::default() };
-    let tuning = if ranks % 2 == 1 && settings.queue_depth < 128 {
-        fine
-    } else {
-        coll_tests::sim::rdma_tuning()
-    };
+    let tuning = if ranks % 2 == 1 && settings.queue_depth < 128 { fine } else { rdma_tuning() };
     let mut sim = Sim::on_network(ranks, tuning, &settings, ranks as u64);
     for &collective in Collective::ALL {
         for (nth, &count) in counts.iter().enumerate() {
@@ -82,12 +78,7 @@ fn an_abort_or_a_death_amid_loans_hangs_nobody_and_spoils_no_result() {
     let mut failed = 0;
     for seed in 0..300 {
         let (ranks, settings) = (2 + seed % 3, [Settings::FAULTY, Settings::TINY][seed % 2]);
-        let mut sim = Sim::<ModelNetwork>::on_network(
-            ranks,
-            coll_tests::sim::rdma_tuning(),
-            &settings,
-            seed as u64,
-        );
+        let mut sim = Sim::<ModelNetwork>::on_network(ranks, rdma_tuning(), &settings, seed as u64);
         sim.run(Team::WORLD, Case::new(Collective::Barrier));
         let collective =
             [Collective::Bcast, Collective::Allreduce, Collective::Alltoall][seed / 3 % 3];
