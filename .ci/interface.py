@@ -44,7 +44,10 @@ def signatures(page: str) -> Iterator[str]:
         elif section == "synthetic-implementations":
             if re.search(r"\b(Send|Sync) for", text):
                 yield text
-        elif kind == "item" or section == "implementations":
+        elif kind == "item" and not section:
+            text = re.sub(r" // (Required|Provided) [a-z]+| // .*", "", text)
+            yield re.sub(r" (?=(?<!unsafe )(unsafe )?fn \w)", "\n    ", text) if " trait " in text else text
+        elif section == "implementations":
             yield f"    {text}" if kind == "member" else text
         elif section in ("trait-implementations", "foreign-impls", "implementors"):
             if kind == "block" or text.startswith("type "):
@@ -53,6 +56,8 @@ def signatures(page: str) -> Iterator[str]:
 
 def rust_api() -> Iterator[str]:
     pages = TARGET / "doc/coll"
+    borrowed = re.findall(r"<code>(pub use .*?)</code>", (pages / "index.html").read_text())
+    yield from dict.fromkeys(map(plain, borrowed))
     listed = re.findall(r'<a href="([^"#]+\.html)">([\w:]+)</a>', (pages / "all.html").read_text())
     for link, name in sorted(listed, key=lambda item: item[1]):
         if not link.startswith(".."):
@@ -62,7 +67,7 @@ def rust_api() -> Iterator[str]:
 
 def coll(*arguments: str) -> str:
     clean = {name: value for name, value in os.environ.items() if not name.startswith("COLL_")}
-    command = [TARGET / "release/coll", *arguments]
+    command = [str(TARGET / "release/coll"), *arguments]
     return subprocess.run(command, env=clean, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 

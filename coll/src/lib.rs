@@ -50,12 +50,15 @@ mod transport;
 mod window;
 
 pub use buffer::{Buffer, BufferMut};
+#[doc(no_inline)]
 pub use bytemuck::Pod;
 pub use coll_core::{Algorithm, Counters, Error, ErrorKind, Layout, Parts, Result, VectorLevel};
 pub use config::{Config, Setting};
 pub use element::{Bool, Fractional, Integer, Located, Logical, Number, Real};
+#[doc(no_inline)]
 pub use half::{bf16, f16};
 pub use messages::Received;
+#[doc(no_inline)]
 pub use num_complex::Complex;
 pub use offload::{Armed, Notifier, Persistent, wait_all, wait_any};
 pub use operation::Operation;
