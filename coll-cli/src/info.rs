@@ -8,6 +8,16 @@ use coll::{Algorithm, Config};
 
 use crate::failure::{Failure, Result};
 
+pub(crate) const HELP: &str = "\
+Examples:
+  coll info                        what works here, and every setting
+  COLL_INTERFACE=eth0 coll info    try a setting
+
+Exit status:
+  0  success, even if a backend is unavailable
+  1  the output could not be written
+  2  a setting was refused";
+
 pub(crate) fn main() -> Result<()> {
     describe(&Config::from_env()?, &mut io::stdout().lock()).map_err(Failure::of_output)
 }

@@ -1,33 +1,41 @@
 //! The `coll` program.
 
+mod completions;
 mod failure;
 mod info;
+mod named;
 mod perf;
 mod run;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use crate::failure::{Failure, Result};
+const HELP: &str = "\
+Examples:
+  coll perf -n 2             check and time every collective on this host
+  coll run -n 4 ./program    start a program as four ranks
+  coll help perf             a command's flags, examples and exit statuses
 
+Settings are COLL_* environment variables, which `coll info` lists.";
+
+// Without its display name, `coll run --version` would call the program coll-run.
 /// Runs, measures and inspects collectives.
 #[derive(Parser)]
-#[command(name = "coll", version)]
+#[command(name = "coll", version, propagate_version = true, after_help = HELP)]
 enum Cli {
     /// Start a program as N ranks on this host
+    #[command(display_name = "coll")]
     Run(run::Options),
     /// Check and time the collectives
+    #[command(display_name = "coll")]
     Perf(perf::Options),
-    /// Show the backends, vector level and settings of this host
+    /// Show the backends, vector level, algorithms and settings of this host
+    #[command(display_name = "coll", after_help = info::HELP)]
     Info,
     /// Print the script that completes coll's arguments in a shell
-    #[command(after_help = "Examples:
-  coll completions bash > ~/.local/share/bash-completion/completions/coll
-  coll completions zsh  > \"${fpath[1]}/_coll\"
-  coll completions fish > ~/.config/fish/completions/coll.fish")]
+    #[command(display_name = "coll", after_help = completions::HELP)]
     Completions {
         /// The shell that will read the script
         #[arg(ignore_case = true)]
@@ -40,17 +48,10 @@ fn main() -> ExitCode {
         Cli::Run(options) => run::main(&options),
         Cli::Perf(options) => perf::main(&options),
         Cli::Info => info::main(),
-        Cli::Completions { shell } => print_completions(shell),
+        Cli::Completions { shell } => completions::main(shell, Cli::command()),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => ExitCode::from(failure.report().status),
     }
-}
-
-/// By way of memory, since the generator panics if it cannot write.
-fn print_completions(shell: Shell) -> Result<()> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "coll", &mut script);
-    io::stdout().write_all(&script).map_err(Failure::of_output)
 }

@@ -36,6 +36,12 @@ fn a_setting_that_was_changed_is_not_marked_as_the_default() {
 }
 
 #[test]
+fn the_mpi_librarys_setting_is_shown_too() {
+    let text = succeed(shell("COLL_STATS=yes \"$COLL\" info")).stdout;
+    assert!(text.contains("  COLL_STATS=1\n"), "{text}");
+}
+
+#[test]
 fn the_jobs_key_is_not_shown() {
     let text = succeed(shell("COLL_JOB_KEY=sesame \"$COLL\" info")).stdout;
     assert!(text.contains("  COLL_JOB_KEY=(hidden)\n") && !text.contains("sesame"), "{text}");

@@ -8,7 +8,7 @@ use common::{COLL, Terminal, assert_fails, coll, script, shell, succeed};
 use serde_json::{Value, json};
 
 const CSV_HEADER: &str = "collective,backend,ranks,type,op,bytes,calls,median_us,p99_us,\
-    bus_gb_per_s,algorithm,mode,thread,caller_us,overlap_percent";
+    bus_gb_per_s,algorithm,mode,thread,caller_us,overlap_percent,memcpy_us,counters";
 
 fn results_and_warning(options: &str) -> (Vec<Value>, String) {
     let ended = succeed(coll(&format!("perf {options} --format json")));
@@ -113,7 +113,34 @@ fn counters_are_what_one_call_adds_and_shared_memory_has_none() {
     let table = succeed(coll(&format!("perf {options}"))).stdout;
     assert!(table.contains("per call: no network"), "{table}");
     let rows = results(&format!("{options} --backend tcp"));
-    assert_eq!(column(&rows, "messages_sent"), json!([1.0]));
+    assert_eq!(rows[0]["counters"]["messages_sent"], 1.0);
+    assert_eq!(results(options)[0]["counters"], json!({}));
+    let csv = succeed(coll(&format!("perf {options} --backend tcp --format csv"))).stdout;
+    let cell = csv.lines().nth(1).unwrap().rsplit(',').next().unwrap();
+    assert!(cell.split(' ').any(|count| count == "messages_sent=1.0"), "{csv}");
+}
+
+#[test]
+fn every_row_has_the_same_fields_whatever_was_asked_for() {
+    for asked in ["barrier", "get bcast", "bcast --counters --backend tcp", "scan --mode overlap"] {
+        let options = format!("{asked} -n 2 --sizes 8 --calls 1");
+        for result in results(&options) {
+            let names: Vec<_> = result.as_object().unwrap().keys().cloned().collect();
+            assert_eq!(names.join(","), CSV_HEADER, "{asked}");
+            assert_eq!(result["counters"].is_null(), !asked.contains("--counters"));
+        }
+        let csv = succeed(coll(&format!("perf {options} --format csv"))).stdout;
+        assert_eq!(csv.lines().next(), Some(CSV_HEADER));
+        assert!(csv.lines().all(|line| line.split(',').count() == CSV_HEADER.split(',').count()));
+    }
+}
+
+#[test]
+fn names_are_read_as_people_type_them() {
+    let options = "All_Reduce --type BF16 --op MaxLocation --algorithm FLAT --backend SM";
+    let rows = results(&format!("{options} --sizes 8 --calls 1"));
+    let shown = ["collective", "type", "op", "algorithm", "backend"].map(|name| &rows[0][name]);
+    assert_eq!(shown, ["allreduce", "bf16", "max-location", "flat", "sm"]);
 }
 
 #[test]
@@ -135,8 +162,6 @@ fn json_holds_consistent_figures_for_sizes_rounded_up_to_elements() {
     let results = results("allgather -n 3 --sizes 1..20,64k --type f64 --backend sm");
     assert_eq!(column(&results, "bytes"), json!([8, 16, 24, 65536]));
     for result in results {
-        let names: Vec<_> = result.as_object().unwrap().keys().cloned().collect();
-        assert_eq!(names.join(","), CSV_HEADER);
         let number = |name| result[name].as_f64().unwrap();
         assert!(0.0 < number("median_us") && number("median_us") <= number("p99_us"));
         let bandwidth = 2.0 * number("bytes") / number("median_us") / 1e3;
@@ -152,7 +177,7 @@ fn csv_has_one_header_and_leaves_empty_what_does_not_apply() {
     };
     assert_eq!(header, CSV_HEADER);
     assert!(
-        barrier.starts_with("barrier,sm,2,,,0,") && barrier.ends_with(",blocking,0,,"),
+        barrier.starts_with("barrier,sm,2,,,0,") && barrier.ends_with(",blocking,0,,,,"),
         "{barrier}"
     );
     assert!(bcast.starts_with("bcast,sm,2,f32,,4096,"), "{bcast}");

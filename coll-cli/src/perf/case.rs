@@ -33,14 +33,25 @@ pub(super) enum Subject {
     Pairwise(Pairwise),
 }
 
+impl Subject {
+    pub(super) fn all() -> Vec<Self> {
+        let collectives = Collective::ALL.iter().copied().map(Self::Collective);
+        collectives.chain(Pairwise::ALL.map(Self::Pairwise)).collect()
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Collective(collective) => collective.name(),
+            Self::Pairwise(pairwise) => pairwise.name(),
+        }
+    }
+}
+
 impl FromStr for Subject {
     type Err = coll::Error;
 
     fn from_str(typed: &str) -> coll::Result<Self> {
-        let collectives = Collective::ALL.iter().map(|&it| (it.name(), Self::Collective(it)));
-        let choices = Vec::from_iter(
-            collectives.chain(Pairwise::ALL.map(|it| (it.name(), Self::Pairwise(it)))),
-        );
+        let choices: Vec<_> = Self::all().into_iter().map(|it| (it.name(), it)).collect();
         coll_core::choose("collective", typed, &choices)
     }
 }

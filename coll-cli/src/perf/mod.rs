@@ -22,6 +22,7 @@ mod timing;
 use std::env;
 use std::ffi::OsString;
 
+use clap::ValueHint::Other;
 use coll::raw::{Datatype, Operator};
 use coll::{Algorithm, Config, Team};
 
@@ -30,39 +31,58 @@ use self::mode::Mode;
 use self::report::{Format, Report};
 use self::sizes::Sizes;
 use crate::failure::{FAILED, Failure, REFUSED, Result, status_of_signal};
+use crate::named::Named;
 use crate::run::{self, Launch, Output};
 
+const HELP: &str = "\
+Examples:
+  coll perf -n 2                                        every collective, from 8 B to 16 MiB
+  coll perf allreduce bcast -n 4 --sizes 8,4K..1M       some collectives and sizes
+  coll perf allreduce -n 2 --type bf16 --format json    for a script
+  mpiexec -n 16 coll perf alltoall --backend tcp        under another launcher, on any hosts
+
+Exit status:
+  0  every result was right
+  1  a result was wrong, or a call failed
+  2  an argument or a setting was refused";
+
+const BACKENDS: [&str; 4] = ["auto", "sm", "tcp", "verbs"];
+
 #[derive(clap::Args)]
+#[command(after_help = HELP)]
 pub(crate) struct Options {
     /// The collectives to run, or sendrecv, get or put between two ranks [default: all collectives]
     #[arg(value_name = "COLLECTIVE", value_delimiter = ',')]
+    #[arg(value_parser = Named::of(&Subject::all(), Subject::name))]
     collectives: Vec<Subject>,
     /// Start this many ranks [default: join the job that this process is in]
-    #[arg(short = 'n', long, value_name = "N", value_parser = run::parse_ranks)]
+    #[arg(short = 'n', long, value_name = "N", value_parser = run::parse_ranks, value_hint = Other)]
     ranks: Option<usize>,
-    /// The backend, as in COLL_BACKEND; `coll info` lists them
-    #[arg(long)]
+    /// What carries the messages [default: COLL_BACKEND]
+    #[arg(long, value_parser = Named::suggesting(&BACKENDS))]
     backend: Option<String>,
-    /// Bytes in one rank's block: a size, a range that doubles, or a comma list of those
-    #[arg(long, alias = "size", default_value = "8..16M")]
+    /// Bytes in one rank's block: a size (4K), a range that doubles (8..1M), or a comma list
+    #[arg(long, alias = "size", default_value = "8..16M", value_hint = Other)]
     sizes: Sizes,
     /// The element type
     #[arg(long = "type", value_name = "TYPE", default_value = "f32")]
+    #[arg(value_parser = Named::of(Datatype::ALL, Datatype::name))]
     datatype: Datatype,
     /// The operator of the reductions [default: sum]
-    #[arg(long = "op", value_name = "OP")]
+    #[arg(long = "op", value_name = "OP", value_parser = Named::of(Operator::ALL, Operator::name))]
     operator: Option<Operator>,
-    /// Force an algorithm, and run only what it serves; `coll info` lists them
-    #[arg(long)]
+    /// Force an algorithm, and run only what it serves [default: COLL_ALGORITHM]
+    #[arg(long, value_parser = Named::of(Algorithm::ALL, Algorithm::name))]
     algorithm: Option<Algorithm>,
     /// How to make the calls
     #[arg(long, value_enum, ignore_case = true, default_value_t = Mode::Blocking)]
     mode: Mode,
     /// Threads in each rank, each with its own context and buffers
     #[arg(long, value_name = "T", default_value_t = 1, value_parser = up_to::<1024>)]
+    #[arg(value_hint = Other)]
     threads: usize,
     /// Time this many calls of each size [default: as many as fit in 30 ms]
-    #[arg(long, value_name = "C", value_parser = up_to::<10_000_000>)]
+    #[arg(long, value_name = "C", value_parser = up_to::<10_000_000>, value_hint = Other)]
     calls: Option<usize>,
     /// Take the buffers from the library, which spares a copy or a registration
     #[arg(long)]

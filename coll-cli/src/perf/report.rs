@@ -6,7 +6,7 @@ use coll::Team;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
-use super::case::{Case, Pairwise, Subject};
+use super::case::Case;
 use super::measure::Measurement;
 use super::mode::Mode;
 use super::{Options, sizes};
@@ -108,11 +108,13 @@ impl<'a> Report<'a> {
         row.case.bus_bytes(self.ranks).map(|bytes| bytes / nanoseconds)
     }
 
-    /// The fields of CSV and JSON. Scripts depend on their names and order: add only at the end.
+    /// The fields of CSV and JSON. Every row has them all, and scripts depend on their names and
+    /// order: add only at the end.
     fn record(&self, row: &Row<'_>) -> Value {
         let Row { case, thread, measured } = row;
         let latency = &measured.latency;
-        let mut record = json!({
+        let counters = measured.counters.iter().copied();
+        json!({
             "collective": case.name(),
             "backend": self.backend,
             "ranks": self.ranks,
@@ -128,14 +130,9 @@ impl<'a> Report<'a> {
             "thread": thread,
             "caller_us": measured.taken.map(microseconds),
             "overlap_percent": measured.overlap(),
-        });
-        let is_one_sided =
-            |it: &Subject| matches!(it, Subject::Pairwise(Pairwise::Get | Pairwise::Put));
-        if self.options.collectives.iter().any(is_one_sided) {
-            record["memcpy_us"] = json!(measured.memcpy.map(microseconds));
-        }
-        measured.counters.iter().for_each(|&(name, count)| record[name] = count.into());
-        record
+            "memcpy_us": measured.memcpy.map(microseconds),
+            "counters": self.options.counters.then(|| Value::from_iter(counters)),
+        })
     }
 
     fn csv_lines(&self, row: &Row<'_>) -> String {
@@ -146,6 +143,10 @@ impl<'a> Report<'a> {
             cells.push(match value {
                 Value::Null => String::new(),
                 Value::String(text) => text.clone(),
+                Value::Object(counters) => {
+                    let counts = counters.iter().map(|(name, count)| format!("{name}={count}"));
+                    counts.collect::<Vec<_>>().join(" ")
+                }
                 number => number.to_string(),
             });
         }

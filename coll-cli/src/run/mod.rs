@@ -22,9 +22,22 @@ use self::verdict::Verdict;
 use crate::failure::{FAILED, Failure, Result};
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  coll run -n 4 ./solver input.dat             flags after the program are the program's
+  coll run -n 2 --label printenv COLL_RANK     show which rank prints what
+  COLL_BACKEND=tcp coll run -n 4 ./solver      ranks inherit the environment
+
+Exit status:
+  0         every rank succeeded
+  a rank's  that of the rank which failed first, or 128 + the signal that killed it
+  1         a process could not be started, or the output could not be written
+  2         a bad argument, or too few file descriptors
+  126, 127  the program is not executable, or was not found")]
 pub(crate) struct Options {
     /// How many ranks to start
     #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
+    #[arg(value_hint = clap::ValueHint::Other)]
     ranks: usize,
     /// Begin each line of output with its rank
     #[arg(short, long)]
@@ -37,6 +50,7 @@ pub(crate) struct Options {
     keep_going: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 

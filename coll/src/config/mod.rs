@@ -148,6 +148,7 @@ mod tests {
             ("COLL_PROGRESS_CORE", " 3", "3"),
             ("COLL_WARN_AFTER", "0", "never"),
             ("COLL_TIMEOUT", "10 min", "10m"),
+            ("COLL_STATS", "True", "1"),
         ];
         for (name, value, shown) in typed {
             for value in [value, shown] {

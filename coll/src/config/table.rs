@@ -9,10 +9,9 @@ use coll_sm::Geometry;
 use super::algorithms::Algorithms;
 use super::key::JobKey;
 use super::text::{
-    or_auto, parse_core, parse_limit, parse_size_within, parse_switch, parse_time, show_auto,
-    show_limit,
+    or_auto, parse_core, parse_labels, parse_limit, parse_number, parse_size_within, parse_switch,
+    parse_time, show_auto, show_labels, show_limit,
 };
-use super::text::{parse_labels, parse_number, show_labels};
 use super::verbs;
 use crate::control::Interfaces;
 use crate::{Error, ErrorKind, Result, VectorLevel};
@@ -41,6 +40,8 @@ pub(crate) struct Values {
     pub(crate) warn_after: Option<Duration>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) limits: Limits,
+    /// The MPI library's.
+    stats: bool,
 }
 
 impl Default for Values {
@@ -65,6 +66,7 @@ impl Default for Values {
             warn_after: Some(Duration::from_secs(60)),
             timeout: None,
             limits: Limits::default(),
+            stats: false,
         }
     }
 }
@@ -83,6 +85,7 @@ fn store<T>(place: &mut T, value: Result<T>) -> Result<()> {
     value.map(|value| *place = value)
 }
 
+/// In the order that `coll info` shows them.
 pub(super) const SETTINGS: &[Spec] = &[
     Spec {
         name: "COLL_BACKEND",
@@ -90,37 +93,6 @@ pub(super) const SETTINGS: &[Spec] = &[
         is_shared: true,
         read: |values, text| store(&mut values.backend, choose("backend", text, BACKENDS)),
         show: |values| values.backend.into(),
-    },
-    Spec {
-        name: "COLL_SPLIT_HOSTS",
-        help: "For tests: off, or a list like 0,0,1 that repeats over the ranks and deals them to hosts",
-        is_shared: true,
-        read: |values, text| store(&mut values.split_hosts, parse_labels(text)),
-        show: |values| show_labels(&values.split_hosts),
-    },
-    Spec {
-        name: "COLL_PORTABLE",
-        help: "1 makes shared memory use only what every Unix has, as it does off Linux",
-        is_shared: true,
-        read: |values, text| store(&mut values.portable, parse_switch(text)),
-        show: |values| u8::from(values.portable).to_string(),
-    },
-    Spec {
-        name: "COLL_VECTOR",
-        help: "The instructions of reductions: auto, avx512, avx2, neon or baseline",
-        is_shared: false,
-        read: |values, text| store(&mut values.vector, parse_vector(text)),
-        show: |values| show_auto(values.vector.map(VectorLevel::name)),
-    },
-    Spec {
-        name: "COLL_FRAGMENT_SIZE",
-        help: "The most payload in one message: auto, or from 16 B to 160 KiB",
-        is_shared: true,
-        read: |values, text| {
-            let size = |text: &str| parse_size_within(text, 16..=Geometry::MAX_FRAGMENT);
-            store(&mut values.fragment_size, or_auto(text, size))
-        },
-        show: |values| show_auto(values.fragment_size.map(show_size)),
     },
     Spec {
         name: "COLL_ALGORITHM",
@@ -137,44 +109,28 @@ pub(super) const SETTINGS: &[Spec] = &[
         show: |values| u8::from(values.reproducible).to_string(),
     },
     Spec {
-        name: "COLL_INTERFACE",
-        help: "The interfaces that other hosts may reach: auto, or a list like eth0,ib*,10.1.0.0/16,^docker0",
-        is_shared: false,
-        read: |values, text| store(&mut values.interfaces, text.parse()),
-        show: |values| values.interfaces.to_string(),
-    },
-    Spec {
-        name: "COLL_HOST_TIMEOUT",
-        help: "How long another host's kernel may be silent before its ranks count as gone: 3s to 1day",
-        is_shared: false,
+        name: "COLL_FRAGMENT_SIZE",
+        help: "The most payload in one message: auto, or from 16 B to 160 KiB",
+        is_shared: true,
         read: |values, text| {
-            store(&mut values.host_timeout, parse_time_within(text, HOST_TIMEOUTS))
+            let size = |text: &str| parse_size_within(text, 16..=Geometry::MAX_FRAGMENT);
+            store(&mut values.fragment_size, or_auto(text, size))
         },
-        show: |values| humantime::format_duration(values.host_timeout).to_string(),
+        show: |values| show_auto(values.fragment_size.map(show_size)),
     },
     Spec {
-        name: "COLL_START_TIMEOUT",
-        help: "How long a starting rank waits for the others, such as 30s or 2h",
+        name: "COLL_VECTOR",
+        help: "The instructions of reductions: auto, avx512, avx2, neon or baseline",
         is_shared: false,
-        read: |values, text| {
-            store(&mut values.start_timeout, parse_time_within(text, START_TIMEOUTS))
-        },
-        show: |values| humantime::format_duration(values.start_timeout).to_string(),
+        read: |values, text| store(&mut values.vector, parse_vector(text)),
+        show: |values| show_auto(values.vector.map(VectorLevel::name)),
     },
     Spec {
-        name: "COLL_JOB_KEY",
-        help: "A long random text that all ranks have, which keeps strangers out of the job",
-        // Shared settings are sent, so keys are compared in another way.
-        is_shared: false,
-        read: |values, text| store(&mut values.job_key, JobKey::parse(text)),
-        show: |values| values.job_key.show(),
-    },
-    Spec {
-        name: "COLL_PMIX_LIBRARY",
-        help: "The libpmix to load under mpirun or srun --mpi=pmix: auto, or its path",
-        is_shared: false,
-        read: |values, text| store(&mut values.pmix_library, or_auto(text, |path| Ok(path.into()))),
-        show: |values| show_auto(values.pmix_library.as_ref()),
+        name: "COLL_PORTABLE",
+        help: "1 makes shared memory use only what every Unix has, as it does off Linux",
+        is_shared: true,
+        read: |values, text| store(&mut values.portable, parse_switch(text)),
+        show: |values| u8::from(values.portable).to_string(),
     },
     Spec {
         name: "COLL_SPIN",
@@ -183,15 +139,6 @@ pub(super) const SETTINGS: &[Spec] = &[
         read: |values, text| store(&mut values.spin, or_auto(text, parse_time)),
         show: |values| show_auto(values.spin.map(humantime::format_duration)),
     },
-    verbs::DEVICE,
-    verbs::PORT,
-    verbs::GID_INDEX,
-    verbs::MTU,
-    verbs::SERVICE_LEVEL,
-    verbs::TRAFFIC_CLASS,
-    verbs::QUEUE_DEPTH,
-    verbs::RING_SIZE,
-    verbs::RENDEZVOUS_SIZE,
     Spec {
         name: "COLL_PROGRESS_THREAD",
         help: "0 leaves requests to advance only within the program's own calls",
@@ -233,6 +180,69 @@ pub(super) const SETTINGS: &[Spec] = &[
         is_shared: false,
         read: |values, text| store(&mut values.limits.requests, parse_number(text, 1, 1 << 30)),
         show: |values| values.limits.requests.to_string(),
+    },
+    Spec {
+        name: "COLL_INTERFACE",
+        help: "The interfaces that other hosts may reach: auto, or a list like eth0,ib*,10.1.0.0/16,^docker0",
+        is_shared: false,
+        read: |values, text| store(&mut values.interfaces, text.parse()),
+        show: |values| values.interfaces.to_string(),
+    },
+    Spec {
+        name: "COLL_HOST_TIMEOUT",
+        help: "How long another host's kernel may be silent before its ranks count as gone: 3s to 1day",
+        is_shared: false,
+        read: |values, text| {
+            store(&mut values.host_timeout, parse_time_within(text, HOST_TIMEOUTS))
+        },
+        show: |values| humantime::format_duration(values.host_timeout).to_string(),
+    },
+    Spec {
+        name: "COLL_START_TIMEOUT",
+        help: "How long a starting rank waits for the others, such as 30s or 2h",
+        is_shared: false,
+        read: |values, text| {
+            store(&mut values.start_timeout, parse_time_within(text, START_TIMEOUTS))
+        },
+        show: |values| humantime::format_duration(values.start_timeout).to_string(),
+    },
+    Spec {
+        name: "COLL_JOB_KEY",
+        help: "A long random text that all ranks have, which keeps strangers out of the job",
+        // Shared settings are sent, so keys are compared in another way.
+        is_shared: false,
+        read: |values, text| store(&mut values.job_key, JobKey::parse(text)),
+        show: |values| values.job_key.show(),
+    },
+    Spec {
+        name: "COLL_PMIX_LIBRARY",
+        help: "The libpmix to load under mpirun or srun --mpi=pmix: auto, or its path",
+        is_shared: false,
+        read: |values, text| store(&mut values.pmix_library, or_auto(text, |path| Ok(path.into()))),
+        show: |values| show_auto(values.pmix_library.as_ref()),
+    },
+    verbs::DEVICE,
+    verbs::PORT,
+    verbs::GID_INDEX,
+    verbs::MTU,
+    verbs::SERVICE_LEVEL,
+    verbs::TRAFFIC_CLASS,
+    verbs::QUEUE_DEPTH,
+    verbs::RING_SIZE,
+    verbs::RENDEZVOUS_SIZE,
+    Spec {
+        name: "COLL_STATS",
+        help: "1 makes libcoll_mpi.so print, at MPI_Finalize, which calls it served and passed on",
+        is_shared: false,
+        read: |values, text| store(&mut values.stats, parse_switch(text)),
+        show: |values| u8::from(values.stats).to_string(),
+    },
+    Spec {
+        name: "COLL_SPLIT_HOSTS",
+        help: "For tests: off, or a list like 0,0,1 that repeats over the ranks and deals them to hosts",
+        is_shared: true,
+        read: |values, text| store(&mut values.split_hosts, parse_labels(text)),
+        show: |values| show_labels(&values.split_hosts),
     },
 ];
 
