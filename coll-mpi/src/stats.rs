@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use coll::{Error, ErrorKind, Result};
+use coll::{Config, Result};
 use parking_lot::Mutex;
 
 use crate::outcome::Reason;
@@ -21,15 +21,10 @@ pub(crate) fn configure(rank: usize) -> Result<()> {
     Ok(())
 }
 
+/// By itself, so that the statistics still come when another setting is bad.
 fn parse(value: &str) -> Result<bool> {
-    match value.trim().to_ascii_lowercase().as_str() {
-        "1" | "true" | "yes" | "on" => Ok(true),
-        "" | "0" | "false" | "no" | "off" => Ok(false),
-        _ => {
-            let why = format!("COLL_STATS: unknown value {value:?}; the valid values are 0, 1");
-            Err(Error::new(ErrorKind::InvalidSetting, why))
-        }
-    }
+    let settings = Config::default().set("COLL_STATS", value)?.settings();
+    Ok(settings.iter().any(|setting| setting.name == "COLL_STATS" && setting.value == "1"))
 }
 
 /// The calls of one collective, with those of its large-count form.
