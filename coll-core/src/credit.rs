@@ -79,3 +79,77 @@ impl Debt {
         self.owed -= credit as usize;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn empty_messages_fill_a_window_too() {
+        let mut window = Window::default();
+        for ordinal in 0..8 {
+            assert!(window.is_open_to(ordinal, 1024));
+            window.take(ordinal, 0);
+        }
+        assert!(!window.is_open_to(8, 1024));
+    }
+
+    #[test]
+    fn a_full_window_stops_only_fragments_younger_than_all_that_have_sent() {
+        let mut window = Window::default();
+        let open = |window: &Window| Vec::from_iter((0..6).filter(|&o| window.is_open_to(o, 1000)));
+        window.take(3, 2000);
+        assert_eq!(open(&window), [0, 1, 2, 3]);
+        window.take(1, 2000);
+        assert_eq!(open(&window), [0, 1, 2, 3], "an old fragment shuts no younger one out");
+    }
+
+    #[test]
+    fn an_overdrawn_window_opens_once_it_is_back_under_its_capacity() {
+        let mut window = Window::default();
+        window.take(0, 1500);
+        window.refund(628);
+        assert!(!window.is_open_to(1, 1000));
+        window.refund(1);
+        assert!(window.is_open_to(1, 1000));
+    }
+
+    #[test]
+    fn a_peer_that_refunds_too_much_only_empties_the_window() {
+        let mut window = Window::default();
+        window.take(0, 10);
+        window.refund(u32::MAX);
+        assert_eq!(window.used, 0);
+    }
+
+    #[test]
+    fn a_receiver_gives_back_just_what_the_sender_took() {
+        let (mut window, mut debt) = (Window::default(), Debt::default());
+        for (ordinal, len) in [(0, 0), (1, 7), (2, 4096)] {
+            window.take(ordinal, len);
+            debt.add(len);
+        }
+        let credit = debt.payment();
+        assert_eq!(credit as usize, window.used);
+        window.refund(credit);
+        debt.paid(credit);
+        assert_eq!((window.used, debt.payment()), (0, 0));
+    }
+
+    #[test]
+    fn a_debt_is_due_from_half_of_the_window_and_never_when_it_is_nothing() {
+        for (capacity, least) in [(1, 1), (2, 1), (1000, 500), (1001, 501)] {
+            let due = (0..=capacity).filter(|&owed| Debt { owed, kept: 0 }.is_due(capacity));
+            assert!(due.eq(least..=capacity), "a window of {capacity}");
+        }
+    }
+
+    #[test]
+    fn a_debt_too_large_for_one_header_is_paid_in_two() {
+        let mut debt = Debt { owed: (1 << 32) + 5, kept: 0 };
+        for credit in [u32::MAX, 6, 0] {
+            assert_eq!(debt.payment(), credit);
+            debt.paid(credit);
+        }
+    }
+}

@@ -100,6 +100,11 @@ impl Cut {
 mod tests {
     use super::*;
 
+    /// Where these blocks are in each fragment.
+    fn places(cut: Cut, first: usize, count: usize) -> Vec<(usize, usize)> {
+        (0..cut.fragments).map(|fragment| cut.slice(fragment).blocks(first, count)).collect()
+    }
+
     #[test]
     fn the_parts_of_all_fragments_cover_a_vector_once_and_in_order() {
         for (count, parts, width) in [(0, 3, 16), (1, 5, 16), (7, 3, 1), (1000, 7, 50), (64, 4, 64)]
@@ -116,6 +121,38 @@ mod tests {
             }
             assert_eq!(covered, count * 4);
         }
+    }
+
+    #[test]
+    fn a_width_is_rounded_down_to_whole_elements_but_holds_at_least_one() {
+        for (asked, width) in [(0, 12), (11, 12), (12, 12), (59, 48), (60, 60)] {
+            assert_eq!(Cut::new(1200, 12, Blocks::Ranks, asked).width(), width);
+            assert_eq!(Cut::new(1200, 12, Blocks::Parts(5), asked).width(), width);
+        }
+    }
+
+    #[test]
+    fn the_last_fragment_shares_what_is_left_among_its_parts() {
+        // 29 elements: two fragments of 4 + 4 + 4, and one of 2 + 2 + 1.
+        let cut = Cut::new(116, 4, Blocks::Parts(3), 16);
+        assert_eq!((cut.step(), [0, 1, 2].map(|fragment| cut.start(fragment))), (48, [0, 48, 96]));
+        assert_eq!(places(cut, 0, 1), [(0, 16), (48, 16), (96, 8)]);
+        assert_eq!(places(cut, 2, 1), [(32, 16), (80, 16), (112, 4)]);
+        assert_eq!(places(cut, 1, 2), [(16, 32), (64, 32), (104, 12)]);
+    }
+
+    #[test]
+    fn a_fragment_is_the_same_stretch_of_every_ranks_block() {
+        let cut = Cut::new(100, 4, Blocks::Ranks, 40);
+        assert_eq!(places(cut, 0, 1), [(0, 40), (40, 40), (80, 20)]);
+        assert_eq!(places(cut, 3, 1), [(300, 40), (340, 40), (380, 20)]);
+    }
+
+    #[test]
+    fn an_empty_call_has_no_fragment_but_a_signal_has_one() {
+        assert_eq!(Cut::new(0, 4, Blocks::Parts(3), 16).fragments, 0);
+        assert_eq!(places(Cut::SIGNAL, 0, 1), [(0, 0)]);
+        assert_eq!(places(Cut::whole(77), 0, 1), [(0, 77)]);
     }
 
     #[test]

@@ -167,3 +167,6 @@ impl Flow {
         self.debt.is_due(capacity) && !std::mem::replace(&mut self.is_listed, true)
     }
 }
+
+#[cfg(test)]
+mod tests;

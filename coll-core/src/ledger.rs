@@ -112,3 +112,86 @@ impl Ledger {
         Error::blaming(Some(peer), cause.kind(), message)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Call, Collective};
+
+    fn bcast(bytes: usize) -> Fingerprint {
+        Fingerprint::of(&Call::new(Collective::Bcast), bytes, false)
+    }
+
+    /// Rank 0's ledger after a broadcast of each size, and their places.
+    fn after(sizes: impl IntoIterator<Item = usize>) -> (Ledger, Vec<Seq>) {
+        let mut ledger = Ledger::new(TeamId::WORLD, Rank::new(0));
+        let call = |bytes| {
+            let seq = ledger.next_seq();
+            ledger.record(bcast(bytes));
+            seq
+        };
+        let seqs = sizes.into_iter().map(call).collect();
+        (ledger, seqs)
+    }
+
+    #[test]
+    fn the_first_few_calls_go_through_the_wrap_and_keep_their_order() {
+        let (ledger, seqs) = after(0..5);
+        assert!(seqs[4].0 < seqs[0].0);
+        assert_eq!(Vec::from_iter(seqs.iter().map(|seq| seq.since(seqs[2]))), [-2, -1, 0, 1, 2]);
+        assert!(seqs.iter().all(|&seq| ledger.has_called(seq)));
+        assert!(!ledger.has_called(ledger.next_seq()) && !ledger.has_called(Seq(100)));
+    }
+
+    #[test]
+    fn only_the_latest_calls_are_recalled() {
+        let (_, seqs) = after(0..700);
+        for (calls, oldest) in [(0, 0), (3, 0), (256, 0), (257, 1), (600, 344)] {
+            let (ledger, _) = after(0..calls);
+            for (call, &seq) in seqs.iter().enumerate() {
+                let expected = (oldest..calls).contains(&call).then(|| bcast(call));
+                assert_eq!(ledger.recall(seq), expected, "call {call} of {calls}");
+            }
+            assert_eq!(ledger.recall(Seq(seqs[0].0 - 1)), None, "a call before the first");
+        }
+    }
+
+    #[test]
+    fn ranks_close_alike_only_after_the_same_calls_in_the_same_order() {
+        let closing = |sizes: &[usize]| after(sizes.iter().copied()).0.closing();
+        assert_eq!(closing(&[1, 2, 3]), closing(&[1, 2, 3]));
+        for other in [&[9, 2, 3][..], &[2, 1, 3], &[1, 2], &[]] {
+            assert_ne!(closing(&[1, 2, 3]), closing(other), "{other:?}");
+        }
+    }
+
+    #[test]
+    fn a_mismatch_names_the_call_and_what_is_known_of_both_sides() {
+        let (ledger, seqs) = after(0..50);
+        let words = |mine, theirs| {
+            let error = ledger.mismatch(seqs[40], mine, Rank::new(3), theirs);
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::Mismatch, None));
+            error.to_string()
+        };
+        let (close, other_close) = (ledger.closing(), after(0..49).0.closing());
+        assert_eq!(
+            words(Some(close), bcast(8)),
+            "collective 41 of team \"world\" differs: rank 3 called bcast(8 bytes, root 0), \
+             rank 0 called close"
+        );
+        assert!(words(Some(bcast(8)), close).contains("rank 3 called close, rank 0 called bcast"));
+        assert!(words(Some(close), other_close).contains("disagree on an earlier collective"));
+        assert!(words(None, bcast(8)).ends_with("in its place, more than 256 calls ago"));
+    }
+
+    #[test]
+    fn a_call_that_needs_a_lost_rank_blames_it_and_keeps_the_cause() {
+        let ((ledger, _), cause) = (after(0..6), Error::new(ErrorKind::RankGone, "has died"));
+        let error = ledger.lost(ledger.next_seq(), Rank::new(2), &cause);
+        assert_eq!(
+            error.to_string(),
+            "collective 7 of team \"world\" needs rank 2, which has died"
+        );
+        assert_eq!((error.kind(), error.rank()), (ErrorKind::RankGone, Some(2)));
+    }
+}

@@ -62,3 +62,20 @@ impl<B: Backend> Links<B> {
         self.states.entry(link.index())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_gives_out_as_many_tickets_as_its_queue_is_deep_and_marks_the_last() {
+        let last = |held, depth| {
+            let ticket = LinkState { held, ..LinkState::default() }.ticket(Tag(9), depth)?;
+            assert_eq!(ticket.tag, Tag(9));
+            Some(ticket.last)
+        };
+        assert_eq!([0, 1].map(|held| last(held, 1)), [Some(true), None]);
+        let deeper = [0, 1, 2, 3].map(|held| last(held, 3));
+        assert_eq!(deeper, [Some(false), Some(false), Some(true), None]);
+    }
+}

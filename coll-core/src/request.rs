@@ -160,3 +160,87 @@ impl Fragment {
         self.sends > 0 || self.is_borrowed()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ptr;
+
+    use bytemuck::Zeroable;
+
+    use super::*;
+    use crate::cut::Blocks;
+    use crate::plan::{Plan, PlanCache};
+    use crate::{Datatype, ErrorKind, Operator, VectorLevel};
+
+    /// A request with a fragment for each of its bytes.
+    fn request(bytes: usize) -> Request {
+        let prepared = Prepared {
+            fingerprint: Fingerprint::zeroed(),
+            in_place: true,
+            plan: PlanCache::default().keep(Plan::default()),
+            cut: Cut::new(bytes, 1, Blocks::Ranks, 1),
+            load: 0,
+            scratch: 0,
+            kernel: Kernel::new(VectorLevel::best(), Datatype::U8, Operator::Sum),
+            stores: Stores::Cached,
+        };
+        let (team, seq) = (TeamKey::WORLD, Seq::zeroed());
+        let (input, output) = (ptr::null(), ptr::null_mut());
+        Request::new(Job { prepared, team, seq, input, output, uneven: None })
+    }
+
+    #[test]
+    fn a_request_is_complete_for_its_user_before_the_backend_has_finished() {
+        let mut request = request(3);
+        (request.admitted, request.user_complete) = (3, 2);
+        assert!(!request.is_user_complete());
+        request.user_complete = 3;
+        assert!(request.is_user_complete());
+    }
+
+    #[test]
+    fn an_empty_call_is_not_complete_before_its_turn() {
+        let mut request = request(0);
+        assert!(!request.is_user_complete());
+        (request.admitted, request.user_complete) = (1, 1);
+        assert!(request.is_user_complete());
+    }
+
+    #[test]
+    fn a_request_is_released_after_both_the_backend_and_the_handle_in_either_order() {
+        let finish: fn(&mut Request) = |request| request.net_complete = 3;
+        let let_go: fn(&mut Request) = |request| request.has_handle = false;
+        for steps in [[finish, let_go], [let_go, finish]] {
+            let mut request = request(3);
+            (request.admitted, request.user_complete, request.net_complete) = (3, 3, 2);
+            for step in steps {
+                assert!(!request.can_be_released());
+                step(&mut request);
+            }
+            assert!(request.can_be_released());
+        }
+    }
+
+    #[test]
+    fn a_failure_is_the_outcome_each_time_that_it_is_asked_for() {
+        let (mut request, error) = (request(1), Error::new(ErrorKind::Aborted, "given up"));
+        assert_eq!(request.outcome(), Ok(()));
+        request.failure = Some(error.clone());
+        assert_eq!([request.outcome(), request.outcome()], [Err(error.clone()), Err(error)]);
+    }
+
+    #[test]
+    fn every_task_keeps_a_fragment_in_flight_but_a_copied_send_borrows_nothing() {
+        for ((sends, fetches, loans), expected) in [
+            ((0, 0, 0), (false, false)),
+            ((1, 0, 0), (true, false)),
+            ((0, 1, 0), (true, true)),
+            ((0, 0, 1), (true, true)),
+            ((2, 1, 1), (true, true)),
+        ] {
+            let fragment = Fragment { sends, fetches, loans, ..Fragment::new(0, 0, None) };
+            let found = (fragment.is_in_flight(), fragment.is_borrowed());
+            assert_eq!(found, expected, "{sends} sends, {fetches} fetches and {loans} loans");
+        }
+    }
+}
