@@ -169,4 +169,4 @@ impl Flow {
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

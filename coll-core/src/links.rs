@@ -66,6 +66,16 @@ impl<B: Backend> Links<B> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::flow::tests::Released;
+
+    #[test]
+    fn each_link_keeps_its_own_credits_in_a_small_context_and_in_a_large_one() {
+        for peers in [4, 10_000] {
+            let mut links = Links::new(Released::default(), peers);
+            links.state(Link(3)).held = 1;
+            assert_eq!([2, 3].map(|peer| links.state(Link(peer)).held), [0, 1]);
+        }
+    }
 
     #[test]
     fn a_link_gives_out_as_many_tickets_as_its_queue_is_deep_and_marks_the_last() {

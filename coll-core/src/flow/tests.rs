@@ -8,9 +8,9 @@ use crate::backend::{Event, Outgoing, Posted, Progress, Tag, Ticket};
 const LINK: Link = Link(3);
 const TOKEN: u64 = 77;
 
-/// Records the slots that are given back. A parcel has no other business with a backend.
+/// A backend that is never asked to move anything. It records the slots that are given back.
 #[derive(Default)]
-struct Released(Vec<(Link, u64)>);
+pub(crate) struct Released(Vec<(Link, u64)>);
 
 // SAFETY: it reports nothing, and touches no memory.
 unsafe impl Backend for Released {
@@ -18,7 +18,7 @@ unsafe impl Backend for Released {
         self.0.push((link, token));
     }
     fn queue_depth(&self) -> u32 {
-        unreachable!()
+        1
     }
     unsafe fn post(&mut self, _: &Outgoing) -> Posted {
         unreachable!()
