@@ -43,6 +43,12 @@ fn a_job_of_128_ranks_fits_in_1024_descriptors() {
 }
 
 #[test]
+fn a_job_of_128_ranks_starts_under_the_soft_limit_of_macos() {
+    let ended = succeed(shell("ulimit -S -n 256; \"$COLL\" run -n 128 echo hello"));
+    assert_eq!(ended.stdout, "hello\n".repeat(128));
+}
+
+#[test]
 fn a_job_past_the_descriptor_limit_starts_no_rank_and_names_the_limit() {
     assert_fails(shell("ulimit -n 64; \"$COLL\" run -n 32 echo hello"), 2, &["`ulimit -n`"]);
 }

@@ -14,7 +14,7 @@ use std::{env, thread};
 
 use coll_core::{Error, ErrorKind, Result};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
+use rustix::io::{Errno, FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 
@@ -233,17 +233,18 @@ fn receive(from: &UnixStream) -> io::Result<OwnedFd> {
     let flags = RecvFlags::CMSG_CLOEXEC;
     #[cfg(not(target_os = "linux"))]
     let flags = RecvFlags::empty();
-    let got = retry_on_intr(|| {
-        net::recvmsg(from, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)
-    })?;
+    let got =
+        retry_on_intr(|| net::recvmsg(from, &mut [IoSliceMut::new(&mut [0])], &mut control, flags));
+    // This is how macOS says that there is no room for the descriptor.
+    let got = got.map_err(|error| if error == Errno::MSGSIZE { Errno::MFILE } else { error })?;
     let memory = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
         _ => None,
     });
-    // The kernel drops a descriptor that there is no room for, and delivers the byte alone.
+    // Linux drops such a descriptor, and delivers the byte alone.
     let missing = || match got.bytes {
         0 => io::ErrorKind::PermissionDenied.into(),
-        _ => io::Error::from_raw_os_error(libc::EMFILE),
+        _ => io::Error::from(Errno::MFILE),
     };
     let memory = memory.ok_or_else(missing)?;
     fcntl_setfd(&memory, FdFlags::CLOEXEC)?;

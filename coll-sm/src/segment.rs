@@ -69,6 +69,7 @@ impl Segment {
         let bytes = geometry.bytes();
         let found =
             fs::fstat(&memory).map_err(|cause| failed("inspect shared memory", cause))?.st_size;
+        // macOS rounds the size up to whole pages.
         if (found as u64) < bytes as u64 {
             let message = format!("the shared memory has {found} bytes, and should have {bytes}");
             return Err(Error::new(ErrorKind::Startup, message));
@@ -150,8 +151,8 @@ fn anonymous_memory(flavour: Flavour, bytes: u64) -> std::io::Result<OwnedFd> {
         return Ok(memory);
     }
     let _ = flavour;
-    // macOS allows 31 characters. The name exists only between these two calls.
-    let name = format!("/coll-{:016x}", random()?);
+    // The name exists only between these two calls. macOS takes no other flags, and one `ftruncate`.
+    let name = posix_name(random()?);
     let flags = shm::OFlags::CREATE | shm::OFlags::EXCL | shm::OFlags::RDWR;
     let memory = shm::open(&name, flags, fs::Mode::RUSR | fs::Mode::WUSR)?;
     shm::unlink(&name)?;
@@ -160,6 +161,10 @@ fn anonymous_memory(flavour: Flavour, bytes: u64) -> std::io::Result<OwnedFd> {
     #[cfg(target_os = "linux")]
     rustix::io::retry_on_intr(|| fs::fallocate(&memory, fs::FallocateFlags::empty(), 0, bytes))?;
     Ok(memory)
+}
+
+fn posix_name(number: u64) -> String {
+    format!("/coll-{number:016x}")
 }
 
 pub(crate) fn random() -> std::io::Result<u64> {
@@ -247,5 +252,24 @@ impl ring::Words for Channel {
     #[inline]
     fn store_returned(&self, value: u64, order: Ordering) {
         self.replies().returned.store(value, order);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_fits_in_the_31_bytes_that_macos_allows() {
+        assert!(posix_name(u64::MAX).len() <= 31);
+    }
+
+    #[test]
+    fn memory_that_was_rounded_up_to_pages_of_16_kibibytes_is_mapped() {
+        let geometry = Geometry::new(3);
+        let rounded = geometry.bytes().next_multiple_of(16 << 10);
+        assert!(rounded > geometry.bytes());
+        let memory = anonymous_memory(Flavour::Portable, rounded as u64).unwrap();
+        Segment::map(memory, geometry, Flavour::Portable).unwrap();
     }
 }

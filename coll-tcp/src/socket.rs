@@ -29,9 +29,26 @@ pub fn tune(socket: &impl AsFd, timeout: Duration) {
     let socket = SockRef::from(socket);
     let _ = socket.set_tcp_keepalive(&keepalive);
     let _ = socket.set_tcp_nodelay(true);
-    // Elsewhere every write passes `MSG_NOSIGNAL`.
     #[cfg(target_vendor = "apple")]
-    let _ = socket.set_nosigpipe(true);
+    {
+        // Elsewhere every write passes `MSG_NOSIGNAL`.
+        let _ = socket.set_nosigpipe(true);
+        limit_retransmissions(&*socket, timeout);
+    }
+}
+
+/// Ends a connection whose retransmissions have gone unanswered for `timeout`. Unlike Linux's
+/// option, this one does not count the probes of a closed window.
+#[cfg(target_vendor = "apple")]
+fn limit_retransmissions(socket: &impl AsRawFd, timeout: Duration) {
+    /// From `<netinet/tcp.h>`.
+    const TCP_RXT_CONNDROPTIME: libc::c_int = 0x80;
+    let seconds = timeout.as_secs() as libc::c_int;
+    let (value, size) = ((&raw const seconds).cast(), size_of_val(&seconds) as libc::socklen_t);
+    // SAFETY: the descriptor is open, and `size` is the size of `seconds`.
+    unsafe {
+        libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, TCP_RXT_CONNDROPTIME, value, size)
+    };
 }
 
 /// Readies a socket that has yet to listen on `address`, or to connect to it. Loopback has no
@@ -97,7 +114,7 @@ pub fn is_silent(socket: &impl AsFd, span: Duration) -> bool {
     is_unanswered && Duration::from_millis(quiet.into()) >= span
 }
 
-/// Off Linux, the kernel's own limit on retransmissions applies.
+/// Off Linux, the kernel ends such a connection: on macOS after the time that [`tune`] gave it.
 #[cfg(not(target_os = "linux"))]
 pub fn is_silent(_: &impl AsFd, _: Duration) -> bool {
     false

@@ -106,7 +106,7 @@ enum Event {
 /// Runs a job to its end. Must be called on the main thread, before any other is started.
 pub(crate) fn launch(launch: &Launch<'_>) -> Result<()> {
     let mut job = coll::launch::Job::new(launch.ranks)?;
-    start::check_descriptor_limit(launch)?;
+    start::provide_descriptors(launch)?;
     let cannot = |error: io::Error| Failure::new(FAILED, start::explain("the job", &error));
 
     let signals = signals::catch().map_err(cannot)?;

@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use rustix::process::{Resource, getrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::group::Group;
 use super::relay::Relay;
@@ -20,12 +20,15 @@ const NOT_FOUND: u8 = 127;
 /// Descriptors that the launcher needs for itself, and briefly for the rank that it is starting.
 const SPARE_DESCRIPTORS: u64 = 24;
 
-/// Refuses a job that would run out of descriptors half started.
-pub(super) fn check_descriptor_limit(launch: &Launch<'_>) -> Result<()> {
+/// Raises the soft limit on descriptors as far as the job needs, since macOS's is only 256. Where it
+/// cannot, it refuses the job, which would run out half started.
+pub(super) fn provide_descriptors(launch: &Launch<'_>) -> Result<()> {
     let for_each_rank = if launch.output == Output::Direct { 1 } else { 3 };
     let needed = launch.ranks as u64 * for_each_rank + SPARE_DESCRIPTORS;
-    match getrlimit(Resource::Nofile).current {
-        Some(limit) if limit < needed => Err(Failure::new(
+    let limits = getrlimit(Resource::Nofile);
+    let raise = || setrlimit(Resource::Nofile, Rlimit { current: Some(needed), ..limits });
+    match limits.current {
+        Some(limit) if limit < needed && raise().is_err() => Err(Failure::new(
             REFUSED,
             format!(
                 "a job of {} needs {needed} file descriptors, but the limit is {limit}; \

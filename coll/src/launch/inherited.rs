@@ -48,6 +48,9 @@ pub(super) fn take(
     let original = unsafe { BorrowedFd::borrow_raw(descriptor) };
     let copy = Some(Socket::from(original.try_clone_to_owned().ok()?));
     let copy = copy.filter(|copy| check(copy, inode))?;
+    // There `send` has no flag for this. It fails only if the launcher has gone already.
+    #[cfg(target_vendor = "apple")]
+    let _ = copy.set_nosigpipe(true);
     rustix::io::fcntl_setfd(original, FdFlags::CLOEXEC).ok().map(|()| copy)
 }
 

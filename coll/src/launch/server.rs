@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
-use rustix::process::{Pid, WaitId, WaitIdOptions};
+use rustix::process::{Pid, WaitId, WaitIdOptions, WaitIdStatus};
 use socket2::Socket;
 
 use super::absence::{Deadline, GRACE, name_ranks};
@@ -61,12 +61,7 @@ impl Link {
     fn has_exited(&self) -> bool {
         // NOWAIT leaves the status for the owner of the `Child`, who may also have taken it already.
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        self.process.is_some_and(|pid| {
-            matches!(
-                rustix::process::waitid(WaitId::Pid(pid), peek),
-                Ok(Some(_)) | Err(Errno::CHILD)
-            )
-        })
+        self.process.is_some_and(|pid| is_exit(rustix::process::waitid(WaitId::Pid(pid), peek)))
     }
 
     /// Reads or writes until the socket would block, or the rank has joined the round.
@@ -96,6 +91,14 @@ impl Link {
                 }
             }
         }
+    }
+}
+
+/// macOS also reports a process that is only stopped, though it was not asked to.
+pub(super) fn is_exit(report: Result<Option<WaitIdStatus>, Errno>) -> bool {
+    match report {
+        Ok(status) => status.is_some_and(|it| it.exited() || it.killed() || it.dumped()),
+        Err(error) => error == Errno::CHILD,
     }
 }
 

@@ -5,7 +5,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rustix::io::FdFlags;
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use socket2::Socket;
 
 use super::absence::Deadline;
@@ -73,6 +73,18 @@ fn a_rank_that_exits_is_named_though_its_socket_stays_open() {
     let ([waiting, _kept_open], _) = serve([None, Some(Pid::from_child(&child))]);
     assert!(refusal(waiting, 2).contains("rank 1 exited"));
     assert!(child.wait().unwrap().success());
+}
+
+/// Linux gives the report that macOS volunteers, when it is asked for it.
+#[test]
+fn a_stopped_rank_is_not_taken_for_one_that_has_exited() {
+    let mut child = Command::new("sleep").arg("600").spawn().unwrap();
+    let pid = Pid::from_child(&child);
+    kill_process(pid, Signal::STOP).unwrap();
+    let report = waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert!(report.unwrap().unwrap().stopped() && !server::is_exit(report));
 }
 
 #[test]

@@ -7,7 +7,8 @@ use coll_sm::{Arena, Block, Extent, available_memory};
 
 use crate::{Error, ErrorKind, Result};
 
-pub(crate) const PAGE: usize = 4096;
+/// No system has smaller pages. Apple's Arm processors have 16 KiB, and some under Linux 64 KiB.
+const SMALLEST_PAGE: usize = 4096;
 /// Asking how much memory is free costs more than a smaller allocation does.
 const ASK_FROM: usize = 4 << 20;
 
@@ -35,7 +36,7 @@ impl Pages {
         if let Some(block) = shared.map_err(as_limit)? {
             return Ok(Self::Shared(block));
         }
-        let layout = Layout::from_size_align(len.max(1), PAGE).map_err(|_| exhausted(""))?;
+        let layout = Layout::from_size_align(len.max(1), page()).map_err(|_| exhausted(""))?;
         let layout = layout.pad_to_align();
         // SAFETY: the layout is not empty.
         let start = unsafe { alloc::alloc_zeroed(layout) };
@@ -71,9 +72,14 @@ impl Drop for Pages {
     }
 }
 
+fn page() -> usize {
+    // SAFETY: `sysconf` only reads.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(SMALLEST_PAGE)
+}
+
 /// The size of `len` elements, if pages can hold such.
 pub(crate) fn bytes_of<T>(len: usize) -> Result<usize> {
-    if size_of::<T>() == 0 || align_of::<T>() > PAGE {
+    if size_of::<T>() == 0 || align_of::<T>() > SMALLEST_PAGE {
         let why = "an element must have a size, and at most a page's alignment";
         return Err(Error::new(ErrorKind::InvalidArgument, why));
     }
@@ -88,4 +94,17 @@ fn exhausted(detail: &str) -> Error {
 /// Whatever keeps memory from being had or locked is a limit.
 pub(crate) fn as_limit(why: impl ToString) -> Error {
     Error::new(ErrorKind::Limit, why.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_outside_an_arena_starts_on_a_page_of_this_system() {
+        // SAFETY: `sysconf` only reads.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let all = [0, 1, 100, 4097, 20_000].map(|len| Pages::allocate(None, len).unwrap());
+        assert_eq!(all.each_ref().map(|pages| pages.start().addr() % page), [0; 5]);
+    }
 }
