@@ -14,6 +14,8 @@ fn a_link_asks_once_for_its_connection_and_accepts_nothing_without_it() {
     assert_eq!(cause.to_string(), "cannot connect to 192.0.2.1:7: timed out");
 }
 
+/// Elsewhere a packet on loopback may be smaller than the message, and arrives in its own time.
+#[cfg(target_os = "linux")]
 #[test]
 fn a_short_message_costs_one_write_and_one_read() {
     let (mut hub, [mut one]) = star();

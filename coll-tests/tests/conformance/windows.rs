@@ -3,7 +3,7 @@
 use std::sync::Barrier;
 use std::time::Duration;
 
-use coll::{Access, Config, ErrorKind, Layout, Operation, Result, Team};
+use coll::{Access, Config, ErrorKind, Layout, Result, Team};
 use coll_tests::conformance::{
     Sizes, Watchdog, on_processes, pass_and_exit, run_on_library_buffers, run_window_checks, suite,
 };
@@ -147,7 +147,7 @@ fn a_librarys_buffer_is_lent_and_a_cancelled_loan_is_never_taken_for_the_message
         let mut buffer = team.allocate::<u8>(128 << 10)?;
         if team.rank() == 0 {
             buffer.fill(1);
-            let mut request = team.start(Operation::bcast(buffer, 0))?;
+            let mut request = team.start(coll::Operation::bcast(buffer, 0))?;
             assert!(!request.test());
             steps.wait();
             team.abort("it has changed its mind");

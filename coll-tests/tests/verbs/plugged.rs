@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use coll::network::{Network, Provider, Reach, Site};
-use coll::{Config, Error, ErrorKind, JoinStep, Result, Sum, Team};
+use coll::{Config, Error, ErrorKind, Result, Team};
 use coll_tests::conformance::{run_on_threads_of, run_window_checks};
 use coll_tests::verbs_model::Settings;
 use coll_verbs::Options;
@@ -156,6 +156,8 @@ fn a_barrier_of_64_ranks_makes_at_most_twelve_queue_pairs_on_each() {
 #[cfg(target_os = "linux")]
 #[test]
 fn ranks_that_cannot_really_get_the_memory_form_a_host_of_their_own() {
+    use coll::{JoinStep, Sum};
+
     let config = on_hosts("off").set("COLL_INTERFACE", "127.0.0.1").unwrap().clone();
     let mut steps: Vec<_> = (0..4).map(|rank| config.start_join(rank, 4).unwrap()).collect();
     let (mut teams, mut round) = (Vec::new(), 0);

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Barrier};
 use std::task::{self, Poll, Wake};
 use std::time::{Duration, Instant};
-use std::{fs, pin, thread};
+use std::{pin, thread};
 
 use coll::{Config, ErrorKind, Notifier, Operation, Request, Result, Sum, Team};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -95,7 +95,7 @@ fn a_pinned_progress_thread_runs_on_its_core_alone() {
             return team.barrier();
         }
         let (sender, seen) = mpsc::channel();
-        let status = || fs::read_to_string("/proc/thread-self/status").unwrap();
+        let status = || std::fs::read_to_string("/proc/thread-self/status").unwrap();
         team.start(Operation::barrier())?.on_end(move |_| sender.send(status()).unwrap());
         watching.wait();
         let status = seen.recv().unwrap();
