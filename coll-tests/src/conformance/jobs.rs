@@ -77,7 +77,7 @@ pub fn on_processes(
         rank_main(&Config::from_env().expect("valid settings"));
         return println!("{PASSED}");
     }
-    let mut command = Command::new(env::current_exe().expect("this program's path"));
+    let mut command = this_program();
     command.args(["--exact", test, "--include-ignored", "--nocapture"]);
     command.envs(settings.iter().copied()).stdin(Stdio::null()).stdout(Stdio::piped());
     for &ranks in sizes {
@@ -93,6 +93,15 @@ pub fn on_processes(
             assert!(has_passed, "rank {rank} of {ranks} ended with {status}:\n{printed}");
         }
     }
+}
+
+/// This program again, under the emulator that `COLL_TEST_RUNNER` names, if it is set.
+fn this_program() -> Command {
+    let program = env::current_exe().expect("this program's path");
+    let Some(runner) = env::var_os("COLL_TEST_RUNNER") else { return Command::new(program) };
+    let mut command = Command::new(runner);
+    command.arg(program);
+    command
 }
 
 /// Ends a rank's process at once, with no goodbye to the others, as one that has passed.
