@@ -25,7 +25,8 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup toolchain install stable --profile minimal && rustup default stable
       - uses: Swatinem/rust-cache@v2
-      - run: cargo test --workspace
+      # Some tests hold many ranks in one process, and macOS allows 256 open files at first.
+      - run: ulimit -n 4096 && cargo test --workspace
       - run: cargo run --release -- perf -n 2
       - run: scripts/archive
       - uses: actions/upload-artifact@v4
