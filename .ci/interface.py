@@ -19,6 +19,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+# The built-in backends implement public traits, but programs cannot name them.
+INTERNAL = re.compile(r" for (SharedMemory|Sleeper|Tcp|Verbs|Watch)\b")
 SIGNATURE = re.compile(
     r'<pre class="rust item-decl">(?P<item>.*?)</pre>'
     r'|<h3 class="code-header">(?P<block>.*?)</h3>|<h4 class="code-header">(?P<member>.*?)</h4>'
@@ -50,6 +52,8 @@ def signatures(page: str) -> Iterator[str]:
         elif section == "implementations":
             yield f"    {text}" if kind == "member" else text
         elif section in ("trait-implementations", "foreign-impls", "implementors"):
+            if INTERNAL.search(text):
+                continue
             if kind == "block" or text.startswith("type "):
                 yield f"    {text}" if kind == "member" else text
 

@@ -45,6 +45,8 @@ jobs:
       options: --privileged --init --shm-size 2g
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # Cargo clones the checkout, which must not be shallow.
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none

@@ -8,7 +8,8 @@ use crate::{Costs, Tuning};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Profile {
-    /// The most payload in one message, unless a single element is larger.
+    /// The payload that calls are cut into, at most. A backend must take a message of any length all
+    /// the same, since `COLL_FRAGMENT_SIZE`, a large element or the engine's own needs override it.
     pub fragment_bytes: usize,
     /// A call is not cut into fewer bytes than this only to overlap its fragments.
     pub pipeline_from: usize,

@@ -34,7 +34,7 @@ pub trait Provider: Send + Sync + 'static {
     /// What [`Team::backend`](crate::Team::backend) and errors call it.
     fn name(&self) -> &'static str;
 
-    /// The sizes and costs that suit it, by default those of RDMA. Every rank must give the same.
+    /// The sizes and costs that suit it, by default those of RDMA. Ranks that differ cannot start.
     fn profile(&self) -> Profile {
         Profile::default()
     }

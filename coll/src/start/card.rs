@@ -97,7 +97,7 @@ fn digest(text: &str) -> u64 {
 fn shared_settings(config: &Config) -> String {
     let network = config.network.as_ref().map_or_else(
         || "no network of its own".into(),
-        |(provider, reach)| format!("the network {} ({reach:?})", provider.name()),
+        |(it, reach)| format!("the network {} ({reach:?}, {:?})", it.name(), it.profile()),
     );
     [network].into_iter().chain(config.shared_settings()).collect::<Vec<_>>().join("\n")
 }
@@ -167,6 +167,33 @@ mod tests {
         assert!(!bytemuck::bytes_of(&card).windows(8).any(|part| part == &secret[..8]));
         assert_ne!(secret, card.secret(&Config::default()));
         assert_ne!(secret, Card::new(&keyed, 0).unwrap().secret(&keyed));
+    }
+
+    #[test]
+    fn ranks_whose_networks_have_different_profiles_disagree() {
+        use crate::network::{Network, Profile, Provider, Reach, Site};
+        struct Late(u32);
+        impl Provider for Late {
+            fn name(&self) -> &'static str {
+                "late"
+            }
+
+            fn profile(&self) -> Profile {
+                let mut profile = Profile::default();
+                profile.latency = self.0;
+                profile
+            }
+
+            fn open(&self, _: &Site) -> Result<Box<dyn Network>> {
+                unreachable!("no job starts")
+            }
+        }
+        for (latency, agree) in [(7, true), (8, false)] {
+            let configs = [7, latency]
+                .map(|it| Config::default().set_network(Late(it), Reach::Everywhere).clone());
+            let cards = [0, 1].map(|rank| Card::new(&configs[rank], rank).unwrap());
+            assert_eq!(Card::agree(&cards, &configs[0], 0), Ok(agree));
+        }
     }
 
     #[test]

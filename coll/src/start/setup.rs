@@ -3,7 +3,6 @@
 use coll_core::Tuning;
 use coll_core::memory::is_bound_by_misses;
 use coll_sm::{Caches, Door, Geometry, Host, Segment, SharedMemory};
-use rustix::process::{getpid, getsid};
 
 use super::offer::Offer;
 use super::plan::Plan;
@@ -113,10 +112,16 @@ impl Prepared {
         let addresses = addresses.ok_or_else(|| failed("read a rank's addresses", "garbled"))?;
         let neighbours =
             Neighbours { listener: self.listener, rank, addresses, secret: plan.secret };
-        let crowd = Crowd::of(plan.crowding[rank], getsid(None) == Ok(getpid()));
+        let crowd = Crowd::of(plan.crowding[rank], leads_its_session());
         let context = Context::new(engine, Some(neighbours), config, crowd)?;
         Ok(Entered { context: Some(context), _door })
     }
+}
+
+/// A leader outside this PID namespace is given as 0, which rustix's `getsid` cannot return.
+fn leads_its_session() -> bool {
+    // SAFETY: both only read.
+    unsafe { libc::getsid(0) == libc::getpid() }
 }
 
 /// The context of a job of one rank.

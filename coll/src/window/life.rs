@@ -43,8 +43,8 @@ impl Team {
     /// # Errors
     /// As for the [blocking collectives](#blocking-collectives). On every rank,
     /// [`ErrorKind::Limit`] if one cannot allocate or lock its memory, or
-    /// [`ErrorKind::InvalidArgument`] if the ranks' elements have no size or differ in size. The
-    /// team can then still be used.
+    /// [`ErrorKind::InvalidArgument`] if the ranks' elements differ in size. A rank whose elements
+    /// have no size gets the latter, and its peers the former. The team can then still be used.
     pub fn window<T: Pod + Send + Sync>(&mut self, len: usize) -> Result<Window<T>> {
         self.call_roll()?;
         // With a private team, none of the window's calls can match one of the user's.

@@ -25,7 +25,7 @@ pub struct Message<'a> {
     pub tag: u32,
     /// Where the layout's offsets count from. A send only reads it.
     pub buffer: *mut u8,
-    /// [In bytes](Layout::in_bytes).
+    /// [In bytes](crate::Checks::in_bytes).
     pub layout: &'a Layout,
 }
 
