@@ -201,7 +201,7 @@ fn past_the_limits_of_a_process_there_is_a_fallback_or_an_error_that_names_one()
         run_window_checks(&mut team);
         limit(Resource::As, 1 << 20);
         let outcome = team.allocate::<u8>(128 << 20);
-        assert_fails(outcome.map(drop), ErrorKind::InvalidArgument, "ulimit -v");
+        assert_fails(outcome.map(drop), ErrorKind::Limit, "ulimit -v");
         pass_and_exit()
     });
 }
