@@ -54,12 +54,9 @@ pub(super) struct Patience {
 
 impl Patience {
     pub(super) fn new(spin: Option<Duration>, crowd: Crowd, hook: Option<Hook>) -> Self {
-        let (left, yield_from, sleep_from) = match (crowd, spin) {
-            (Crowd::None, _) => (POLLS, YIELD_FROM, spin.unwrap_or(SPIN)),
-            // Not zero, so that a hook is called before the first sleep.
-            (Crowd::Throng, None) => (1, Duration::ZERO, Duration::from_nanos(1)),
-            _ => (TURNS, Duration::ZERO, spin.unwrap_or(SPIN)),
-        };
+        let sleep_from = spin.unwrap_or(if crowd == Crowd::Throng { Duration::ZERO } else { SPIN });
+        let (left, yield_from) =
+            if crowd == Crowd::None { (POLLS, YIELD_FROM) } else { (TURNS, Duration::ZERO) };
         let left = if sleep_from.is_zero() { 0 } else { left };
         let spinner = Spinner { left, yields: crowd != Crowd::None };
         Self { spinner, yield_from, sleep_from, hook }
@@ -168,11 +165,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_throng_sleeps_early_unless_the_settings_say_how_long_to_stay_awake() {
+    fn a_throng_sleeps_at_once_unless_the_settings_say_how_long_to_stay_awake() {
         let awake = |spin, ranks, leads_session| {
             Patience::new(spin, Crowd::of(ranks, leads_session), None).sleep_from
         };
-        assert_eq!(awake(None, 12, true), Duration::from_nanos(1));
+        assert_eq!(awake(None, 12, true), Duration::ZERO);
         assert_eq!(
             [awake(None, 1, true), awake(None, 11, true), awake(None, 32, false)],
             [SPIN; 3]
