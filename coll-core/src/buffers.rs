@@ -26,17 +26,26 @@ impl Buffer {
     }
 }
 
+/// The free buffers of one size.
+#[derive(Default)]
+struct Class {
+    free: Vec<Buffer>,
+    /// Which `put` last brought one back.
+    latest: u64,
+}
+
 /// Free buffers, by the logarithm of their size in lines.
 #[derive(Default)]
 pub(crate) struct Buffers {
-    free: Vec<Vec<Buffer>>,
+    classes: Vec<Class>,
     kept: usize,
+    puts: u64,
 }
 
 impl Buffers {
     pub(crate) fn take(&mut self, bytes: usize) -> Buffer {
         let lines = bytes.div_ceil(size_of::<Line>()).next_power_of_two();
-        match self.free.get_mut(lines.ilog2() as usize).and_then(Vec::pop) {
+        match self.classes.get_mut(lines.ilog2() as usize).and_then(|class| class.free.pop()) {
             Some(buffer) => {
                 self.kept -= buffer.bytes();
                 buffer
@@ -46,18 +55,22 @@ impl Buffers {
     }
 
     pub(crate) fn put(&mut self, buffer: Buffer) {
-        let class = buffer.0.capacity().ilog2() as usize;
-        // The size that is in use now displaces those that earlier calls used.
+        let nth = buffer.0.capacity().ilog2() as usize;
+        if self.classes.len() <= nth {
+            self.classes.resize_with(nth + 1, Class::default);
+        }
+        self.puts += 1;
+        self.classes[nth].latest = self.puts;
+        // The size that has lain idle for longest makes room, so that those in use leave each other be.
         while self.kept + buffer.bytes() > KEPT_BYTES {
-            let mut others = self.free.iter_mut().enumerate().filter(|(other, _)| *other != class);
-            let Some(old) = others.find_map(|(_, free)| free.pop()) else { return };
+            let others = self.classes.iter_mut();
+            let others = others.filter(|class| class.latest < self.puts && !class.free.is_empty());
+            let idlest = others.min_by_key(|class| class.latest);
+            let Some(old) = idlest.and_then(|class| class.free.pop()) else { return };
             self.kept -= old.bytes();
         }
-        if self.free.len() <= class {
-            self.free.resize_with(class + 1, Vec::new);
-        }
         self.kept += buffer.bytes();
-        self.free[class].push(buffer);
+        self.classes[nth].free.push(buffer);
     }
 }
 
@@ -76,5 +89,20 @@ mod tests {
         assert_eq!(buffers.kept, KEPT_BYTES);
         let _recycled = buffers.take(1 << 16);
         assert_eq!(buffers.kept, KEPT_BYTES - (1 << 16));
+    }
+
+    #[test]
+    fn two_sizes_in_use_displace_an_idle_one_and_not_each_other() {
+        let mut buffers = Buffers::default();
+        let old: Vec<_> = (0..KEPT_BYTES / 8192).map(|_| buffers.take(8192)).collect();
+        old.into_iter().for_each(|buffer| buffers.put(buffer));
+        for bytes in [4096, 1 << 16] {
+            let new = buffers.take(bytes);
+            buffers.put(new);
+        }
+        for bytes in [4096, 1 << 16] {
+            let (before, _recycled) = (buffers.kept, buffers.take(bytes));
+            assert_eq!(buffers.kept, before - bytes);
+        }
     }
 }
