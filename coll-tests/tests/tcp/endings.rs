@@ -1,6 +1,6 @@
 //! Ranks that leave, fail, die or are stopped.
 
-use std::sync::{Mutex, mpsc};
+use std::sync::{Barrier, Mutex, mpsc};
 use std::time::Duration;
 
 use coll::{Operation, Request};
@@ -11,13 +11,16 @@ use super::*;
 fn what_a_rank_has_sent_arrives_though_it_has_left_before_the_other_looks() {
     for (count, len) in [(1, 8), (1, 1 << 20), (20_000, 8)] {
         let (leave, left) = mpsc::channel();
-        let left = Mutex::new(left);
+        let (left, sent) = (Mutex::new(left), Barrier::new(2));
         threads(2, |mut team| {
             let (rank, mut other) = (team.rank(), team.duplicate().unwrap());
             // The receiver's kernel has learnt to take much, and the root has unread bytes.
             assert_sums(&mut team, 1 << 20);
+            let unread = if rank == 1 { other.fan_in(0) } else { Ok(()) };
+            // That call would rightly fail if the root, which never makes it, had left already.
+            sent.wait();
+            unread?;
             if rank == 1 {
-                other.fan_in(0)?;
                 // A kernel with small buffers holds the root back until this rank looks.
                 let _ = left.lock().unwrap().recv_timeout(Duration::from_secs(10));
             }
