@@ -47,6 +47,8 @@ static void threads_use_the_engine_and_the_host_at_once(void) {
         SERVED(MPI_Barrier(MPI_COMM_SELF));
     }
     CHECK(pthread_join(thread, NULL) == 0);
+    /* Open MPI 4's MPI_Comm_create_group sends messages that a slower rank's wildcards would take. */
+    SERVED(MPI_Barrier(WORLD));
 }
 
 /* Each thread makes a communicator of the same ranks, in whatever order, and packs its data. */
