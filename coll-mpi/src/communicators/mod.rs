@@ -5,24 +5,24 @@
 
 mod adopt;
 mod cache;
+mod copying;
 mod freeing;
 
-use std::cell::Cell;
 use std::ffi::c_int;
 use std::mem;
 use std::ptr::{NonNull, null_mut};
 use std::sync::OnceLock;
 
 pub(crate) use adopt::after_constructor;
-use coll::{Config, Error, Parts, Result, Team};
+use coll::{Config, Parts, Result, Team};
+pub(crate) use copying::duplicating;
 pub(crate) use freeing::freeing;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::calls::Arithmetic;
-use crate::errors;
 use crate::host::abi::{Handle, SUCCESS};
-use crate::host::{Host, State, check};
+use crate::host::{Host, check};
 use crate::lifetime::Runtime;
 use crate::outcome::{INVALID, Outcome, Reason};
 
@@ -77,8 +77,9 @@ fn running() -> Result<&'static Shared, Reason> {
 pub(crate) fn start(runtime: &'static Runtime, mut world: Team, config: &Config) -> Result<()> {
     let (host, mut key) = (runtime.host, 0);
     // SAFETY: the host is running.
-    let created =
-        unsafe { (host.mpi.comm_create_keyval)(on_copy, on_delete, &mut key, null_mut()) };
+    let created = unsafe {
+        (host.mpi.comm_create_keyval)(copying::on_copy, freeing::on_delete, &mut key, null_mut())
+    };
     check("MPI_Comm_create_keyval", created)?;
     let nursery = adopt::Nursery::new(world.duplicate()?, config);
     let shared =
@@ -206,89 +207,8 @@ impl Shared {
         team: Result<Team, Reason>,
     ) -> Result<NonNull<Communicator>> {
         let (host, record) = (self.runtime.host, self.new_record(team));
-        // SAFETY: as the caller promises, and the record lives until `on_delete`.
+        // SAFETY: as the caller promises, and the record lives until `freeing::on_delete`.
         let code = unsafe { (host.mpi.comm_set_attr)(comm, self.key, record.as_ptr().cast()) };
         check("MPI_Comm_set_attr", code).map(|()| record)
     }
-}
-
-thread_local! {
-    /// The communicator that this thread is duplicating. Hosts copy attributes at other times too,
-    /// as Open MPI does in `MPI_Comm_create_group`, where not all ranks take part.
-    static PARENT: Cell<Option<Handle>> = const { Cell::new(None) };
-}
-
-/// Has `duplicate`, one of the host's functions, give its copy of `comm` a copy of the team.
-pub(crate) fn duplicating(comm: Handle, duplicate: impl FnOnce() -> c_int) -> c_int {
-    // The program's own attribute callbacks may duplicate communicators.
-    let outer = PARENT.replace(Some(comm));
-    let code = duplicate();
-    PARENT.set(outer);
-    code
-}
-
-/// All ranks duplicate a communicator in the same order, so the new team needs no message.
-unsafe extern "C" fn on_copy(
-    comm: Handle,
-    _: c_int,
-    _: State,
-    parent: State,
-    child: &mut State,
-    copies: &mut c_int,
-) -> c_int {
-    *copies = 0;
-    let Ok(shared) = running() else { return SUCCESS };
-    let abi = &shared.runtime.host.abi;
-    if PARENT.get().is_none_or(|parent| abi.clean(parent) != abi.clean(comm)) {
-        return SUCCESS;
-    }
-    PARENT.set(None);
-    // SAFETY: duplicating is a collective, so this thread has the parent to itself.
-    let parent = unsafe { &mut (*parent.cast::<Communicator>()).served };
-    let made = errors::contain::<_, Error>(|| {
-        let team = match parent {
-            Ok(parent) => Ok(parent.team.duplicate()?),
-            Err(reason) => Err(*reason),
-        };
-        Ok(shared.new_record(team))
-    });
-    match made {
-        Ok(record) => {
-            (*child, *copies) = (record.as_ptr().cast(), 1);
-            SUCCESS
-        }
-        Err(error) => errors::code_of(shared.runtime.host, &error),
-    }
-}
-
-unsafe extern "C" fn on_delete(comm: Handle, _: c_int, record: State, _: State) -> c_int {
-    let (Some(shared), Some(mut record)) = (SHARED.get(), NonNull::new(record.cast())) else {
-        return SUCCESS;
-    };
-    // SAFETY: it is from `new_record`, and the host deletes an attribute once.
-    unsafe {
-        let Communicator { place, .. } = record.as_mut();
-        // Another thread may get the handle before the function that frees it has returned.
-        place.take().inspect(|place| place.vacate());
-        if let Some(record) = freeing::keep(shared.runtime.host.abi.clean(comm), record) {
-            destroy(record);
-        }
-    }
-    SUCCESS
-}
-
-/// The team's unfinished requests run on.
-///
-/// # Safety
-/// The record must be neither an attribute nor in the cache, and is not used again.
-unsafe fn destroy(record: NonNull<Communicator>) {
-    // SAFETY: as the caller promises, and it is from `new_record`.
-    let record = unsafe { Box::from_raw(record.as_ptr()) };
-    if let (Ok(served), Some(shared)) = (&record.served, SHARED.get()) {
-        shared.registry.lock().live.remove(&served.serial);
-    }
-    let _ = errors::contain::<_, Error>(|| {
-        drop(record);
-        Ok(())
-    });
 }

@@ -5,11 +5,10 @@
 //! host's request completed, inside the `MPI_Wait` or `MPI_Test` that finds the collective ended.
 
 mod claim;
+mod generalised;
 
 use std::any::Any;
-use std::cell::Cell;
 use std::ffi::c_int;
-use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(crate) use claim::{Claim, Statuses};
@@ -21,8 +20,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use crate::communicators::{self, Serial, Served};
 use crate::data::Leftovers;
 use crate::errors;
-use crate::host::abi::{Handle, SUCCESS};
-use crate::host::{Host, State, check};
+use crate::host::Host;
+use crate::host::abi::Handle;
 use crate::lifetime::Runtime;
 
 /// What we keep for a request that the program has yet to complete.
@@ -90,7 +89,7 @@ pub(crate) unsafe fn start(
     leftovers.keep_datatypes(on.runtime)?;
     // SAFETY: as the caller promises.
     let request = unsafe { on.team.start_raw(call) }?;
-    let handle = match new_host_request(on.host) {
+    let handle = match generalised::new_request(on.host) {
         Ok(handle) => handle,
         Err(error) => {
             // The engine must let go of the buffers.
@@ -137,69 +136,4 @@ impl Entry {
         unsafe { (runtime.host.mpi.grequest_complete)(handle) };
         outcome.err().map(|error| Self::Failed { error, origin })
     }
-}
-
-fn new_host_request(host: &Host) -> Result<Handle> {
-    let mut handle = Handle::default();
-    // SAFETY: the state is null, or else lives until `on_free`.
-    unsafe {
-        let Some(start) = host.mpi.polled_grequest_start else {
-            let code =
-                (host.mpi.grequest_start)(on_query, on_free, on_cancel, null_mut(), &mut handle);
-            return check("MPI_Grequest_start", code).map(|()| handle);
-        };
-        let state = Box::new(Cell::new(handle));
-        let address = (&raw const *state).cast_mut().cast();
-        let code = start(on_query, on_free, on_cancel, on_poll, on_wait, address, &mut handle);
-        check("MPIX_Grequest_start", code)?;
-        Box::leak(state).set(handle);
-    }
-    Ok(handle)
-}
-
-unsafe extern "C" fn on_query(_: State, status: *mut c_int) -> c_int {
-    // SAFETY: the host passes a status.
-    Host::get().inspect(|host| unsafe { host.abi.empty_status(status) });
-    SUCCESS
-}
-
-unsafe extern "C" fn on_free(state: State) -> c_int {
-    if !state.is_null() {
-        // SAFETY: it is from `new_host_request`, and a request is freed once.
-        drop(unsafe { Box::from_raw(state.cast::<Cell<Handle>>()) });
-    }
-    SUCCESS
-}
-
-/// A collective cannot be cancelled, and its status will say that it was not.
-extern "C" fn on_cancel(_: State, _: c_int) -> c_int {
-    SUCCESS
-}
-
-/// MPICH's `mpi_f08` module starts collectives through us, but waits through `PMPI_Wait`. The
-/// host then calls this, as it does in the forms that we don't hide. Inside ours it finds no entry.
-unsafe extern "C" fn on_poll(state: State, _: *mut c_int) -> c_int {
-    // SAFETY: it is from `new_host_request`.
-    let handle = unsafe { (*state.cast::<Cell<Handle>>()).get() };
-    let (Some(runtime), true) = (Runtime::get(), may_be_ours()) else { return SUCCESS };
-    let Some(mut entry) = with_table(|table| table.remove(&handle)) else { return SUCCESS };
-    if entry.is_still_running() {
-        with_table(|table| table.insert(handle, entry));
-        std::thread::yield_now();
-    } else if let Some(Entry::Failed { error, origin }) = entry.settle(handle, runtime) {
-        return origin.raise(runtime.host, &error);
-    }
-    SUCCESS
-}
-
-/// The host calls this for as long as a request is not complete.
-unsafe extern "C" fn on_wait(
-    count: c_int,
-    states: *mut State,
-    _: f64,
-    status: *mut c_int,
-) -> c_int {
-    // SAFETY: the host passes that many of our states.
-    let codes = (0..count as usize).map(|nth| unsafe { on_poll(*states.add(nth), status) });
-    codes.max().unwrap_or(SUCCESS)
 }
