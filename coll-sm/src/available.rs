@@ -1,7 +1,9 @@
 //! How much memory this process can have before the kernel has to end something.
 
 use std::fs;
-use std::path::Path;
+use std::path::PathBuf;
+
+use crate::cgroup_folders;
 
 /// The bytes that the host can give without swapping, within this process's control groups.
 pub fn available_memory() -> Option<u128> {
@@ -17,22 +19,21 @@ fn free_memory() -> Option<u128> {
 
 fn physical_memory() -> Option<u128> {
     // SAFETY: `sysconf` only reads.
-    let value = |name| u128::try_from(unsafe { libc::sysconf(name) }).ok();
-    Some(value(libc::_SC_PHYS_PAGES)? * value(libc::_SC_PAGESIZE)?)
+    let pages = u128::try_from(unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) }).ok()?;
+    Some(pages * page_size() as u128)
+}
+
+/// The bytes in one of this system's pages.
+pub fn page_size() -> usize {
+    // SAFETY: `sysconf` only reads. Rustix's own way to this figure crashes under valgrind.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 /// The tightest limit on this process's control group and those above it, in either version.
 fn cgroup_limit() -> Option<u128> {
-    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let limit_of = |line: &str| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
-        let (mount, file) = match controllers {
-            "" => ("/sys/fs/cgroup", "memory.max"),
-            "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
-            _ => return None,
-        };
-        let read = |group| fs::read_to_string(Path::new(mount).join(group).join(file)).ok();
-        Path::new(group).ancestors().filter_map(|group| read(group)?.trim().parse().ok()).min()
+    let limit_of = |folder: PathBuf| {
+        let read = |file| fs::read_to_string(folder.join(file)).ok();
+        read("memory.max").or_else(|| read("memory.limit_in_bytes"))?.trim().parse().ok()
     };
-    groups.lines().filter_map(limit_of).min()
+    cgroup_folders("memory").into_iter().filter_map(limit_of).min()
 }

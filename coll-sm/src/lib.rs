@@ -10,6 +10,7 @@ mod arena;
 mod available;
 mod backend;
 mod bell;
+mod cgroup;
 mod fill;
 mod geometry;
 mod handover;
@@ -23,8 +24,9 @@ mod segment;
 mod sleeper;
 
 pub use arena::{Arena, Block, Extent, Mapping};
-pub use available::available_memory;
+pub use available::{available_memory, page_size};
 pub use backend::SharedMemory;
+pub use cgroup::cgroup_folders;
 pub use geometry::{Caches, Geometry};
 pub use handover::{Address, Door, Host};
 pub use segment::{Flavour, Segment};

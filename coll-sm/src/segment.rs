@@ -101,9 +101,7 @@ impl Segment {
         for other in
             (0..self.geometry.ranks).filter(|&other| other != rank && self.geometry.ranks <= 16)
         {
-            // SAFETY: it only answers. Rustix's own way to the page size crashes under valgrind.
-            let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-            let geometry = self.geometry;
+            let (page, geometry) = (crate::page_size(), self.geometry);
             for (from, to) in [(rank, other), (other, rank)] {
                 let start = geometry.channel(from, to) / page * page;
                 let len = geometry.channel(from + 1, to) - start;

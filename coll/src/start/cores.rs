@@ -1,5 +1,6 @@
 //! How many ranks must share a core, going by affinity masks and CPU quotas.
 
+use std::path::PathBuf;
 use std::{fs, thread};
 
 use bytemuck::{Pod, Zeroable};
@@ -63,22 +64,12 @@ fn affinity() -> Option<Vec<usize>> {
 
 /// The least quota of this process's control group and those above it, in either version.
 fn quota() -> Option<u64> {
-    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let read = |folder: &std::path::Path, file| fs::read_to_string(folder.join(file)).ok();
-    let limits = groups.lines().filter_map(|line| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-        let is_cpu = controllers.is_empty() || controllers.split(',').any(|name| name == "cpu");
-        let group = is_cpu.then(|| format!("/sys/fs/cgroup/{controllers}{path}"))?;
-        let folders = std::path::Path::new(&group).ancestors();
-        let limits = folders.take_while(|folder| folder.starts_with("/sys/fs/cgroup"));
-        let limits = limits.filter_map(|folder| {
-            let old =
-                || Some(read(folder, "cpu.cfs_quota_us")? + &read(folder, "cpu.cfs_period_us")?);
-            parse_quota(&read(folder, "cpu.max").or_else(old)?)
-        });
-        limits.min()
-    });
-    limits.min()
+    let quota_of = |folder: PathBuf| {
+        let read = |file| fs::read_to_string(folder.join(file)).ok();
+        let old = || Some(read("cpu.cfs_quota_us")? + &read("cpu.cfs_period_us")?);
+        parse_quota(&read("cpu.max").or_else(old)?)
+    };
+    coll_sm::cgroup_folders("cpu").into_iter().filter_map(quota_of).min()
 }
 
 /// From a time and the period that it is allowed in. No limit is written `max` or `-1`.

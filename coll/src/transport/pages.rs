@@ -3,7 +3,7 @@
 use std::alloc::{self, Layout};
 use std::sync::Arc;
 
-use coll_sm::{Arena, Block, Extent, available_memory};
+use coll_sm::{Arena, Block, Extent, available_memory, page_size};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -36,7 +36,7 @@ impl Pages {
         if let Some(block) = shared.map_err(as_limit)? {
             return Ok(Self::Shared(block));
         }
-        let layout = Layout::from_size_align(len.max(1), page()).map_err(|_| exhausted(""))?;
+        let layout = Layout::from_size_align(len.max(1), page_size()).map_err(|_| exhausted(""))?;
         let layout = layout.pad_to_align();
         // SAFETY: the layout is not empty.
         let start = unsafe { alloc::alloc_zeroed(layout) };
@@ -70,11 +70,6 @@ impl Drop for Pages {
             unsafe { alloc::dealloc(start, layout) };
         }
     }
-}
-
-fn page() -> usize {
-    // SAFETY: `sysconf` only reads.
-    usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(SMALLEST_PAGE)
 }
 
 /// The size of `len` elements, if pages can hold such.
