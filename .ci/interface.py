@@ -31,6 +31,7 @@ SIGNATURE = re.compile(
 
 def plain(markup: str) -> str:
     markup = re.sub(r'<summary.*?</summary>|<a href="#" class="tooltip".*?</a>', "", markup)
+    markup = re.sub(r'(?<=title="type std::io::error::Result">)', "io::", markup)
     words = html.unescape(re.sub(r"<[^>]*>", "", re.sub(r"</?div[^>]*>", " ", markup))).split()
     return re.sub(r"(?<=\() |, (?=\))|,$", "", " ".join(words))
 
@@ -75,11 +76,18 @@ def coll(*arguments: str) -> str:
     return subprocess.run(command, env=clean, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+def arguments(help_text: str) -> Iterator[str]:
+    """Each argument that a command's help lists, with its default and the values that it takes."""
+    pieces = re.split(r"^ {2,6}((?:-\w, )?--\S+(?: <\S+>)?|[<\[][A-Z]\S*)", help_text, flags=re.MULTILINE)
+    for name, description in zip(pieces[1::2], pieces[2::2], strict=True):
+        yield " ".join([name, *re.findall(r"\[(?:default|possible values): .*?\]", " ".join(description.split()))])
+
+
 def program() -> Iterator[str]:
     commands = re.findall(r"^  ([a-z]+)  ", coll("-h").split("Options:")[0], re.MULTILINE)
     for command in (command for command in commands if command != "help"):
         yield f"\n## coll {command}"
-        yield from re.findall(r"^ +((?:-\w, )?--\S+(?: <\S+>)?|[<\[]\S+)", coll(command, "-h"), re.MULTILINE)
+        yield from arguments(coll(command, "-h"))
     yield "\n## settings"
     yield from re.findall(r"^  (COLL_.*) \(default\)$", coll("info"), re.MULTILINE)
     yield "\n## JSON"

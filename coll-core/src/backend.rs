@@ -57,13 +57,13 @@ impl Header {
     pub fn team(&self) -> TeamId {
         self.team
     }
+}
 
-    /// Whether it pays to lend the payload to a neighbour. A reduction would copy it first, and a
-    /// message that is sent eagerly would then wait for its receiver.
-    pub fn suits_a_loan(&self) -> bool {
-        let fingerprint = self.fingerprint;
-        !fingerprint.is_letter() && !fingerprint.collective().is_some_and(Collective::reduces)
-    }
+/// Whether it pays to lend a message's payload to a neighbour. A reduction would copy it first, and
+/// a message that is sent eagerly would then wait for its receiver.
+pub fn suits_a_loan(header: &Header) -> bool {
+    let fingerprint = header.fingerprint;
+    !fingerprint.is_letter() && !fingerprint.collective().is_some_and(Collective::reduces)
 }
 
 /// Names the fragment that a task belongs to. The engine does not reuse a tag until the backend
@@ -258,9 +258,16 @@ pub enum Event {
 /// `progress` and `poll`. No method waits for a peer.
 ///
 /// # Safety
-/// The engine reads `len` bytes at the address of an arrival or a peek, until it releases it: they must stay
-/// readable. The backend may touch a task's memory only until it reports the task, or until
-/// `cancel` returns, and must report no task that it did not start.
+/// The engine and safe callers rely on all of these:
+///
+/// - The `len` bytes at the address of an arrival stay readable and unchanged until it is released.
+/// - A fetch that is `Complete`, or reported as delivered, has written exactly that many bytes. One
+///   that fails has written no more.
+/// - An access that is reported as delivered has put all its bytes in place.
+/// - A task's memory is touched only until the task is reported, or until `cancel` returns.
+/// - No task is reported that was not started.
+/// - Memory that was pinned or exposed to peers is not touched for that reason once its pin is
+///   dropped.
 pub unsafe trait Backend {
     /// The queue credits of each link: how many tasks may be `Started` at once. At least 1.
     fn queue_depth(&self) -> u32;
@@ -313,6 +320,10 @@ pub unsafe trait Backend {
 
     /// Looks at what is next on one link, and changes nothing. The engine asks only for a short
     /// time, in which it may only ring the doorbell. It then releases the message unpolled, or polls.
+    /// A peeked payload is held to the rule for an arrival's.
+    ///
+    /// Only shared memory is asked, so this is no part of the stable interface.
+    #[doc(hidden)]
     #[inline]
     fn peek(&mut self, link: Link) -> Peek {
         let _ = link;

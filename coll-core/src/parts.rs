@@ -5,8 +5,9 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use crate::call::MAX_BYTES;
+use crate::error::invalid;
 use crate::plan::{Area, Span};
-use crate::{Call, Collective, Error, ErrorKind, Result};
+use crate::{Call, Collective, Result};
 
 /// Where each rank's block lies in a buffer, in elements. Blocks may be empty, leave gaps, and come
 /// in any order. They may overlap only in a buffer that is not written. Cheap to clone.
@@ -34,12 +35,8 @@ pub(crate) struct Table {
     overlap: Option<(usize, usize)>,
 }
 
-fn invalid(why: String) -> Error {
-    Error::new(ErrorKind::InvalidArgument, why)
-}
-
 impl Parts {
-    /// Rank `i` has `counts[i]` elements, from `offsets[i]` on.
+    /// Rank `i` has `counts[i]` elements, from `offsets[i]` on. The lists are in MPI's order.
     ///
     /// # Errors
     /// If the two lists differ in length, or an entry's end overflows.

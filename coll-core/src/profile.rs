@@ -12,15 +12,15 @@ pub struct Profile {
     /// the same, since `COLL_FRAGMENT_SIZE`, a large element or the engine's own needs override it.
     pub fragment_bytes: usize,
     /// A call is not cut into fewer bytes than this only to overlap its fragments.
-    pub pipeline_from: usize,
+    pub pipeline_from_bytes: usize,
     /// The most bytes that one rank may have sent to another in one team, unconsumed.
     pub window_bytes: usize,
     /// Nanoseconds from sending a small message to its arrival.
-    pub latency: u32,
+    pub latency_ns: u32,
     /// Nanoseconds that a rank spends on each message.
-    pub overhead: u32,
+    pub overhead_ns: u32,
     /// Nanoseconds for each KiB that a rank sends or receives.
-    pub kibibyte: u32,
+    pub ns_per_kib: u32,
 }
 
 impl Default for Profile {
@@ -28,11 +28,11 @@ impl Default for Profile {
         let Costs { latency, overhead, kibibyte, .. } = Costs::NETWORK;
         Self {
             fragment_bytes: 512 << 10,
-            pipeline_from: 128 << 10,
+            pipeline_from_bytes: 128 << 10,
             window_bytes: 4 << 20,
-            latency,
-            overhead,
-            kibibyte,
+            latency_ns: latency,
+            overhead_ns: overhead,
+            ns_per_kib: kibibyte,
         }
     }
 }
@@ -41,14 +41,14 @@ impl Tuning {
     /// For an engine on such a network. The radix is 2, since each peer costs a connection and its
     /// buffers.
     pub fn for_network(profile: Profile) -> Self {
-        let Profile { fragment_bytes, pipeline_from, window_bytes, latency, overhead, kibibyte } =
+        let Profile { latency_ns: latency, overhead_ns: overhead, ns_per_kib: kibibyte, .. } =
             profile;
         Self {
-            fragment_bytes,
-            pipeline_from,
+            fragment_bytes: profile.fragment_bytes,
+            pipeline_from: profile.pipeline_from_bytes,
             pipeline_bytes: 2 << 20,
             granule: 4 << 10,
-            window_bytes,
+            window_bytes: profile.window_bytes,
             scratch_bytes: 8 << 20,
             radix: 2,
             direct_ranks: 4,

@@ -1,12 +1,9 @@
 //! Numbers of bytes, as people type and read them.
 
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
+use crate::error::invalid;
 
 const PREFIXES: [&str; 5] = ["", "K", "M", "G", "T"];
-
-fn invalid(why: String) -> Error {
-    Error::new(ErrorKind::InvalidArgument, why)
-}
 
 /// Reads a number of bytes in any case and with any spaces. `k`, `KB` and
 /// `KiB` all mean 1,024, and likewise for `M`, `G` and `T`.

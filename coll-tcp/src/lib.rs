@@ -33,8 +33,8 @@ pub use readiness::Watch;
 /// ends, and the kernel overlaps sending and receiving within one.
 pub fn profile() -> Profile {
     let mut profile = Profile::default();
-    (profile.fragment_bytes, profile.pipeline_from) = (1 << 20, 1 << 20);
+    (profile.fragment_bytes, profile.pipeline_from_bytes) = (1 << 20, 1 << 20);
     profile.window_bytes = 8 << 20;
-    (profile.latency, profile.overhead, profile.kibibyte) = (10_000, 4000, 300);
+    (profile.latency_ns, profile.overhead_ns, profile.ns_per_kib) = (10_000, 4000, 300);
     profile
 }

@@ -43,9 +43,9 @@ fn count_primes(mut world: Team, batches: u64, done: impl Fn(u64)) -> Result<u64
             Ok(()) => return Ok(state[1]),
             Err(error) if error.kind() == ErrorKind::RankGone => {
                 eprintln!("going on, although {error}");
-                let mut dead = world.dead_ranks();
-                dead.extend(error.rank().map(|place| alive[place]));
-                alive.retain(|rank| !dead.contains(rank));
+                let mut gone = world.gone_ranks();
+                gone.extend(error.rank().map(|place| alive[place]));
+                alive.retain(|rank| !gone.contains(rank));
             }
             Err(error) => return Err(error),
         }

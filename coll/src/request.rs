@@ -20,7 +20,8 @@ use crate::{Error, Result};
 /// A progress thread advances it while the program does something else. To learn of its end,
 /// [`wait`](Self::wait), [`test`](Self::test), `.await` it on any executor, give it a
 /// [callback](Self::on_end) or a [`Notifier`](crate::Notifier), or [wait for
-/// any](crate::wait_any) of several.
+/// any](crate::wait_any) of several. Once `(&mut request).await` has given the buffers back, asking
+/// for them again in any of these ways panics.
 ///
 /// Dropping it cancels nothing: the collective runs on, and its buffers are freed afterwards.
 /// Until it has ended they cannot be touched:

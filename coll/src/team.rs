@@ -150,7 +150,7 @@ impl Team {
     /// ```
     ///
     /// # Errors
-    /// As for `subteam`.
+    /// As for `subteam`, or if this rank still remembers a team of these ranks with that label.
     pub fn labelled_subteam(&mut self, ranks: &[usize], label: u64) -> Result<Self> {
         let key = self
             .context
@@ -216,13 +216,13 @@ impl Team {
     ///         return Ok(());
     ///     }
     ///     assert_eq!(team.barrier().unwrap_err().rank(), Some(1));
-    ///     let dead = team.dead_ranks();
-    ///     let alive: Vec<_> = (0..team.size()).filter(|rank| !dead.contains(rank)).collect();
+    ///     let gone = team.gone_ranks();
+    ///     let alive: Vec<_> = (0..team.size()).filter(|rank| !gone.contains(rank)).collect();
     ///     team.subteam(&alive)?.close()
     /// })?;
     /// # Ok::<(), coll::Error>(())
     /// ```
-    pub fn dead_ranks(&self) -> Vec<usize> {
+    pub fn gone_ranks(&self) -> Vec<usize> {
         self.context.with_engine(|engine| engine.gone_ranks(self.key))
     }
 

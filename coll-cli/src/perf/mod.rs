@@ -62,7 +62,7 @@ pub(crate) struct Options {
     #[arg(long, value_parser = Named::suggesting(&BACKENDS))]
     backend: Option<String>,
     /// Bytes in one rank's block: a size (4K), a range that doubles (8..1M), or a comma list
-    #[arg(long, alias = "size", default_value = "8..16M", value_hint = Other)]
+    #[arg(long, default_value = "8..16M", value_hint = Other)]
     sizes: Sizes,
     /// The element type
     #[arg(long = "type", value_name = "TYPE", default_value = "f32")]

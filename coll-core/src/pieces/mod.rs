@@ -14,7 +14,8 @@ pub use checks::Checks;
 pub(crate) use scattered::Scattered;
 pub use walk::{Stretch, Walk, Zip};
 
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
+use crate::error::invalid;
 
 /// The pieces of a buffer that a transfer reads or writes, in order and in elements. Empty pieces
 /// are left out, and adjacent ones are merged. Pieces may overlap only in a buffer that is not
@@ -58,10 +59,6 @@ struct List {
 }
 
 #[cold]
-fn invalid(why: String) -> Error {
-    Error::new(ErrorKind::InvalidArgument, why)
-}
-
 /// An offset that two of the pieces share.
 fn first_shared(mut pieces: Vec<Range<usize>>) -> Option<usize> {
     pieces.sort_by_key(|piece| piece.start);

@@ -11,7 +11,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
 use bytemuck::{Pod, Zeroable};
-use coll_core::backend::{Event, Header, Incoming, Outgoing, Place, Posted, Tag, Work};
+use coll_core::backend::{
+    Event, Header, Incoming, Outgoing, Place, Posted, Tag, Work, suits_a_loan,
+};
 use coll_core::memory::{self, Stores};
 
 use super::{ON_LOAN, SharedMemory};
@@ -152,7 +154,7 @@ impl SharedMemory {
     #[inline(never)]
     pub(super) fn lend(&mut self, index: usize, message: &Outgoing) -> Option<Posted> {
         let Outgoing { header, data, len, .. } = *message;
-        let ticket = message.ticket.filter(|_| len >= LEND_FROM && header.suits_a_loan())?;
+        let ticket = message.ticket.filter(|_| len >= LEND_FROM && suits_a_loan(&header))?;
         let (extent, within) = self.lending.arena.as_ref()?.find(data, len)?;
         let account = self.lending.account(index);
         // A stalled team may hold every number, and then the pool serves.

@@ -135,7 +135,7 @@ fn both_sides_of_a_partition_learn_of_it_and_go_on() {
         let (start, is_cut_off) = (Instant::now(), |rank| (1..=3).contains(&rank));
         let (near, far): (Vec<_>, Vec<_>) =
             (0..team.size()).partition(|&rank| is_cut_off(rank) == is_cut_off(team.rank()));
-        while team.dead_ranks() != far {
+        while team.gone_ranks() != far {
             std::thread::sleep(std::time::Duration::from_millis(20));
         }
         println!("after {:?}: ranks {far:?} are gone", start.elapsed());

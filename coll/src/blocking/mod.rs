@@ -16,7 +16,9 @@ use crate::{Operation, Reduction, Result, Team};
 ///
 /// A `root` outside the team, or buffers whose lengths don't fit, give
 /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument). Nothing is then sent or written, and
-/// the team can still be used.
+/// the team can still be used. The same goes for [`Limit`](crate::ErrorKind::Limit), which a call
+/// that is left running gets if the rank can hold no more requests. A call that is refused takes no
+/// place in the team's order.
 ///
 /// Any other error poisons the team: ranks that made different calls, or one that has died, left
 /// or aborted. The output may then hold anything, and every later call returns the same error.

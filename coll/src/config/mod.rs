@@ -37,7 +37,7 @@ pub struct Config {
 pub struct Setting {
     /// The name of its variable, such as `COLL_BACKEND`.
     pub name: &'static str,
-    /// Its value, in a form that [`Config::set`] takes.
+    /// Its value, in a form that [`Config::set`] takes. A secret reads `(hidden)`.
     pub value: String,
     /// Whether that is the default.
     pub is_default: bool,

@@ -35,7 +35,8 @@ use crate::{Layout, Result, Team};
 ///
 /// A rank outside the team, or a [`Layout`] that runs past its buffer or overlaps itself where it
 /// is written, gives [`InvalidArgument`](crate::ErrorKind::InvalidArgument). Nothing is then sent
-/// or written, and the team can still be used.
+/// or written, and the team can still be used. The same goes for
+/// [`Limit`](crate::ErrorKind::Limit), if a message is started and the rank can hold no more requests.
 ///
 /// Any other error poisons the team, as with the [collectives](#blocking-collectives). A message
 /// that does not fit its receive is a [`Mismatch`](crate::ErrorKind::Mismatch), and none of it is

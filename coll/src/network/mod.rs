@@ -17,8 +17,8 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 pub use coll_core::backend::{
-    Backend, Direct, Event, Handle, Header, Incoming, Link, Outgoing, Peek, Peeked, Place, Posted,
-    Progress, Tag, Ticket, Work,
+    Backend, Direct, Event, Handle, Header, Incoming, Link, Outgoing, Place, Posted, Progress, Tag,
+    Ticket, Work,
 };
 pub use coll_core::{Profile, Stretch, TeamId, Walk, Zip};
 
@@ -112,8 +112,8 @@ pub trait Network: Backend + Send {
         false
     }
 
-    /// Bytes for peers' [`hear`](Self::hear), at most [`MAX_LETTER`] each. The control sockets
-    /// carry them in order, even while the receiving rank makes no calls.
+    /// Bytes for peers' [`hear`](Self::hear), at most [`MAX_LETTER`] each: a longer one is dropped.
+    /// The control sockets carry them in order, even while the receiving rank makes no calls.
     fn take_letters(&mut self) -> Vec<(Link, Vec<u8>)> {
         Vec::new()
     }

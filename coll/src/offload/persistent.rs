@@ -57,7 +57,9 @@ impl Team {
     /// place in the team's order. Over verbs its buffers stay registered for as long as it lives.
     ///
     /// # Errors
-    /// If the arguments are bad, or the team has failed. The buffers come back with the error.
+    /// If the arguments are bad, the operation is a message or a
+    /// [`bcast_pieces`](Operation::bcast_pieces), or the team has failed. The buffers come back with
+    /// the error.
     pub fn persist<B: Send + 'static>(
         &mut self,
         operation: Operation<B>,

@@ -73,7 +73,8 @@ impl Team {
     /// released.
     ///
     /// # Errors
-    /// As for [`start`](Self::start).
+    /// As for [`start`](Self::start), or if the operation is a message or a
+    /// [`bcast_pieces`](Operation::bcast_pieces).
     pub fn arm<B: Send + 'static>(
         &mut self,
         operation: Operation<B>,

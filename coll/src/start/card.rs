@@ -180,7 +180,7 @@ mod tests {
 
             fn profile(&self) -> Profile {
                 let mut profile = Profile::default();
-                profile.latency = self.0;
+                profile.latency_ns = self.0;
                 profile
             }
 

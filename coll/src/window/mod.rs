@@ -119,6 +119,8 @@ impl<T> Window<T> {
     ///
     /// # Errors
     /// If that rank is gone or has dropped its window, or past the team's timeout.
+    /// [`InvalidArgument`](ErrorKind::InvalidArgument) if it is outside the team, or is this rank
+    /// and has put no signal.
     pub fn wait_signal(&mut self, from: usize) -> Result<()> {
         const WHAT: &str = "a wait for a signal";
         self.approach(from, WHAT)?;

@@ -6,6 +6,7 @@ mod closures;
 mod collectives;
 #[path = "../common/mod.rs"]
 mod common;
+mod constants;
 mod failures;
 mod messages;
 mod numeric;

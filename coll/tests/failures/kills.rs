@@ -102,7 +102,7 @@ fn rank_main() {
     let is_link = error.kind() == ErrorKind::Transport && team.backend() == "verbs";
     assert!(error.kind() == ErrorKind::RankGone || is_link, "{error:?}");
     assert_eq!(error.rank(), Some(victim), "{error}");
-    assert!(is_link || team.dead_ranks() == [victim]);
+    assert!(is_link || team.gone_ranks() == [victim]);
     assert_eq!(team.barrier(), Err(error));
 
     let mut rest = survivors(&mut team, &[victim]).unwrap();

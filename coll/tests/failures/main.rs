@@ -39,7 +39,7 @@ fn processes(team: &mut Team) -> Vec<Pid> {
 
 /// Waits without making a call.
 fn await_deaths(team: &Team, victims: &[usize]) {
-    while team.dead_ranks() != victims {
+    while team.gone_ranks() != victims {
         thread::sleep(Duration::from_millis(10));
     }
 }
