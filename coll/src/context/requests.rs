@@ -14,13 +14,13 @@ use crate::Result;
 impl Context {
     /// Sees through what `submit` starts, which may spin for as long as its second argument says.
     #[inline(always)]
-    pub(crate) fn run(
-        &self,
+    pub(crate) fn run<'a>(
+        &'a self,
         team: TeamKey,
-        submit: impl FnOnce(&mut Engine, Spinner) -> Result<Option<RequestKey>>,
+        submit: impl FnOnce(&mut Engine, Spinner<'a>) -> Result<Option<RequestKey>>,
     ) -> Result<()> {
         let mut guard = self.station.lock();
-        match submit(&mut guard.engine, self.patience.spinner()) {
+        match submit(&mut guard.engine, self.patience.spinner(&self.station)) {
             Ok(None) => Ok(()),
             started => self.see_through(guard, team, started),
         }
@@ -175,7 +175,7 @@ impl Context {
     #[inline]
     pub(crate) fn finish(&self, request: RequestKey) -> Result<()> {
         let mut guard = self.station.lock();
-        guard.engine.attend(request, self.patience.spinner().into_fn());
+        guard.engine.attend(request, self.patience.spinner(&self.station).into_fn());
         self.finish_locked(guard, request)
     }
 

@@ -84,6 +84,12 @@ impl Station {
         self.state.try_lock().map(|state| self.guard(state))
     }
 
+    /// Whether a thread waits for the lock.
+    #[inline]
+    pub(super) fn is_wanted(&self) -> bool {
+        self.queued.load(Relaxed) > 0
+    }
+
     #[cold]
     fn queue_up(&self) -> MutexGuard<'_, State> {
         self.queued.fetch_add(1, Relaxed);
@@ -158,7 +164,8 @@ impl Guard<'_> {
     /// Whether the progress thread should make way, or has nothing more to do.
     pub(super) fn is_relieved(&self) -> bool {
         let State { signs, shift, .. } = *self.state;
-        !self.is_unattended() || self.is_wanted() || signs.has_tested || shift == Shift::Dismissed
+        let is_wanted = self.station.is_wanted();
+        !self.is_unattended() || is_wanted || signs.has_tested || shift == Shift::Dismissed
     }
 
     /// From now on, whoever leaves work unattended rouses the progress thread.
@@ -167,11 +174,10 @@ impl Guard<'_> {
     }
 }
 
-impl Guard<'_> {
-    /// Whether another thread waits for the lock.
+impl<'a> Guard<'a> {
     #[inline]
-    pub(super) fn is_wanted(&self) -> bool {
-        self.station.queued.load(Relaxed) > 0
+    pub(super) fn station(&self) -> &'a Station {
+        self.station
     }
 
     /// Does what is owed before the lock is given up, but for the callbacks.

@@ -4,7 +4,7 @@ use std::hint;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::station::Guard;
+use super::station::{Guard, Station};
 use super::sync::yield_now;
 
 /// What an embedding runtime wants called while a rank waits.
@@ -46,7 +46,8 @@ impl Crowd {
 
 #[derive(Clone)]
 pub(super) struct Patience {
-    spinner: Spinner,
+    polls: u32,
+    takes_turns: bool,
     yield_from: Duration,
     sleep_from: Duration,
     hook: Option<Hook>,
@@ -55,16 +56,16 @@ pub(super) struct Patience {
 impl Patience {
     pub(super) fn new(spin: Option<Duration>, crowd: Crowd, hook: Option<Hook>) -> Self {
         let sleep_from = spin.unwrap_or(if crowd == Crowd::Throng { Duration::ZERO } else { SPIN });
-        let (left, yield_from) =
-            if crowd == Crowd::None { (POLLS, YIELD_FROM) } else { (TURNS, Duration::ZERO) };
-        let left = if sleep_from.is_zero() { 0 } else { left };
-        let spinner = Spinner { left, yields: crowd != Crowd::None };
-        Self { spinner, yield_from, sleep_from, hook }
+        let takes_turns = crowd != Crowd::None;
+        let (polls, yield_from) =
+            if takes_turns { (TURNS, Duration::ZERO) } else { (POLLS, YIELD_FROM) };
+        let polls = if sleep_from.is_zero() { 0 } else { polls };
+        Self { polls, takes_turns, yield_from, sleep_from, hook }
     }
 
     #[inline]
-    pub(super) fn spinner(&self) -> Spinner {
-        self.spinner
+    pub(super) fn spinner<'a>(&self, station: &'a Station) -> Spinner<'a> {
+        Spinner { left: self.polls, yields: self.takes_turns, station }
     }
 
     /// Calls `poll`, which must advance the engine, until it gives something or `deadline` passes.
@@ -77,7 +78,7 @@ impl Patience {
     ) -> Option<T> {
         let (mut idle, mut idle_for) = (Idle::default(), Duration::ZERO);
         loop {
-            let mut spinner = self.spinner();
+            let mut spinner = self.spinner(guard.station());
             if self.hook.is_some() && idle_for >= HOOK_FIRST_FROM {
                 spinner.left = 0;
             }
@@ -127,12 +128,13 @@ impl Patience {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Spinner {
+pub(crate) struct Spinner<'a> {
     left: u32,
     yields: bool,
+    station: &'a Station,
 }
 
-impl Spinner {
+impl Spinner<'_> {
     /// One type for all callers, so that the engine's fast path is compiled once.
     #[inline]
     pub(crate) fn into_fn(mut self) -> impl FnMut() -> bool {
@@ -144,10 +146,13 @@ impl Spinner {
     pub(crate) fn spins(&mut self) -> bool {
         let Some(fewer) = self.left.checked_sub(1) else { return false };
         self.left = fewer;
-        if self.yields {
-            yield_now()
+        if !self.yields {
+            hint::spin_loop();
+        } else if self.station.is_wanted() {
+            // On a busy machine each yield may keep the lock for another program's time slice.
+            return false;
         } else {
-            hint::spin_loop()
+            yield_now();
         }
         true
     }
