@@ -38,6 +38,9 @@ pub(crate) struct Values {
     pub(crate) progress_thread: bool,
     pub(crate) progress_core: Option<usize>,
     pub(crate) warn_after: Option<Duration>,
+    /// How long a rank waits before it asks the ranks that it waits for what they are doing, and
+    /// then between two such questions. No sleep is longer. It has no variable.
+    pub(crate) review_after: Duration,
     pub(crate) timeout: Option<Duration>,
     pub(crate) limits: Limits,
     /// The MPI library's.
@@ -64,6 +67,7 @@ impl Default for Values {
             progress_thread: true,
             progress_core: None,
             warn_after: Some(Duration::from_secs(60)),
+            review_after: Duration::from_millis(200),
             timeout: None,
             limits: Limits::default(),
             stats: false,

@@ -7,6 +7,8 @@ mod models;
 mod requests;
 mod shift;
 mod station;
+#[cfg(test)]
+mod tests;
 mod wait;
 mod windows;
 mod work;
@@ -76,7 +78,7 @@ impl Context {
         let (values, sleeper) = (&config.values, engine.backend().sleeper());
         engine.set_timeout(coll_core::TeamKey::WORLD, values.timeout);
         engine.set_limits(values.limits);
-        let station = Arc::new(Station::new(Work::new(engine, values.warn_after), sleeper));
+        let station = Arc::new(Station::new(Work::new(engine, values), sleeper));
         // Locked until the outbox is in place, so that no early event's answer is lost.
         let mut guard = station.lock();
         let serve = |Neighbours { listener, rank, addresses, secret }| {

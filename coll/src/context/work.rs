@@ -6,12 +6,11 @@ use coll_core::{Link, Notice};
 
 use super::Engine;
 use super::callbacks::Callbacks;
+use crate::config::Values;
 use crate::control::{Departure, Event, Outbox};
 use crate::{Error, ErrorKind};
 
-/// How long a rank waits before it asks the ranks that it waits for what they are doing, and then
-/// between two such questions. A timeout shortens it, down to the second of these.
-const REVIEW: Duration = Duration::from_millis(200);
+/// A timeout shortens the time between two reviews, down to this.
 const SOONEST_REVIEW: Duration = Duration::from_millis(5);
 /// The bounds of a sleep during which a trigger may be raised, which wakes nobody.
 const TRIGGER_SLEEPS: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(1));
@@ -23,6 +22,7 @@ pub(super) struct Work {
     /// Windows whose other ranks need this one's engine, whether or not it has requests.
     pub(super) served_windows: usize,
     warn_after: Option<Duration>,
+    review_after: Duration,
     /// Set once descriptors have run out, with the limit until a warning has named it.
     shortage: Option<Option<String>>,
     began: Instant,
@@ -30,13 +30,14 @@ pub(super) struct Work {
 }
 
 impl Work {
-    pub(super) fn new(engine: Engine, warn_after: Option<Duration>) -> Self {
+    pub(super) fn new(engine: Engine, values: &Values) -> Self {
         let now = Instant::now();
         Self {
             engine,
             outbox: None,
             served_windows: 0,
-            warn_after,
+            warn_after: values.warn_after,
+            review_after: values.review_after,
             shortage: None,
             began: now,
             reviewed_at: now,
@@ -158,7 +159,7 @@ impl Work {
     }
 
     fn review_interval(&self) -> Duration {
-        let timeout = self.engine.shortest_timeout();
-        timeout.map_or(REVIEW, |timeout| (timeout / 8).clamp(SOONEST_REVIEW, REVIEW))
+        let (timeout, usual) = (self.engine.shortest_timeout(), self.review_after);
+        timeout.map_or(usual, |timeout| (timeout / 8).clamp(SOONEST_REVIEW, usual))
     }
 }

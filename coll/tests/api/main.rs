@@ -8,6 +8,7 @@ mod collectives;
 mod common;
 mod constants;
 mod failures;
+mod hooks;
 mod messages;
 mod numeric;
 mod prepared;
@@ -18,7 +19,6 @@ mod stalls;
 mod starting;
 mod teams;
 mod uneven;
-mod waiting;
 mod windows;
 
 use common::*;
