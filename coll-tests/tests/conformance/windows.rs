@@ -121,6 +121,8 @@ fn no_slice_is_lent_while_a_rank_only_fences_and_a_signal_can_time_out() {
         assert_fails(outcome, ErrorKind::Mismatch, "differs");
         assert!(window.put(&[1], 0, 0).is_err());
         let mut window = team.window::<u8>(0)?;
+        // The timeout would also fail a rank that is still making the window.
+        team.barrier()?;
         window.set_timeout(Some(Duration::from_millis(1)));
         assert_fails(window.wait_signal(1 - team.rank()), ErrorKind::TimedOut, "has had no signal");
         team.barrier()

@@ -48,10 +48,12 @@ fn a_timeout_names_the_call_and_the_ranks_that_have_not_arrived() {
 
 #[test]
 fn a_missed_deadline_fails_the_team_and_gives_the_buffers_back() {
-    let failed = Barrier::new(2);
+    let (met, failed) = (Barrier::new(2), Barrier::new(2));
     job(2, |mut team| {
         let far_off = Instant::now() + Duration::from_secs(1000);
         team.start(Operation::barrier())?.wait_until(far_off)?;
+        // The failure would also end that barrier, on a rank that is still in it.
+        met.wait();
         if team.rank() == 0 {
             let request = team.start(Operation::allreduce(vec![7], Sum))?;
             let failure = request.wait_until(Instant::now() + SHORT).unwrap_err();
