@@ -84,7 +84,7 @@ impl Station {
         self.state.try_lock().map(|state| self.guard(state))
     }
 
-    /// Whether a thread waits for the lock.
+    /// Whether a thread waits for the lock, other than one that gave it up for a moment.
     #[inline]
     pub(super) fn is_wanted(&self) -> bool {
         self.queued.load(Relaxed) > 0

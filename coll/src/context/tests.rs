@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use super::wait::{Crowd, Patience};
 use crate::{Config, Error, ErrorKind, Operation, Result, Sum, Team};
 
 /// Runs a job with the given `COLL_SPIN` and `COLL_PORTABLE`, in which no rank may fail.
@@ -103,6 +104,25 @@ fn news_of_an_abort_wakes_a_sleeping_rank() {
             // The next barrier's message would wake the other rank too.
             woken.wait();
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_thread_does_not_yield_with_a_lock_that_another_has_asked_for() {
+    job(1, ("", "0"), |team| {
+        let station = &*team.context.station;
+        let mut spinner = Patience::new(None, Crowd::Some, None).spinner(station);
+        let guard = station.lock();
+        assert!(spinner.spins());
+        thread::scope(|scope| {
+            scope.spawn(|| drop(station.lock()));
+            while !station.is_wanted() {
+                thread::yield_now();
+            }
+            assert!(!spinner.spins());
+            drop(guard);
+        });
         Ok(())
     });
 }
