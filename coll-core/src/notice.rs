@@ -61,6 +61,11 @@ pub(crate) enum Content {
     Roll(Claim),
     /// The answer, with the claim that was asked about.
     Attendance(Claim, bool),
+    /// The sender knows of a gone member that needed the receiver to begin this call, and asks
+    /// whether the receiver has made the team at all.
+    Doubt(Claim),
+    /// The answer, if it has not.
+    Unmade(Claim),
     /// The sender waits on its lanes in this team, and asks if that is in vain.
     Expecting(TeamId, Expectation),
     /// The team has failed. Unless `told_all`, the receiver must tell the other members.
@@ -77,6 +82,8 @@ const LOST: u8 = 2;
 const ROLL: u8 = 3;
 const ATTENDANCE: u8 = 4;
 const EXPECTING: u8 = 5;
+const DOUBT: u8 = 6;
+const UNMADE: u8 = 7;
 /// In place of the rank that an error blames.
 const NOBODY: u32 = u32::MAX;
 
@@ -84,7 +91,7 @@ impl Notice {
     /// Whether it is sent again and again, so that losing one does no harm.
     pub fn is_repeated(&self) -> bool {
         match self.0 {
-            Content::Waiting(..) => true,
+            Content::Waiting(..) | Content::Doubt(_) | Content::Unmade(_) => true,
             Content::Expecting(_, expectation) => expectation != Expectation::Cause,
             _ => false,
         }
@@ -98,6 +105,8 @@ impl Notice {
             }
             Content::Lost(claim) => [&[LOST], bytes_of(claim)].concat(),
             Content::Roll(claim) => [&[ROLL], bytes_of(claim)].concat(),
+            Content::Doubt(claim) => [&[DOUBT], bytes_of(claim)].concat(),
+            Content::Unmade(claim) => [&[UNMADE], bytes_of(claim)].concat(),
             Content::Attendance(claim, has_arrived) => {
                 [&[ATTENDANCE, (*has_arrived).into()], bytes_of(claim)].concat()
             }
@@ -130,6 +139,10 @@ impl Notice {
             }
             [LOST, claim @ ..] => bytemuck::try_pod_read_unaligned(claim).ok().map(Content::Lost),
             [ROLL, claim @ ..] => bytemuck::try_pod_read_unaligned(claim).ok().map(Content::Roll),
+            [DOUBT, claim @ ..] => bytemuck::try_pod_read_unaligned(claim).ok().map(Content::Doubt),
+            [UNMADE, claim @ ..] => {
+                bytemuck::try_pod_read_unaligned(claim).ok().map(Content::Unmade)
+            }
             [ATTENDANCE, has_arrived, claim @ ..] => {
                 let claim = bytemuck::try_pod_read_unaligned(claim).ok()?;
                 Some(Content::Attendance(claim, *has_arrived != 0))

@@ -9,8 +9,9 @@ use crate::backend::{Backend, Link};
 use crate::fingerprint::Fingerprint;
 use crate::ledger::Seq;
 use crate::links::Health;
+use crate::notice::Claim;
 use crate::request::Job;
-use crate::team::{Team, TeamKey};
+use crate::team::{Rank, Team, TeamKey};
 use crate::{Error, ErrorKind, Result};
 
 impl<B: Backend> Engine<B> {
@@ -59,6 +60,14 @@ impl<B: Backend> Engine<B> {
         Err(cause)
     }
 
+    /// Why a call of this rank's must fail, if the member on `link` has yet to begin it. The member
+    /// that went first is blamed, so a later departure does not change the answer.
+    pub(super) fn missed_without(&self, link: Link, claim: Claim) -> Option<(TeamKey, Error)> {
+        let key = self.directory.find(claim.team)?;
+        let team = &self.teams[key.0];
+        Some((key, team.missed_before(team.members.rank_of(link)?, claim.seq, claim.fingerprint)?))
+    }
+
     fn review_queue(&mut self, key: TeamKey) {
         let team = &self.teams[key.0];
         let requests = team.queue.iter().map(|request| &self.requests[request.0]);
@@ -84,8 +93,14 @@ impl Team {
 
     #[inline]
     fn missed(&self, seq: Seq, call: Fingerprint) -> Option<Error> {
+        self.missed_before(self.ledger.rank, seq, call)
+    }
+
+    /// The error, if a member that has gone could not finish a call before rank `late` began it.
+    #[inline]
+    fn missed_before(&self, late: Rank, seq: Seq, call: Fingerprint) -> Option<Error> {
         let mut gone = self.vigil.gone.iter();
-        let (rank, cause) = gone.find(|(rank, _)| call.makes_wait(*rank, self.ledger.rank))?;
+        let (rank, cause) = gone.find(|(rank, _)| call.makes_wait(*rank, late))?;
         Some(self.ledger.lost(seq, *rank, cause))
     }
 }

@@ -79,6 +79,16 @@ impl<B: Backend> Engine<B> {
                 }
             }
             Content::Attendance(claim, arrived) => self.hear_attendance(link, claim, arrived),
+            Content::Doubt(claim) => {
+                if self.directory.is_unmade(claim.team) {
+                    self.tell(link, Content::Unmade(claim));
+                }
+            }
+            Content::Unmade(claim) => {
+                if let Some((key, cause)) = self.missed_without(link, claim) {
+                    self.fail(key, cause);
+                }
+            }
             Content::Expecting(team, what) => self.answer_expectation(link, team, what),
             Content::Poison { team, cause, told_all } => match self.directory.find(team) {
                 // A rank that leaves without having made the team does not know its place in it.

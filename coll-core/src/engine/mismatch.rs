@@ -30,6 +30,10 @@ impl<B: Backend> Engine<B> {
         }
         for (link, claim, received) in asked {
             self.tell(link, Content::Waiting(claim, received));
+            // A rank that lacks the team does not know its members, so it cannot judge this.
+            if self.missed_without(link, claim).is_some() {
+                self.tell(link, Content::Doubt(claim));
+            }
         }
         self.ask_silent_peers();
     }

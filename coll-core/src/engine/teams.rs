@@ -60,6 +60,13 @@ impl Directory {
         self.live.get(&id).copied()
     }
 
+    /// Whether this rank has surely yet to make a team. Once it may have made and forgotten it, only
+    /// something that waits for the team says so.
+    pub(super) fn is_unmade(&self, id: TeamId) -> bool {
+        let is_known = self.live.contains_key(&id) || self.dropped.contains_key(&id);
+        !is_known && (self.dropped_in_order.len() < REMEMBERED || self.early.contains_key(&id))
+    }
+
     pub(super) fn early_parcels(&mut self) -> impl Iterator<Item = (Link, &mut Parcel)> {
         let parcels = self.early.values_mut().flat_map(|early| &mut early.parcels);
         parcels.map(|(link, _, parcel)| (*link, parcel))

@@ -91,14 +91,18 @@ fn a_rank_that_finishes_and_exits_at_once_is_no_error() {
 
 #[test]
 fn ranks_that_finish_and_exit_before_another_has_begun_are_no_error() {
-    for &collective in Collective::ALL {
+    let variants = Collective::ALL.iter().flat_map(|&it| [(it, true), (it, false)]);
+    for (collective, has_made_the_team) in variants {
         for (late, count, seed) in
             [(0, 0, 0), (0, 3, 1), (1, 0, 2), (1, 3, 3), (2, 3, 4), (4, 3, 5)]
         {
             let mut sim = Sim::new(5, fine(), Conditions::CALM, seed);
+            // The late rank makes it only at its call.
+            let team = sim.define_team(Team::WORLD, &[0, 1, 2, 3, 4]);
             let case = floats(collective, count).root(1);
             let early: Vec<_> = (0..5).filter(|&rank| rank != late).collect();
-            let calls = early.iter().map(|&rank| (rank, sim.submit(rank, Team::WORLD, case)));
+            let team = if has_made_the_team { Team::WORLD } else { team };
+            let calls = early.iter().map(|&rank| (rank, sim.submit(rank, team, case)));
             let calls: Vec<_> = calls.collect();
             sim.settle();
             for (rank, call) in calls {
@@ -107,7 +111,7 @@ fn ranks_that_finish_and_exit_before_another_has_begun_are_no_error() {
                 }
             }
             sim.settle();
-            sim.submit(late, Team::WORLD, case);
+            sim.submit(late, team, case);
             sim.settle();
             for call in sim.calls() {
                 assert_eq!(*sim.outcome(call), Outcome::Done, "{case:?}, with rank {late} late");
@@ -139,6 +143,22 @@ fn a_rank_that_waits_for_a_slow_one_learns_of_a_death_elsewhere() {
         for victim in 1..8 {
             let mut sim = Sim::new(8, fine(), Conditions::CALM, 0);
             let call = sim.submit(0, Team::WORLD, floats(collective, 1));
+            sim.settle();
+            sim.kill(victim);
+            sim.settle();
+            assert!(failure(&sim, call, ErrorKind::RankGone).contains(&format!("rank {victim},")));
+        }
+    }
+}
+
+/// As when survivors disagree on who has died.
+#[test]
+fn a_rank_learns_of_a_death_though_no_other_member_makes_the_team() {
+    for collective in [Collective::Barrier, Collective::Allreduce, Collective::Allgather] {
+        for victim in 1..8 {
+            let mut sim = Sim::new(8, fine(), Conditions::CALM, 0);
+            let team = sim.define_team(Team::WORLD, &[0, 1, 2, 3, 4, 5, 6, 7]);
+            let call = sim.submit(0, team, floats(collective, 1));
             sim.settle();
             sim.kill(victim);
             sim.settle();
