@@ -61,10 +61,11 @@ impl Directory {
     }
 
     /// Whether this rank has surely yet to make a team. Once it may have made and forgotten it, only
-    /// something that waits for the team says so.
+    /// a message that waits for the team says so: a team that it had made would have taken that in.
     pub(super) fn is_unmade(&self, id: TeamId) -> bool {
         let is_known = self.live.contains_key(&id) || self.dropped.contains_key(&id);
-        !is_known && (self.dropped_in_order.len() < REMEMBERED || self.early.contains_key(&id))
+        let is_awaited = self.early.get(&id).is_some_and(|early| !early.parcels.is_empty());
+        !is_known && (self.dropped_in_order.len() < REMEMBERED || is_awaited)
     }
 
     pub(super) fn early_parcels(&mut self) -> impl Iterator<Item = (Link, &mut Parcel)> {

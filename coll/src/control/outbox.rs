@@ -59,12 +59,14 @@ impl Outbox {
     /// It is dropped if rank `to` is gone or does not exist, if it is longer than [`MAX_NOTICE`],
     /// or if the control sockets are closed.
     pub(crate) fn send(&self, to: usize, bytes: Vec<u8>) {
-        self.queue_if(to, &bytes, |_| true);
+        if bytes.len() <= MAX_NOTICE {
+            self.queue(to, |unsent| frame::put(unsent, &bytes));
+        }
     }
 
-    /// Like `send`, but dropped if earlier notices to that rank are not with the kernel yet.
-    pub(crate) fn offer(&self, to: usize, bytes: Vec<u8>) {
-        self.queue_if(to, &bytes, |was_empty| was_empty);
+    /// Whether earlier notices to that rank are not with the kernel yet.
+    pub(crate) fn is_behind(&self, to: usize) -> bool {
+        matches!(self.0.state.lock().queues.get(to), Some(Some(queue)) if !queue.unsent.is_empty())
     }
 
     /// Asks for a connection for data. The answer is an `Event::Data`, unless the rank is gone.
@@ -99,14 +101,6 @@ impl Outbox {
         for (rank, mark) in marks {
             state.queues[rank].iter_mut().for_each(|queue| queue.given_up = mark);
         }
-    }
-
-    fn queue_if(&self, to: usize, notice: &[u8], wanted: impl FnOnce(bool) -> bool) {
-        self.queue(to, |unsent| {
-            if notice.len() <= MAX_NOTICE && wanted(unsent.is_empty()) {
-                frame::put(unsent, notice);
-            }
-        });
     }
 
     fn queue(&self, to: usize, append: impl FnOnce(&mut VecDeque<u8>)) {

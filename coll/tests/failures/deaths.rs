@@ -75,6 +75,22 @@ fn a_persistent_call_that_only_sends_fails_once_any_rank_has_left() {
 }
 
 #[test]
+fn a_rank_learns_that_a_member_has_gone_though_no_other_makes_the_team() {
+    for victim in 1..5 {
+        job(5, |mut team| {
+            let rest = (team.rank() != victim).then(|| survivors(&mut team, &[victim]));
+            let mut lonely = (team.rank() == 0).then(|| team.duplicate()).transpose()?;
+            let request = lonely.as_mut().map(|it| it.start(Operation::barrier())).transpose()?;
+            team.barrier()?;
+            if let Some(request) = request {
+                assert_fails(request.wait(), RankGone, &[&format!("needs rank {victim},")]);
+            }
+            rest.map_or(Ok(()), |rest| rest?.barrier())
+        });
+    }
+}
+
+#[test]
 fn survivors_whose_lists_differ_get_their_deadline() {
     job(4, |mut team| {
         let mut all = team.duplicate()?;

@@ -161,10 +161,12 @@ fn closing_under_a_stream_of_notices_delivers_a_backlog() {
 fn offers_to_a_rank_that_does_not_answer_do_not_pile_up() {
     let ([first, second], addresses) = listeners();
     let zero = Rank::start(first, 0, &addresses);
-    (0..100).for_each(|number| zero.control.outbox().offer(1, vec![number]));
+    let outbox = zero.control.outbox();
+    (0..100).filter(|_| !outbox.is_behind(1)).for_each(|number| outbox.send(1, vec![number]));
     let one = Rank::start(second, 1, &addresses);
     zero.control.outbox().flush(LONG);
-    zero.control.outbox().offer(1, b"again".into());
+    assert!(!outbox.is_behind(1));
+    outbox.send(1, b"again".into());
     one.hears(0, &[0]);
     one.hears(0, b"again");
 }
