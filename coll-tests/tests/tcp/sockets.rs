@@ -20,6 +20,11 @@ pub(crate) fn listening(kind: SocketType) -> Vec<SocketAddr> {
         // SAFETY: the descriptor is only asked about, and if it has been closed that fails.
         let fd = unsafe { BorrowedFd::borrow_raw(fd) };
         let is_alone = socket_type(fd) == Ok(kind) && getpeername(fd).is_err();
+        // A stream that is being dialled, or was reset, has no peer either. macOS lacks the option.
+        #[cfg(target_os = "linux")]
+        let is_alone = is_alone
+            && (kind != SocketType::STREAM
+                || rustix::net::sockopt::socket_acceptconn(fd) == Ok(true));
         getsockname(fd).ok().filter(|_| is_alone)?.try_into().ok()
     };
     descriptors.into_iter().filter_map(address).collect()
