@@ -137,12 +137,13 @@ fn a_root_learns_of_a_death_that_only_an_absent_rank_would_come_upon() {
     }
 }
 
-#[test]
-fn a_rank_that_waits_for_a_slow_one_learns_of_a_death_elsewhere() {
+/// Rank 0 alone makes a call in the team of all that `team` gives, and then another rank dies.
+fn a_lone_caller_learns_of_a_death(team: impl Fn(&mut Sim) -> Team) {
     for collective in [Collective::Barrier, Collective::Allreduce, Collective::Allgather] {
         for victim in 1..8 {
             let mut sim = Sim::new(8, fine(), Conditions::CALM, 0);
-            let call = sim.submit(0, Team::WORLD, floats(collective, 1));
+            let team = team(&mut sim);
+            let call = sim.submit(0, team, floats(collective, 1));
             sim.settle();
             sim.kill(victim);
             sim.settle();
@@ -151,20 +152,15 @@ fn a_rank_that_waits_for_a_slow_one_learns_of_a_death_elsewhere() {
     }
 }
 
+#[test]
+fn a_rank_that_waits_for_a_slow_one_learns_of_a_death_elsewhere() {
+    a_lone_caller_learns_of_a_death(|_| Team::WORLD);
+}
+
 /// As when survivors disagree on who has died.
 #[test]
 fn a_rank_learns_of_a_death_though_no_other_member_makes_the_team() {
-    for collective in [Collective::Barrier, Collective::Allreduce, Collective::Allgather] {
-        for victim in 1..8 {
-            let mut sim = Sim::new(8, fine(), Conditions::CALM, 0);
-            let team = sim.define_team(Team::WORLD, &[0, 1, 2, 3, 4, 5, 6, 7]);
-            let call = sim.submit(0, team, floats(collective, 1));
-            sim.settle();
-            sim.kill(victim);
-            sim.settle();
-            assert!(failure(&sim, call, ErrorKind::RankGone).contains(&format!("rank {victim},")));
-        }
-    }
+    a_lone_caller_learns_of_a_death(|sim| sim.define_team(Team::WORLD, &[0, 1, 2, 3, 4, 5, 6, 7]));
 }
 
 #[test]

@@ -96,15 +96,11 @@ impl Work {
     }
 
     pub(super) fn send_mail(&mut self) {
-        let (mut notices, letters) =
-            (self.engine.take_notices(), self.engine.backend().take_letters());
+        let (notices, letters) = (self.engine.take_notices(), self.engine.backend().take_letters());
         let dials = self.engine.backend().take_dials();
         let Some(outbox) = &self.outbox else { return };
-        // Decided before any is queued, or the same first one would shut the rest out each time.
-        notices.retain(|(link, notice)| !(notice.is_repeated() && outbox.is_behind(link.index())));
-        for (link, notice) in notices {
-            outbox.send(link.index(), notice.to_bytes());
-        }
+        outbox
+            .send_all(notices.iter().map(|(to, it)| (to.index(), it.to_bytes(), it.is_repeated())));
         letters.for_each(|(to, letter)| outbox.send(to, letter));
         dials.into_iter().for_each(|to| outbox.connect(to.index()));
     }

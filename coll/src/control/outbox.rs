@@ -64,8 +64,18 @@ impl Outbox {
         }
     }
 
+    /// Sends each `(to, bytes, is_repeated)`. A notice that will be sent again is dropped while
+    /// those of earlier calls wait for its rank, so that they do not pile up for a stopped one.
+    pub(crate) fn send_all(&self, notices: impl IntoIterator<Item = (usize, Vec<u8>, bool)>) {
+        // Decided before any is queued, or the same first one would shut the rest out each time.
+        let kept: Vec<_> = (notices.into_iter())
+            .filter(|&(to, _, is_repeated)| !(is_repeated && self.is_behind(to)))
+            .collect();
+        kept.into_iter().for_each(|(to, bytes, _)| self.send(to, bytes));
+    }
+
     /// Whether earlier notices to that rank are not with the kernel yet.
-    pub(crate) fn is_behind(&self, to: usize) -> bool {
+    fn is_behind(&self, to: usize) -> bool {
         matches!(self.0.state.lock().queues.get(to), Some(Some(queue)) if !queue.unsent.is_empty())
     }
 

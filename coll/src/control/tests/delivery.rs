@@ -158,17 +158,17 @@ fn closing_under_a_stream_of_notices_delivers_a_backlog() {
 }
 
 #[test]
-fn offers_to_a_rank_that_does_not_answer_do_not_pile_up() {
+fn repeated_notices_to_a_rank_that_does_not_answer_do_not_pile_up() {
     let ([first, second], addresses) = listeners();
     let zero = Rank::start(first, 0, &addresses);
     let outbox = zero.control.outbox();
-    (0..100).filter(|_| !outbox.is_behind(1)).for_each(|number| outbox.send(1, vec![number]));
+    let repeated = |number| (1, vec![number], true);
+    outbox.send_all([repeated(0), repeated(1)]);
+    outbox.send_all([repeated(2), (1, vec![3], false), repeated(4)]);
     let one = Rank::start(second, 1, &addresses);
-    zero.control.outbox().flush(LONG);
-    assert!(!outbox.is_behind(1));
-    outbox.send(1, b"again".into());
-    one.hears(0, &[0]);
-    one.hears(0, b"again");
+    outbox.flush(LONG);
+    outbox.send_all([repeated(5)]);
+    [0, 1, 3, 5].into_iter().for_each(|number| one.hears(0, &[number]));
 }
 
 #[test]
