@@ -88,10 +88,11 @@ const UNMADE: u8 = 7;
 const NOBODY: u32 = u32::MAX;
 
 impl Notice {
-    /// Whether it is sent again and again, so that losing one does no harm.
+    /// Whether it is sent again and again, so that losing one does no harm. An answer does not
+    /// count: answers go out one by one, so the same first one could shut out the rest each time.
     pub fn is_repeated(&self) -> bool {
         match self.0 {
-            Content::Waiting(..) | Content::Doubt(_) | Content::Unmade(_) => true,
+            Content::Waiting(..) | Content::Doubt(_) => true,
             Content::Expecting(_, expectation) => expectation != Expectation::Cause,
             _ => false,
         }
@@ -171,5 +172,17 @@ impl Notice {
             _ => None,
         }
         .map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_question_that_each_review_asks_may_be_lost_and_its_answer_may_not() {
+        let is_repeated = |content| Notice(content).is_repeated();
+        assert!(is_repeated(Content::Doubt(Claim::zeroed())));
+        assert!(!is_repeated(Content::Unmade(Claim::zeroed())));
     }
 }
