@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use common::{Terminal, assert_fails, finish, script, shell, succeed};
+use common::{Terminal, Turns, assert_fails, finish, script, shell, succeed};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 /// Prints a line for each SIGINT, and succeeds on SIGTERM.
@@ -60,8 +60,9 @@ fn await_state(pid: &str, states: &str) {
 
 #[test]
 fn a_failed_rank_is_named_and_the_others_may_report_before_they_are_ended() {
-    let job = "[ $COLL_RANK != 2 ] || exit 7; sleep 0.05; echo report; exec sleep 600";
-    let ended = finish(script("-n 3", job));
+    let job = "[ $COLL_RANK != 2 ] || { await 0; await 1; say failing; exit 7; }
+        say $COLL_RANK; await failing; sleep 0.05; echo report; exec sleep 600";
+    let ended = finish(Turns::new().script("-n 3", job));
     assert_eq!((ended.status, ended.stdout.as_str()), (7, "report\nreport\n"));
     assert_eq!(ended.stderr, "coll: rank 2 exited with status 7; ended 2 other ranks\n");
 }
@@ -76,14 +77,16 @@ fn told_to_keep_going_the_survivors_run_to_their_end() {
 
 #[test]
 fn a_killed_rank_is_named_rather_than_those_that_merely_failed() {
-    let job = "[ $COLL_RANK = 1 ] || exit 1; kill -KILL $$";
-    assert_fails(script("-n 3", job), 137, &["rank 1 was killed by SIGKILL"]);
+    let job = "[ $COLL_RANK = 1 ] || { await here; say failing; exit 1; }
+        say here; await failing; kill -KILL $$";
+    assert_fails(Turns::new().script("-n 3", job), 137, &["rank 1 was killed by SIGKILL"]);
 }
 
 #[test]
 fn ranks_that_ignore_sigterm_are_killed_with_what_they_started() {
-    let job = "[ $COLL_RANK = 1 ] || exit 3; trap '' TERM; sleep 600 & echo $!; wait";
-    let ended = finish(script("-n 2", job));
+    let job = "[ $COLL_RANK = 1 ] || { await deaf; exit 3; }
+        trap '' TERM; sleep 600 & echo $!; say deaf; wait";
+    let ended = finish(Turns::new().script("-n 2", job));
     assert_eq!(ended.status, 3);
     await_state(ended.stdout.trim(), "Z");
 }

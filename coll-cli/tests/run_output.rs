@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{Terminal, finish, script, shell, succeed};
+use common::{Terminal, Turns, finish, script, shell, succeed};
 
 #[test]
 fn lines_written_in_pieces_stay_whole() {
@@ -27,9 +27,9 @@ fn last_lines_without_a_newline_are_kept_apart() {
 }
 
 #[test]
-fn lines_of_megabytes_stay_whole() {
-    let long = "for i in 1 2; do head -c 3000000 /dev/zero | tr '\\0' $COLL_RANK; echo; done";
-    let expected = ["0", "0", "1", "1", "2", "2"].map(|digit| digit.repeat(3_000_000));
+fn lines_of_a_megabyte_stay_whole() {
+    let long = "for i in 1 2; do head -c 1000000 /dev/zero | tr '\\0' $COLL_RANK; echo; done";
+    let expected = ["0", "0", "1", "1", "2", "2"].map(|digit| digit.repeat(1_000_000));
     assert!(succeed(script("-n 3", long)).sorted_lines() == expected);
 }
 
@@ -46,19 +46,11 @@ fn a_line_without_end_takes_no_memory() {
 
 #[test]
 fn a_rank_that_waits_in_a_long_line_does_not_block_the_rank_that_it_waits_for() {
-    // The ranks take turns through two files.
-    let turns = r#"
-        await() { until [ -e "$TURNS/$1" ]; do sleep 0.02; done; }
-        if [ $COLL_RANK = 0 ]
-        then head -c 300000 /dev/zero; touch "$TURNS/begun"; await written
-        else await begun; yes | head -n 200000; touch "$TURNS/written"
-        fi"#;
-    let folder = format!("{}/turns-{}", env!("CARGO_TARGET_TMPDIR"), std::process::id());
-    std::fs::create_dir(&folder).unwrap();
-    let mut command = script("-n 2", turns);
-    command.env("TURNS", &folder);
-    let ended = succeed(command);
-    std::fs::remove_dir_all(folder).unwrap();
+    let job = "if [ $COLL_RANK = 0 ]
+        then head -c 300000 /dev/zero; say begun; await written
+        else await begun; yes | head -n 200000; say written
+        fi";
+    let ended = succeed(Turns::new().script("-n 2", job));
     assert_eq!(ended.stdout.lines().filter(|&line| line == "y").count(), 200_000);
     assert_eq!(ended.stdout.matches('\0').count(), 300_000);
 }

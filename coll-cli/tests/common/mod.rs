@@ -27,6 +27,33 @@ pub(crate) fn script(options: &str, script: &str) -> Command {
     command
 }
 
+/// A fresh folder through which the ranks of a script take turns.
+pub(crate) struct Turns(String);
+
+impl Turns {
+    pub(crate) fn new() -> Self {
+        let (test, process) = (std::thread::current(), std::process::id());
+        let folder = format!("{}/{}-{process}", env!("CARGO_TARGET_TMPDIR"), test.name().unwrap());
+        std::fs::create_dir(&folder).unwrap();
+        Self(folder)
+    }
+
+    /// As [`script`], where `await WORD` waits until some rank has run `say WORD`.
+    pub(crate) fn script(&self, options: &str, body: &str) -> Command {
+        let functions = r#"say() { : >"$TURNS/$1"; }
+            await() { until [ -e "$TURNS/$1" ]; do sleep 0.02; done; }"#;
+        let mut command = script(options, &format!("{functions}\n{body}"));
+        command.env("TURNS", &self.0);
+        command
+    }
+}
+
+impl Drop for Turns {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(&self.0);
+    }
+}
+
 /// A shell command line, in which `$COLL` is the program.
 pub(crate) fn shell(line: &str) -> Command {
     let mut command = without_settings("sh");

@@ -79,7 +79,8 @@ fn a_dead_target_is_named_and_so_is_one_whose_signal_is_awaited() {
             let (_watchdog, mut team) = (Watchdog::new(TEST), config.init().unwrap());
             let [mut read, mut awaited] = [(); 2].map(|()| team.window::<u8>(8).unwrap());
             if team.rank() == 0 {
-                awaited.run(Access::put_signal(&[1_u8], 1)).unwrap();
+                // The target may exit on the signal before it has acknowledged it.
+                let _ = awaited.run(Access::put_signal(&[1_u8], 1));
                 let failed =
                     std::iter::repeat_with(|| read.get(&mut [0], 1, 0)).find(Result::is_err);
                 assert_fails(failed.unwrap(), ErrorKind::RankGone, "needs rank 1,");

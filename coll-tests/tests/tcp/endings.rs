@@ -7,6 +7,9 @@ use coll::{Operation, Request};
 
 use super::*;
 
+/// So that a collective that has been started cannot end before the test's next call.
+const NO_PROGRESS_THREAD: (&str, &str) = ("COLL_PROGRESS_THREAD", "off");
+
 #[test]
 fn what_a_rank_has_sent_arrives_though_it_has_left_before_the_other_looks() {
     for (count, len) in [(1, 8), (1, 1 << 20), (20_000, 8)] {
@@ -55,7 +58,7 @@ fn a_rank_that_leaves_without_the_call_is_named_connected_or_not() {
 
 #[test]
 fn a_rank_that_dies_in_the_middle_of_a_transfer_is_named() {
-    job(2, |mut team| {
+    job_with(&[TCP, NO_PROGRESS_THREAD], &[2], |mut team| {
         team.barrier().unwrap();
         let request = team.start(Operation::allreduce(vec![0_u8; 32 << 20], Sum));
         if team.rank() == 1 {
@@ -70,7 +73,7 @@ fn a_rank_that_dies_in_the_middle_of_a_transfer_is_named() {
 
 #[test]
 fn an_abort_amid_long_messages_leaves_the_link_good_for_other_teams() {
-    threads(2, |mut team| {
+    threads_with(&[TCP, NO_PROGRESS_THREAD], 2, |mut team| {
         for _ in 0..5 {
             let mut doomed = team.duplicate().unwrap();
             let request = doomed.start(Operation::allreduce(vec![0_u8; 32 << 20], Sum));

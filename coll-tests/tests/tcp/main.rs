@@ -28,8 +28,17 @@ fn job_with(settings: &[(&str, &str)], sizes: &[usize], rank_main: impl FnOnce(T
 }
 
 fn threads<R: Send>(ranks: usize, rank_main: impl Fn(Team) -> Result<R> + Sync) -> Vec<R> {
-    let _watchdog = Watchdog::new("a job over TCP");
-    Config::default().set(TCP.0, TCP.1).unwrap().threads(ranks, rank_main).unwrap()
+    threads_with(&[TCP], ranks, rank_main)
+}
+
+fn threads_with<R: Send>(
+    settings: &[(&str, &str)],
+    ranks: usize,
+    rank_main: impl Fn(Team) -> Result<R> + Sync,
+) -> Vec<R> {
+    let (_watchdog, mut config) = (Watchdog::new("a job over TCP"), Config::default());
+    settings.iter().for_each(|(name, value)| _ = config.set(name, value).unwrap());
+    config.threads(ranks, rank_main).unwrap()
 }
 
 fn counter(team: &Team, name: &str) -> u64 {

@@ -131,12 +131,16 @@ impl Control {
     /// This waits for the handler, so the caller must not hold a lock that the handler takes.
     /// Called from the handler itself, it takes effect once the handler has returned.
     pub(crate) fn close(&self, goodbye: bool) {
+        self.close_within(CLOSE_LIMIT, goodbye);
+    }
+
+    fn close_within(&self, limit: Duration, goodbye: bool) {
         // A forked child has no service thread to join, and must not speak for its parent.
         if process::id() != self.process_id {
             mem::forget(self.thread.try_lock().and_then(|mut thread| thread.take()));
             return;
         }
-        self.outbox.request_close(Closing { goodbye, deadline: Instant::now() + CLOSE_LIMIT });
+        self.outbox.request_close(Closing { goodbye, deadline: Instant::now() + limit });
         if thread::current().id() != self.thread_id {
             // Locked during the join, so that a second caller also returns only afterwards.
             let mut thread = self.thread.lock();

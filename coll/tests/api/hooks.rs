@@ -33,16 +33,17 @@ fn the_progress_hook_is_called_again_and_again_awake_or_asleep() {
 
 #[test]
 fn a_hook_that_panics_aborts_the_team_of_the_call() {
-    let (mut config, unwound) = (Config::default(), std::sync::Barrier::new(2));
+    let (mut config, both) = (Config::default(), std::sync::Barrier::new(2));
     config.set_progress_hook(|| assert_ne!(thread::current().name(), Some("rank 0")));
     let rank_main = |mut team: Team| {
         if team.rank() == 0 {
             let call = AssertUnwindSafe(|| team.allreduce(&mut vec![0_u8; 1 << 20], Sum));
             assert!(panic::catch_unwind(call).is_err());
         }
-        unwound.wait();
+        both.wait();
         let outcome = team.allreduce(&mut vec![0_u8; 1 << 20], Sum);
         assert_fails(outcome, ErrorKind::Aborted, &["rank 0", "hook panicked"]);
+        both.wait();
         Ok(())
     };
     watched(|| config.threads(2, rank_main)).unwrap();

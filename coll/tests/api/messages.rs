@@ -86,6 +86,7 @@ fn bad_arguments_are_refused_and_the_team_lives_on() {
 #[test]
 fn a_message_that_does_not_fit_fails_both_ranks_and_writes_nothing() {
     let cases = [(LARGE, "has only 40"), (44, "has only 40"), (7, "elements have 4 each")];
+    let failed = Barrier::new(2);
     for (len, fault) in cases {
         on_each_backend(|mut team| {
             let mut buffer = [3_u32; 10];
@@ -95,6 +96,7 @@ fn a_message_that_does_not_fit_fails_both_ranks_and_writes_nothing() {
             };
             assert_fails(outcome, Mismatch, &[&format!("has {len} bytes"), fault]);
             assert_eq!(buffer, [3; 10]);
+            failed.wait();
             Ok(())
         });
     }

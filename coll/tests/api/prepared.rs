@@ -109,6 +109,7 @@ fn a_triggered_collective_keeps_its_place_and_holds_up_only_its_own_team() {
 
 #[test]
 fn a_dropped_guard_releases_its_collective_and_a_panic_aborts_it() {
+    let failed = Barrier::new(2);
     job(2, |mut team| {
         let mut values = vec![1];
         if team.rank() == 0 {
@@ -126,6 +127,7 @@ fn a_dropped_guard_releases_its_collective_and_a_panic_aborts_it() {
             team.duplicate().unwrap().barrier()?;
         }
         assert_fails(team.allreduce(&mut values, Sum), Aborted, &["trigger rank 0 has failed"]);
+        failed.wait();
         Ok(())
     });
 }

@@ -88,7 +88,7 @@ fn a_rank_whose_trigger_is_not_raised_has_not_arrived() {
 fn another_thread_can_abort_a_blocking_call() {
     let failed = Barrier::new(2);
     job(2, |mut team| {
-        let handle = team.abort_handle();
+        let (handle, _keeps_the_rank_here) = (team.abort_handle(), team.duplicate()?);
         if team.rank() == 0 {
             let handle = handle.clone();
             let watchdog = thread::spawn(move || {
@@ -102,6 +102,7 @@ fn another_thread_can_abort_a_blocking_call() {
         let _ = team.barrier();
         assert_fails(team.close(), Aborted, &["the watchdog barks"]);
         handle.abort("too late, and harmless");
+        failed.wait();
         Ok(())
     });
 }

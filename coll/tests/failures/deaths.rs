@@ -83,7 +83,8 @@ fn a_rank_learns_that_a_member_has_gone_though_no_other_makes_the_team() {
             let request = lonely.as_mut().map(|it| it.start(Operation::barrier())).transpose()?;
             team.barrier()?;
             if let Some(request) = request {
-                assert_fails(request.wait(), RankGone, &[&format!("needs rank {victim},")]);
+                let error = request.wait().unwrap_err().error;
+                assert_eq!((error.kind(), error.rank()), (RankGone, Some(victim)), "{error}");
             }
             rest.map_or(Ok(()), |rest| rest?.barrier())
         });

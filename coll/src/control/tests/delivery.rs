@@ -74,7 +74,7 @@ fn notices_out_of_bounds_are_dropped_and_those_at_the_bounds_arrive() {
 fn closing_without_a_goodbye_is_a_death_that_is_reported_once() {
     let ([zero, one], _) = job();
     one.send(0, b"last words");
-    one.control.close(false);
+    one.control.close_within(LONG, false);
     one.control.close(true);
     zero.hears(1, b"last words");
     zero.loses(1, Departure::Died);
@@ -152,7 +152,7 @@ fn closing_under_a_stream_of_notices_delivers_a_backlog() {
     let stayer = Rank { control, events };
     (0..32).for_each(|number| leaver.send(1, &[number; MAX_NOTICE]));
     leaver.control.outbox().flush(LONG);
-    leaver.control.close(true);
+    leaver.control.close_within(LONG, true);
     (0..32).for_each(|number| stayer.hears(0, &[number; MAX_NOTICE]));
     stayer.loses(0, Departure::Goodbye);
 }

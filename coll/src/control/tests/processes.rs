@@ -104,7 +104,7 @@ fn running_out_of_descriptors_only_delays_dialling_and_accepting() {
         drop(hoard);
         acceptor.hears(1, b"delayed");
         one.send(0, b"done");
-        one.control.close(true);
+        one.control.close_within(LONG, true);
     });
     assert!(child.0.wait().unwrap().success());
     zero.hears(1, b"done");
