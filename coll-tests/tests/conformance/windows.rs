@@ -77,16 +77,18 @@ fn a_dead_target_is_named_and_so_is_one_whose_signal_is_awaited() {
     for settings in &SETTINGS[..3] {
         on_processes(TEST, settings, &[2], |config| {
             let (_watchdog, mut team) = (Watchdog::new(TEST), config.init().unwrap());
-            let [mut read, mut awaited] = [(); 2].map(|()| team.window::<u8>(8).unwrap());
+            let [mut go, mut read, mut awaited] = [(); 3].map(|()| team.window::<u8>(8).unwrap());
             if team.rank() == 0 {
                 // The target may exit on the signal before it has acknowledged it.
-                let _ = awaited.run(Access::put_signal(&[1_u8], 1));
+                if let unacknowledged @ Err(_) = go.run(Access::put_signal(&[1_u8], 1)) {
+                    assert_fails(unacknowledged, ErrorKind::RankGone, "needs rank 1,");
+                }
                 let failed =
                     std::iter::repeat_with(|| read.get(&mut [0], 1, 0)).find(Result::is_err);
                 assert_fails(failed.unwrap(), ErrorKind::RankGone, "needs rank 1,");
                 assert_fails(awaited.wait_signal(1), ErrorKind::RankGone, "needs rank 1,");
             } else {
-                awaited.wait_signal(0).unwrap();
+                go.wait_signal(0).unwrap();
             }
             pass_and_exit()
         });

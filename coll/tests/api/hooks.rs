@@ -42,8 +42,8 @@ fn a_hook_that_panics_aborts_the_team_of_the_call() {
         }
         both.wait();
         let outcome = team.allreduce(&mut vec![0_u8; 1 << 20], Sum);
-        assert_fails(outcome, ErrorKind::Aborted, &["rank 0", "hook panicked"]);
         both.wait();
+        assert_fails(outcome, ErrorKind::Aborted, &["rank 0", "hook panicked"]);
         Ok(())
     };
     watched(|| config.threads(2, rank_main)).unwrap();

@@ -94,9 +94,9 @@ fn a_message_that_does_not_fit_fails_both_ranks_and_writes_nothing() {
                 0 => team.send(&vec![0_u8; len], 1, 0).and_then(|()| team.barrier()),
                 _ => team.receive(&mut buffer, 0, 0).map(drop),
             };
+            failed.wait();
             assert_fails(outcome, Mismatch, &[&format!("has {len} bytes"), fault]);
             assert_eq!(buffer, [3; 10]);
-            failed.wait();
             Ok(())
         });
     }

@@ -126,8 +126,9 @@ fn a_dropped_guard_releases_its_collective_and_a_panic_aborts_it() {
             assert_eq!(values, [6]);
             team.duplicate().unwrap().barrier()?;
         }
-        assert_fails(team.allreduce(&mut values, Sum), Aborted, &["trigger rank 0 has failed"]);
+        let outcome = team.allreduce(&mut values, Sum);
         failed.wait();
+        assert_fails(outcome, Aborted, &["trigger rank 0 has failed"]);
         Ok(())
     });
 }

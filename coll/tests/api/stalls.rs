@@ -100,9 +100,10 @@ fn another_thread_can_abort_a_blocking_call() {
         }
         failed.wait();
         let _ = team.barrier();
-        assert_fails(team.close(), Aborted, &["the watchdog barks"]);
+        let closed = team.close();
         handle.abort("too late, and harmless");
         failed.wait();
+        assert_fails(closed, Aborted, &["the watchdog barks"]);
         Ok(())
     });
 }
