@@ -1,14 +1,14 @@
-//! The control sockets' frames and handshake. They are private to `coll`, so their files are
-//! compiled here, with the two names that they take from their parent.
+//! The control sockets' frames and handshake. Their files are compiled here, with stand-ins for
+//! the two names that they take from `coll-control`.
 
 #![no_main]
 #![allow(dead_code)]
 
-#[path = "../../coll/src/control/frame.rs"]
+#[path = "../../coll-control/src/frame.rs"]
 mod frame;
-#[path = "../../coll/src/control/handshake.rs"]
+#[path = "../../coll-control/src/handshake.rs"]
 mod handshake;
-#[path = "../../coll/src/control/tests/properties.rs"]
+#[path = "../../coll-control/src/tests/properties.rs"]
 mod properties;
 
 /// Small, so that the fuzzer's inputs reach it.

@@ -1,7 +1,6 @@
 //! A rank's settings: read from `COLL_*` variables, or set by the program.
 
 mod algorithms;
-mod key;
 mod table;
 mod text;
 mod verbs;
@@ -12,7 +11,6 @@ use std::{env, fmt};
 use crate::context::Hook;
 use crate::network::{Provider, Reach};
 use crate::{Error, ErrorKind, Result, VectorLevel};
-pub(crate) use key::JobKey;
 pub(crate) use table::Values;
 use table::{SETTINGS, Spec};
 
@@ -89,10 +87,15 @@ impl Config {
         SETTINGS.iter().map(setting).collect()
     }
 
-    /// The settings that all ranks of a job must agree on, each as `NAME=value`.
-    pub(crate) fn shared_settings(&self) -> impl Iterator<Item = String> {
+    /// The settings that all ranks of a job must agree on, one to a line.
+    pub(crate) fn shared_settings(&self) -> String {
+        let network = self.network.as_ref().map_or_else(
+            || "no network of its own".into(),
+            |(it, reach)| format!("the network {} ({reach:?}, {:?})", it.name(), it.profile()),
+        );
         let shared = SETTINGS.iter().filter(|spec| spec.is_shared);
-        shared.map(|spec| format!("{}={}", spec.name, (spec.show)(&self.values)))
+        let lines = shared.map(|spec| format!("\n{}={}", spec.name, (spec.show)(&self.values)));
+        network + &lines.collect::<String>()
     }
 
     /// The vector instructions that reductions will use.
@@ -180,5 +183,15 @@ mod tests {
             assert_eq!(error.kind(), ErrorKind::InvalidSetting);
             assert!(error.to_string().starts_with(expected), "{error}");
         }
+    }
+
+    #[test]
+    fn a_key_is_never_shown_and_what_is_shown_is_no_key() {
+        let mut config = Config::default();
+        config.set("COLL_JOB_KEY", "open sesame").unwrap();
+        let shown = format!("{config:?} {:?}", config.settings());
+        assert!(shown.contains("(hidden)") && !shown.contains("sesame"), "{shown}");
+        assert!(config.set("COLL_JOB_KEY", "(hidden)").is_err());
+        assert!(!config.set("COLL_JOB_KEY", "").unwrap().values.boot.job_key.is_set());
     }
 }

@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
+use coll_boot::JobKey;
+use coll_control::Interfaces;
 use coll_core::sizes::show_size;
 use coll_core::{Limits, choose};
 use coll_sm::Geometry;
 
 use super::algorithms::Algorithms;
-use super::key::JobKey;
 use super::text::{
     or_auto, parse_core, parse_labels, parse_limit, parse_number, parse_size_within, parse_switch,
     parse_time, show_auto, show_labels, show_limit,
 };
 use super::verbs;
-use crate::control::Interfaces;
 use crate::{Error, ErrorKind, Result, VectorLevel};
 
 const BACKENDS: &[(&str, &str)] =
@@ -22,15 +22,12 @@ const BACKENDS: &[(&str, &str)] =
 #[derive(Clone)]
 pub(crate) struct Values {
     pub(crate) backend: &'static str,
-    pub(crate) split_hosts: Vec<u16>,
     pub(crate) verbs: coll_verbs::Options,
     pub(crate) portable: bool,
     pub(crate) vector: Option<VectorLevel>,
     pub(crate) fragment_size: Option<usize>,
     pub(crate) spin: Option<Duration>,
-    pub(crate) start_timeout: Duration,
-    pub(crate) job_key: JobKey,
-    pub(crate) pmix_library: Option<String>,
+    pub(crate) boot: coll_boot::Settings,
     pub(crate) algorithms: Algorithms,
     pub(crate) reproducible: bool,
     pub(crate) interfaces: Interfaces,
@@ -51,15 +48,12 @@ impl Default for Values {
     fn default() -> Self {
         Self {
             backend: "auto",
-            split_hosts: Vec::new(),
             verbs: coll_verbs::Options::default(),
             portable: false,
             vector: None,
             fragment_size: None,
             spin: None,
-            start_timeout: Duration::from_secs(600),
-            job_key: JobKey::default(),
-            pmix_library: None,
+            boot: coll_boot::Settings::default(),
             algorithms: Algorithms::default(),
             reproducible: false,
             interfaces: Interfaces::default(),
@@ -206,24 +200,26 @@ pub(super) const SETTINGS: &[Spec] = &[
         help: "How long a starting rank waits for the others, such as 30s or 2h",
         is_shared: false,
         read: |values, text| {
-            store(&mut values.start_timeout, parse_time_within(text, START_TIMEOUTS))
+            store(&mut values.boot.start_timeout, parse_time_within(text, START_TIMEOUTS))
         },
-        show: |values| humantime::format_duration(values.start_timeout).to_string(),
+        show: |values| humantime::format_duration(values.boot.start_timeout).to_string(),
     },
     Spec {
         name: "COLL_JOB_KEY",
         help: "A long random text that all ranks have, which keeps strangers out of the job",
         // Shared settings are sent, so keys are compared in another way.
         is_shared: false,
-        read: |values, text| store(&mut values.job_key, JobKey::parse(text)),
-        show: |values| values.job_key.show(),
+        read: |values, text| store(&mut values.boot.job_key, JobKey::parse(text)),
+        show: |values| values.boot.job_key.show(),
     },
     Spec {
         name: "COLL_PMIX_LIBRARY",
         help: "The libpmix to load under mpirun or srun --mpi=pmix: auto, or its path",
         is_shared: false,
-        read: |values, text| store(&mut values.pmix_library, or_auto(text, |path| Ok(path.into()))),
-        show: |values| show_auto(values.pmix_library.as_ref()),
+        read: |values, text| {
+            store(&mut values.boot.pmix_library, or_auto(text, |path| Ok(path.into())))
+        },
+        show: |values| show_auto(values.boot.pmix_library.as_ref()),
     },
     verbs::DEVICE,
     verbs::PORT,
@@ -245,8 +241,8 @@ pub(super) const SETTINGS: &[Spec] = &[
         name: "COLL_SPLIT_HOSTS",
         help: "For tests: off, or a list like 0,0,1 that repeats over the ranks and deals them to hosts",
         is_shared: true,
-        read: |values, text| store(&mut values.split_hosts, parse_labels(text)),
-        show: |values| show_labels(&values.split_hosts),
+        read: |values, text| store(&mut values.boot.split_hosts, parse_labels(text)),
+        show: |values| show_labels(&values.boot.split_hosts),
     },
 ];
 

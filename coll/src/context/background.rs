@@ -5,13 +5,13 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, mem};
 
+use coll_control::spawn_with_signals_blocked;
 use parking_lot::Mutex;
 
 use super::shift;
 use super::station::Station;
 use super::wait::{Crowd, Patience};
 use crate::config::Values;
-use crate::spawn::spawn_with_signals_blocked;
 
 /// Looks without a new request before the thread stops looking: about a tenth of a second.
 const LINGER: u32 = 250;

@@ -31,13 +31,13 @@ use std::{process, thread};
 
 use background::Background;
 pub(crate) use callbacks::Callbacks;
+use coll_control::{Addresses, Control, Listener, Outbox, Secret};
 use coll_tcp::socket::explain;
 use station::{Guard, Station};
 use wait::Patience;
 pub(crate) use wait::{Crowd, Hook};
 use work::Work;
 
-use crate::control::{Addresses, Control, Listener, Outbox, Secret};
 use crate::transport::Transport;
 use crate::{Config, Error, ErrorKind, Result};
 

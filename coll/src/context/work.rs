@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use coll_control::{Departure, Event, Outbox};
 use coll_core::{Link, Notice};
 
 use super::Engine;
 use super::callbacks::Callbacks;
 use crate::config::Values;
-use crate::control::{Departure, Event, Outbox};
 use crate::{Error, ErrorKind};
 
 /// A timeout shortens the time between two reviews, down to this.

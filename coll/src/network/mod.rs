@@ -7,8 +7,7 @@
 //! The traits grow only by methods that have a default, and what the engine hands a backend may
 //! gain fields. What a backend hands the engine is fixed.
 
-pub(crate) mod builtin;
-mod tcp;
+pub(crate) mod tcp;
 pub(crate) mod verbs;
 
 use std::fmt;
@@ -25,9 +24,9 @@ pub use coll_core::{Profile, Stretch, TeamId, Walk, Zip};
 use crate::Result;
 
 /// The most bytes in a [`Network::address`].
-pub const MAX_ADDRESS: usize = 255;
+pub const MAX_ADDRESS: usize = coll_boot::exchange::MAX_ADDRESS;
 /// The most bytes in a letter.
-pub const MAX_LETTER: usize = crate::control::MAX_NOTICE - 1;
+pub const MAX_LETTER: usize = coll_control::MAX_NOTICE - 1;
 
 /// Makes the ranks' networks.
 pub trait Provider: Send + Sync + 'static {

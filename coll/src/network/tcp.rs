@@ -10,7 +10,7 @@ use coll_tcp::Tcp;
 use super::{Link, Network, Profile, Progress, Provider, Site, Watch};
 use crate::{Error, ErrorKind, Result};
 
-pub(super) struct Sockets;
+pub(crate) struct Sockets;
 
 impl Provider for Sockets {
     fn name(&self) -> &'static str {

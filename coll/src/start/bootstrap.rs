@@ -1,6 +1,6 @@
 //! From rank, size and an allgather to a context, as a state machine that is handed each result.
 //!
-//! 1. *Cards* show that the ranks agree, and which of them may be on one host.
+//! 1. *Rank infos* show that the ranks agree, and which of them may be on one host.
 //! 2. *Offers* say where each host's shared memory, and each rank's sockets and network, are.
 //! 3. *Outcomes* say who has got the memory and built a context.
 //!
@@ -12,11 +12,10 @@ use std::sync::Arc;
 use std::{fmt, mem};
 
 use bytemuck::bytes_of;
+use coll_boot::exchange::{Complaint, Offer, Plan, RankInfo};
 use coll_core::TeamKey;
 
-use super::card::{Card, Complaint};
-use super::offer::Offer;
-use super::plan::Plan;
+use super::networks;
 use super::setup::{self, Entered, Prepared};
 use crate::context::Context;
 use crate::{Config, Error, ErrorKind, Result, Team};
@@ -50,7 +49,7 @@ pub enum JoinStep {
 
 /// The round under way. What this rank has failed to make is `None`.
 enum Stage {
-    Cards,
+    Infos,
     Offers(Plan, Option<Prepared>),
     Outcomes(Plan, Option<Entered>),
     Complaints,
@@ -79,7 +78,7 @@ impl Config {
     /// [`ErrorKind::InvalidArgument`] if there is no such rank, or [`ErrorKind::Startup`] if a team
     /// of one cannot set up.
     pub fn start_join(&self, rank: usize, size: usize) -> Result<JoinStep> {
-        super::check_size("a job", size, coll_core::MAX_RANKS)?;
+        coll_boot::check_size("a job", size, coll_core::MAX_RANKS)?;
         if rank >= size {
             let why = format!("`rank` is {rank}, but the job's ranks are 0 to {}", size - 1);
             return Err(Error::new(ErrorKind::InvalidArgument, why));
@@ -87,29 +86,11 @@ impl Config {
         if size == 1 {
             return setup::alone(self).map(joined);
         }
-        let (config, stage) = (self.clone(), Stage::Cards);
+        let (config, stage) = (self.clone(), Stage::Infos);
         let mut joining = Joining { config, rank, size, stage, entry: Vec::new(), failure: None };
-        let card = joining.or_fail(Card::new(self, rank)).unwrap_or_else(Card::blank);
-        Ok(Box::new(joining).gather(Stage::Cards, FINE, bytes_of(&card)))
-    }
-}
-
-pub(super) fn join(
-    config: &Config,
-    rank: usize,
-    size: usize,
-    allgather: &mut impl FnMut(&[u8], &mut [u8]) -> Result<()>,
-) -> Result<Team> {
-    let mut step = config.start_join(rank, size)?;
-    loop {
-        match step {
-            JoinStep::Joined(team) => return Ok(team),
-            JoinStep::Allgather(joining) => {
-                let mut all = vec![0; size * joining.bytes().len()];
-                allgather(joining.bytes(), &mut all)?;
-                step = joining.resume(&all)?;
-            }
-        }
+        let info = RankInfo::new(&self.values.boot.job_key, &self.shared_settings(), rank);
+        let info = joining.or_fail(info).unwrap_or_else(RankInfo::blank);
+        Ok(Box::new(joining).gather(Stage::Infos, FINE, bytes_of(&info)))
     }
 }
 
@@ -140,17 +121,18 @@ impl Joining {
         let has_failed = states().any(|state| state == FAILED);
         match mem::replace(&mut self.stage, Stage::Complaints) {
             Stage::Complaints => Err(Complaint::first(bodies)),
-            Stage::Cards if !has_failed => {
-                let cards: Vec<Card> = bodies.map(bytemuck::pod_read_unaligned).collect();
-                if !Card::agree(&cards, &self.config, self.rank)? {
+            Stage::Infos if !has_failed => {
+                let infos: Vec<RankInfo> = bodies.map(bytemuck::pod_read_unaligned).collect();
+                if !RankInfo::agree(&infos, &self.config.values.boot.job_key, self.rank)? {
                     return Ok(self.complain());
                 }
-                let plan = Plan::new(&self.config, &cards);
+                let plan = networks::plan(&self.config, &infos);
                 self.offer(plan)
             }
             Stage::Offers(mut plan, Some(prepared)) if !has_failed => {
                 let offers = bodies.map(Offer::read).collect::<Result<Vec<_>>>()?;
-                if plan.fall_back(self.rank, &offers, prepared.obstacle(&offers))? {
+                let log = |message: &str| networks::log_fall_back(self.rank, &offers, message);
+                if plan.fall_back(&offers, prepared.obstacle(&offers), log)? {
                     drop(prepared);
                     return self.offer(plan);
                 }
@@ -174,12 +156,12 @@ impl Joining {
         plan.check()?;
         let prepared = self.or_fail(Prepared::new(&self.config, &plan, self.rank));
         let (prepared, mut bytes) = prepared.unzip();
-        let bytes = bytes.get_or_insert_with(|| vec![0; Offer::bytes(&plan)]);
+        let bytes = bytes.get_or_insert_with(|| vec![0; plan.offer_size()]);
         Ok(self.gather(Stage::Offers(plan, prepared), FINE, bytes))
     }
 
     fn complain(self: Box<Self>) -> JoinStep {
-        let complaint = Complaint::new(&self.config, self.failure.as_ref());
+        let complaint = Complaint::new(&self.config.shared_settings(), self.failure.as_ref());
         self.gather(Stage::Complaints, FINE, bytes_of(&complaint))
     }
 

@@ -1,18 +1,15 @@
 //! The ways in which ranks find each other: a launcher, threads, or a runtime's own allgather.
 
 mod bootstrap;
-mod caches;
-mod card;
-mod cores;
-mod offer;
-mod plan;
+mod networks;
 mod setup;
 mod threads;
 
 pub use bootstrap::{JoinStep, Joining};
 
-use crate::launch::{Membership, Place};
-use crate::{Config, Error, ErrorKind, Result, Team};
+use coll_boot::launch::{Membership, Place};
+
+use crate::{Config, Result, Team};
 
 impl Config {
     /// Joins the job that this process was launched in, and returns the team of all its ranks.
@@ -22,22 +19,15 @@ impl Config {
     /// Every rank must call this equally often. Each call makes connections of its own.
     ///
     /// # Errors
-    /// [`ErrorKind::Startup`] if a rank exits first, cannot set up or does not arrive within
-    /// `COLL_START_TIMEOUT`, if the ranks' numbers, versions or settings disagree, or under
-    /// a launcher that coll cannot use.
+    /// [`ErrorKind::Startup`](crate::ErrorKind::Startup) if a rank exits first, cannot set up or
+    /// does not arrive within `COLL_START_TIMEOUT`, if the ranks' numbers, versions or settings
+    /// disagree, or under a launcher that coll cannot use.
     pub fn init(&self) -> Result<Team> {
-        let Some(mut job) = Membership::from_env(self)? else {
+        let Some(mut job) = Membership::from_env(&self.values.boot)? else {
             return self.join(0, 1, |_, _| Ok(()));
         };
         let Place { rank, size } = job.place();
-        self.join(rank, size, |mine, all| {
-            let entries = job.allgather(mine)?;
-            if let Some(other) = entries.iter().position(|entry| entry.len() != mine.len()) {
-                return Err(card::other_version(other, rank));
-            }
-            all.copy_from_slice(&entries.concat());
-            Ok(())
-        })
+        self.join(rank, size, |mine, all| job.allgather_into(mine, all))
     }
 
     /// Joins a job as rank `rank` of `size`, and returns the team of all its ranks. This is how a
@@ -49,23 +39,24 @@ impl Config {
     ///
     /// # Errors
     /// That of `allgather`; or one that every rank gets, if any rank cannot set up or their
-    /// settings disagree; or [`ErrorKind::InvalidArgument`] if there is no such rank.
+    /// settings disagree; or [`ErrorKind::InvalidArgument`](crate::ErrorKind::InvalidArgument) if
+    /// there is no such rank.
     pub fn join(
         &self,
         rank: usize,
         size: usize,
         mut allgather: impl FnMut(&[u8], &mut [u8]) -> Result<()>,
     ) -> Result<Team> {
-        bootstrap::join(self, rank, size, &mut allgather)
+        let mut step = self.start_join(rank, size)?;
+        loop {
+            match step {
+                JoinStep::Joined(team) => return Ok(team),
+                JoinStep::Allgather(joining) => {
+                    let mut all = vec![0; size * joining.bytes().len()];
+                    allgather(joining.bytes(), &mut all)?;
+                    step = joining.resume(&all)?;
+                }
+            }
+        }
     }
-}
-
-/// `holder`, such as "a job", has room for `most` ranks.
-pub(crate) fn check_size(holder: &str, size: usize, most: usize) -> Result<()> {
-    if !(1..=most).contains(&size) {
-        let why = format!("{holder} has from 1 to {most} ranks, not {size}");
-        let kind = if size == 0 { ErrorKind::InvalidArgument } else { ErrorKind::Limit };
-        return Err(Error::new(kind, why));
-    }
-    Ok(())
 }

@@ -1,13 +1,14 @@
 //! What one rank opens for the others, and how it makes a context of what they have opened.
 
+use coll_boot::exchange::{Offer, Plan};
+use coll_control::{Addresses, Listener};
 use coll_core::Tuning;
 use coll_core::memory::is_bound_by_misses;
 use coll_sm::{Caches, Door, Geometry, Host, Segment, SharedMemory};
+use coll_tcp::socket::explain;
 
-use super::offer::Offer;
-use super::plan::Plan;
+use super::networks;
 use crate::context::{Context, Crowd, Engine, Neighbours};
-use crate::control::{Addresses, Listener};
 use crate::network::{Network, Reach, Site};
 use crate::transport::{Router, Transport};
 use crate::{Config, Error, ErrorKind, Result};
@@ -29,7 +30,13 @@ pub(super) struct Entered {
 impl Prepared {
     /// Also gives the rank's offer.
     pub(super) fn new(config: &Config, plan: &Plan, rank: usize) -> Result<(Self, Vec<u8>)> {
-        let listener = config.listen(plan.spans_hosts())?;
+        // The sockets of a job on one host take no outside connection.
+        let listener = match plan.spans_hosts() {
+            true => Listener::bind_outside(&config.values.interfaces, config.values.host_timeout),
+            false => Listener::bind(),
+        };
+        let listener =
+            listener.map_err(|cause| failed("open a control socket", explain(&cause)))?;
         let control = listener.addresses().to_bytes();
 
         let host = plan.host_of(rank);
@@ -39,7 +46,8 @@ impl Prepared {
 
         let (size, spans_hosts) = (plan.hosts.len(), plan.spans_hosts());
         let site = Site { rank, size, spans_hosts, secret: plan.secret };
-        let network = plan.network().map(|provider| provider.open(&site)).transpose();
+        let network =
+            networks::chosen(config, plan).map(|(provider, _)| provider.open(&site)).transpose();
         let address = match &network {
             Ok(network) => Ok(network.as_ref().map(|it| it.address()).unwrap_or_default()),
             Err(why) => Err(why.to_string()),
@@ -50,7 +58,10 @@ impl Prepared {
             network: address.as_deref().map_err(String::as_bytes),
         };
         let memory = host.map(Host::serve).transpose()?;
-        Ok((Self { listener, memory, network: network.ok().flatten() }, offer.write(plan)?))
+        Ok((
+            Self { listener, memory, network: network.ok().flatten() },
+            offer.write(plan.offer_size())?,
+        ))
     }
 
     /// Why the ranks cannot use the network together, if each has opened it.
@@ -79,29 +90,31 @@ impl Prepared {
                 attached => attached?,
             },
         };
+        let (provider, reach) = networks::chosen(config, plan).unzip();
+        let reach = reach.unwrap_or(Reach::BetweenHosts);
         // Where the network carries everything, the segment has only shown who is on this host.
-        let (segment, place) = match plan.reach {
+        let (segment, place) = match reach {
             Reach::BetweenHosts => (segment, host.partition_point(|&other| other < rank)),
             Reach::Everywhere => (Segment::alone(flavour)?, 0),
         };
-        // SAFETY: the segment is new, and the cards have shown that each rank number is taken once.
+        // SAFETY: the segment is new, and the first round has shown that each rank number is taken once.
         let mut memory = unsafe { SharedMemory::new(segment, place) }?;
         let mut router = None;
-        if let (Some(mut network), Some(provider)) = (self.network, plan.network()) {
+        if let (Some(mut network), Some(provider)) = (self.network, &provider) {
             let addresses = offers.iter().map(|offer| offer.network.unwrap_or_default());
             network.meet(&addresses.collect::<Vec<_>>())?;
             memory.sleep_on_socket()?;
-            router = Some(Router::new(provider.name(), network, &host, plan.reach));
+            router = Some(Router::new(provider.name(), network, &host, reach));
         }
 
         // One crowded host sets the pace of all, and all must tune alike.
         let (size, crowded) = (offers.len(), plan.crowding.iter().any(|&ranks| ranks > 1));
         let inside = Geometry::new(size.min(Geometry::MAX_RANKS)).tuning(plan.caches, crowded);
         let mut engine = engine(config, Transport::new(memory, router), (rank, size), inside);
-        if let Some(provider) = plan.network() {
+        if let Some(provider) = provider {
             let between =
                 tuned(config, Tuning { crowded, ..Tuning::for_network(provider.profile()) });
-            match plan.reach {
+            match reach {
                 Reach::BetweenHosts => engine.place(&plan.hosts, between),
                 Reach::Everywhere => engine.place(&Vec::from_iter(0..size as u32), between),
             }
@@ -154,6 +167,6 @@ fn tuned(config: &Config, tuning: Tuning) -> Tuning {
     Tuning { fragment_bytes, forced, reproducible, stream_from, ..tuning }
 }
 
-pub(super) fn failed(what: &str, cause: impl std::fmt::Display) -> Error {
+fn failed(what: &str, cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Startup, format!("cannot {what}: {cause}"))
 }

@@ -1,9 +1,10 @@
 //! What each backend would run on, for a person to read.
 
+use coll_control::Listener;
 use coll_sm::{Flavour, Segment};
 
 use crate::network::verbs::Rdma;
-use crate::{Config, Result};
+use crate::{Config, Error, ErrorKind, Result};
 
 /// Whether a backend works on this host.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +37,14 @@ impl Config {
         if let Some(survey) = rdma.survey() {
             verbs.detail += &format!("\n{}", survey.trim_end_matches(&verbs.detail).trim_end());
         }
-        vec![BackendInfo::of("sm", memory), verbs, BackendInfo::of("tcp", self.survey_tcp())]
+        let tcp = match Listener::survey(&self.values.interfaces) {
+            Ok(ips) => Ok(format!(
+                "TCP, at {}",
+                Vec::from_iter(ips.iter().map(ToString::to_string)).join(", ")
+            )),
+            Err(cause) => Err(Error::new(ErrorKind::Startup, coll_tcp::socket::explain(&cause))),
+        };
+        vec![BackendInfo::of("sm", memory), verbs, BackendInfo::of("tcp", tcp)]
     }
 
     pub(crate) fn flavour(&self) -> Flavour {

@@ -1,0 +1,168 @@
+//! What ranks tell each other first, and what they tell each other if the job cannot start.
+
+use std::fs;
+
+use bytemuck::{Pod, Zeroable};
+use coll_control::Secret;
+use coll_sm::Caches;
+use sha2::{Digest, Sha256};
+
+use super::cores::Cores;
+use crate::{Error, JobKey, Result, other_version, startup};
+
+/// Most of it is digests, since a launcher may carry every rank's to every other.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct RankInfo {
+    version: u64,
+    rank: u64,
+    settings: u64,
+    /// Ranks under one kernel share its cores.
+    pub(super) machine: u64,
+    /// Ranks that differ in this cannot share memory. The others have to try.
+    pub(super) place: u64,
+    pub(super) cores: Cores,
+    pub(super) caches: Caches,
+    /// Random. Rank 0's goes into the job's secret.
+    salt: [u8; 32],
+    /// Lets ranks compare their keys without showing them.
+    key_check: u64,
+}
+
+impl RankInfo {
+    /// Looks at this thread's machine. All ranks must give the same `settings`.
+    pub fn new(key: &JobKey, settings: &str, rank: usize) -> Result<Self> {
+        let mut salt = [0; 32];
+        getrandom::fill(&mut salt)
+            .map_err(|cause| startup(format!("cannot make the job's secret: {cause}")))?;
+        let machine = fs::read_to_string("/proc/sys/kernel/random/boot_id")
+            .unwrap_or_else(|_| rustix::system::uname().nodename().to_string_lossy().into());
+        // Ranks of one host also wake and call each other over loopback.
+        let namespace = fs::read_link("/proc/thread-self/ns/net").unwrap_or_default();
+        let user = rustix::process::geteuid().as_raw();
+        Ok(Self {
+            version: digest(env!("CARGO_PKG_VERSION")),
+            rank: rank as u64,
+            settings: digest(settings),
+            machine: digest(&machine),
+            place: digest(&format!("{machine} {} {user}", namespace.display())),
+            cores: Cores::of_this_thread(),
+            caches: super::caches::of_this_core(),
+            salt,
+            key_check: key_check(key, &salt),
+        })
+    }
+
+    /// What a rank gives that has failed to make its own.
+    pub fn blank() -> Self {
+        Self::zeroed()
+    }
+
+    /// Whoever has read the rank info still needs `COLL_JOB_KEY` for this.
+    pub(super) fn secret(&self, key: &JobKey) -> Secret {
+        key.derive("job", &self.salt)
+    }
+
+    /// Whether the settings agree. If rank `me` finds a fault, so does every rank.
+    pub fn agree(infos: &[Self], key: &JobKey, me: usize) -> Result<bool> {
+        for (rank, info) in infos.iter().enumerate() {
+            if info.version != infos[0].version {
+                return Err(other_version(rank, 0));
+            }
+            if info.rank != rank as u64 {
+                let why = format!("the allgather put rank {} in rank {rank}'s place", info.rank);
+                return Err(startup(why));
+            }
+            if info.key_check != key_check(key, &info.salt) {
+                let why = format!("rank {rank} and rank {me} do not have the same COLL_JOB_KEY");
+                return Err(startup(why));
+            }
+        }
+        Ok(infos.iter().all(|info| info.settings == infos[0].settings))
+    }
+}
+
+fn key_check(key: &JobKey, salt: &[u8]) -> u64 {
+    bytemuck::pod_read_unaligned(&key.derive("key check", salt)[..8])
+}
+
+fn digest(text: &str) -> u64 {
+    bytemuck::pod_read_unaligned(&Sha256::digest(text)[..8])
+}
+
+/// What a rank gives in the last round of a start that has failed.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Complaint {
+    /// Why the rank cannot go on. Empty if it can.
+    failure: Text<512>,
+    settings: Text<1536>,
+}
+
+impl Complaint {
+    /// `settings` has one to a line, so that the error can name the one that differs.
+    pub fn new(settings: &str, failure: Option<&Error>) -> Self {
+        let failure = Text::new(&failure.map(Error::to_string).unwrap_or_default());
+        Self { failure, settings: Text::new(settings) }
+    }
+
+    /// The first fault in all ranks' complaints.
+    pub fn first<'a>(all: impl Iterator<Item = &'a [u8]>) -> Error {
+        let all: Vec<Self> = all.map(bytemuck::pod_read_unaligned).collect();
+        let settings = all[0].settings.get();
+        let fault = |(rank, complaint): (usize, &Self)| {
+            let (theirs, failure) = (complaint.settings.get(), complaint.failure.get());
+            match theirs.lines().zip(settings.lines()).find(|(theirs, first)| theirs != first) {
+                Some((theirs, first)) => {
+                    Some(format!("rank {rank} has {theirs}, but rank 0 has {first}"))
+                }
+                None if failure.is_empty() => None,
+                None => Some(format!("rank {rank} cannot start: {failure}")),
+            }
+        };
+        let why = all.iter().enumerate().find_map(fault);
+        startup(why.unwrap_or_else(|| "the ranks' settings differ".into()))
+    }
+}
+
+/// Text, cut short or padded with zeros.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+struct Text<const N: usize>([u8; N]);
+
+impl<const N: usize> Text<N> {
+    fn new(text: &str) -> Self {
+        let mut bytes = [0; N];
+        let len = text.len().min(N);
+        bytes[..len].copy_from_slice(&text.as_bytes()[..len]);
+        Self(bytes)
+    }
+
+    fn get(&self) -> String {
+        let text = self.0.split(|&byte| byte == 0).next().unwrap_or_default();
+        String::from_utf8_lossy(text).into_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_jobs_secret_is_not_in_the_rank_info_and_needs_the_key() {
+        let keyed = JobKey::parse("sesame").unwrap();
+        let info = RankInfo::new(&keyed, "", 0).unwrap();
+        let secret = info.secret(&keyed);
+        assert!(!bytemuck::bytes_of(&info).windows(8).any(|part| part == &secret[..8]));
+        assert_ne!(secret, info.secret(&JobKey::default()));
+        assert_ne!(secret, RankInfo::new(&keyed, "", 0).unwrap().secret(&keyed));
+    }
+
+    #[test]
+    fn a_rank_of_another_version_is_named() {
+        let key = JobKey::default();
+        let mut infos = [0, 1, 2].map(|rank| RankInfo::new(&key, "", rank).unwrap());
+        infos[2].version += 1;
+        assert_eq!(RankInfo::agree(&infos, &key, 1), Err(other_version(2, 0)));
+    }
+}

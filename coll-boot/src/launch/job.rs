@@ -1,0 +1,74 @@
+//! Starting ranks, each with its socket to the launcher.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::sync::{Arc, Weak};
+
+use rustix::io::FdFlags;
+use rustix::process::Pid;
+
+use super::server::{self, Link};
+use super::{LAUNCHER_VARIABLE, MAX_RANKS, RANK_VARIABLE, ROOT_VARIABLE, SIZE_VARIABLE, wire};
+use crate::Result;
+
+/// Descriptors below this belong to the redirections of a shell script that wraps a rank.
+const LOWEST_DESCRIPTOR: i32 = 10;
+
+/// The launcher's side of a job. `coll::launch::Job` is its stable face, and has the details.
+#[derive(Debug)]
+pub struct Job {
+    links: Vec<Option<Link>>,
+}
+
+impl Job {
+    /// Prepares a job of 1 to 65,536 ranks.
+    pub fn new(ranks: usize) -> Result<Self> {
+        crate::check_size("a job", ranks, MAX_RANKS)?;
+        Ok(Self { links: (0..ranks).map(|_| None).collect() })
+    }
+
+    /// Starts `command` as `rank`, with `COLL_RANK`, `COLL_SIZE` and `COLL_LAUNCHER` set.
+    pub fn spawn(&mut self, rank: usize, command: &mut Command) -> io::Result<Child> {
+        let size = self.links.len();
+        let refuse = |message| Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        let link = match self.links.get_mut(rank) {
+            Some(link @ None) => link,
+            Some(Some(_)) => return refuse(format!("rank {rank} has been started already")),
+            None => return refuse(format!("there is no rank {rank} in a job of {size}")),
+        };
+
+        let (ours, theirs) = wire::pair()?;
+        ours.set_nonblocking(true)?;
+        let inherited = Arc::new(rustix::io::fcntl_dupfd_cloexec(theirs, LOWEST_DESCRIPTOR)?);
+        let inode = rustix::fs::fstat(&inherited)?.st_ino;
+        command
+            .env_remove(ROOT_VARIABLE)
+            .env(RANK_VARIABLE, rank.to_string())
+            .env(SIZE_VARIABLE, size.to_string())
+            .env(LAUNCHER_VARIABLE, format!("{}:{inode}", inherited.as_raw_fd()));
+        inherit(command, Arc::downgrade(&inherited));
+
+        let child = command.spawn()?;
+        *link = Some(Link::new(ours, Some(Pid::from_child(&child))));
+        Ok(child)
+    }
+
+    /// Answers the ranks until every one has closed its socket. Run it on a thread.
+    pub fn serve(self) {
+        server::serve(self.links);
+    }
+}
+
+/// Lets `descriptor` survive the exec, in this child alone. A hook cannot be taken off a command,
+/// so it holds the descriptor weakly and does nothing once that is closed.
+fn inherit(command: &mut Command, descriptor: Weak<OwnedFd>) {
+    let hook = move || match descriptor.upgrade() {
+        Some(descriptor) => Ok(rustix::io::fcntl_setfd(&descriptor, FdFlags::empty())?),
+        None => Ok(()),
+    };
+    // SAFETY: the hook is async-signal-safe: it changes a reference count, never to zero because
+    // `spawn` holds a reference across the fork, and calls `fcntl`.
+    unsafe { command.pre_exec(hook) };
+}
