@@ -40,10 +40,14 @@ mod offload;
 mod operation;
 pub mod raw;
 mod reduction;
+mod report;
 mod request;
 mod scope;
 mod start;
+mod survey;
 mod team;
+mod topology;
+mod transfer;
 mod transport;
 mod window;
 
@@ -67,8 +71,9 @@ pub use reduction::{
 pub use request::{Failure, Request};
 pub use scope::{Scope, scope};
 pub use start::{JoinStep, Joining};
+pub use survey::BackendInfo;
 pub use team::{AbortHandle, Team};
-pub use transport::{BackendInfo, Registered};
+pub use transport::Registered;
 pub use window::{Access, Window};
 
 /// Joins the job that this process was launched in, with the settings of the environment.
@@ -90,26 +95,4 @@ pub fn threads<R: Send>(
     rank_main: impl Fn(Team) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
     Config::from_env()?.threads(ranks, rank_main)
-}
-
-/// Says what a user must hear: through `tracing`, or on standard error if nothing listens there.
-fn warn(message: &str) {
-    use std::io::Write;
-
-    use tracing::subscriber::NoSubscriber;
-    contain(|| {
-        if tracing::dispatcher::get_default(|listener| listener.is::<NoSubscriber>()) {
-            let _ = std::io::stderr().write_all(format!("coll: {message}\n").as_bytes());
-        } else {
-            tracing::warn!("{message}");
-        }
-    });
-}
-
-/// Runs a user's code where nothing may unwind, such as before a request owns its buffers.
-fn contain(code: impl FnOnce()) {
-    use std::panic::{AssertUnwindSafe, catch_unwind};
-    // Dropping a panic's payload is the user's code too.
-    let dropped = catch_unwind(AssertUnwindSafe(|| drop(catch_unwind(AssertUnwindSafe(code)))));
-    std::mem::forget(dropped);
 }

@@ -8,7 +8,7 @@ use coll_core::{Call, RequestKey, TeamId, TeamKey};
 
 use crate::context::{Context, Engine, WeakContext};
 use crate::request::Ticket;
-use crate::{Counters, Failure, Operation, Request, Result};
+use crate::{Counters, Error, Failure, Operation, Pod, Registered, Request, Result};
 
 /// An ordered group of ranks, all of which make the same collective calls in the same order.
 ///
@@ -244,6 +244,39 @@ impl Team {
     /// waits for nobody, such as a broadcast's root, may learn of a mismatch only here.
     pub fn close(self) -> Result<()> {
         self.context.run(self.key, |engine, _| engine.submit_close(self.key))
+    }
+}
+
+impl Team {
+    /// Allocates `len` zeroed elements that start on a page. This is not a collective call.
+    ///
+    /// On Linux the host's other ranks can read them, so a large message from them takes one copy,
+    /// not two, unless it is part of a reduction. A forked child then shares them too. Over verbs
+    /// they stay registered with the device, so a call on any team of this rank that uses them
+    /// registers nothing. Elsewhere they are plain memory.
+    ///
+    /// ```
+    /// let mut team = coll::init()?;
+    /// let mut gradient = team.allocate::<f32>(1 << 16)?;
+    /// gradient.fill(0.5);
+    /// team.allreduce(&mut gradient, coll::Sum)?;
+    /// # Ok::<(), coll::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Limit`](crate::ErrorKind::Limit) if that much memory cannot be had or locked, or
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `T` has no size or is aligned to
+    /// more than a page. The team can then still be used.
+    pub fn allocate<T: Pod>(&self, len: usize) -> Result<Registered<T>> {
+        let arena = self.context.with_engine(|engine| engine.backend().arena());
+        let pin = |start, bytes| {
+            // SAFETY: the memory is writable, and the pin is dropped before it.
+            self.context.with_engine(|engine| unsafe { engine.backend().pin(start, bytes, true) })
+        };
+        Registered::allocate(arena.as_ref(), len, pin).map_err(|why| {
+            let name = std::any::type_name::<T>();
+            Error::new(why.kind(), format!("cannot allocate {len} × {name}: {why}"))
+        })
     }
 }
 

@@ -3,16 +3,22 @@
 mod algorithms;
 mod table;
 mod text;
+mod values;
 mod verbs;
 
 use std::sync::Arc;
 use std::{env, fmt};
 
-use crate::context::Hook;
+use coll_sm::Flavour;
+
 use crate::network::{Provider, Reach};
 use crate::{Error, ErrorKind, Result, VectorLevel};
-pub(crate) use table::Values;
-use table::{SETTINGS, Spec};
+use table::SETTINGS;
+use values::Spec;
+pub(crate) use values::Values;
+
+/// What an embedding runtime wants called while a rank waits.
+pub(crate) type Hook = Arc<dyn Fn() + Send + Sync>;
 
 /// The settings that a rank starts with. [`Default`] ignores the environment.
 ///
@@ -96,6 +102,10 @@ impl Config {
         let shared = SETTINGS.iter().filter(|spec| spec.is_shared);
         let lines = shared.map(|spec| format!("\n{}={}", spec.name, (spec.show)(&self.values)));
         network + &lines.collect::<String>()
+    }
+
+    pub(crate) fn flavour(&self) -> Flavour {
+        if self.values.portable { Flavour::Portable } else { Flavour::Native }
     }
 
     /// The vector instructions that reductions will use.

@@ -1,82 +1,22 @@
-//! Every setting: its name, its default, and how it is read and shown.
+//! Every setting: its name, and how it is read and shown.
 
 use std::time::Duration;
 
 use coll_boot::JobKey;
-use coll_control::Interfaces;
+use coll_core::choose;
 use coll_core::sizes::show_size;
-use coll_core::{Limits, choose};
 use coll_sm::Geometry;
 
-use super::algorithms::Algorithms;
 use super::text::{
     or_auto, parse_core, parse_labels, parse_limit, parse_number, parse_size_within, parse_switch,
     parse_time, show_auto, show_labels, show_limit,
 };
+use super::values::Spec;
 use super::verbs;
 use crate::{Error, ErrorKind, Result, VectorLevel};
 
 const BACKENDS: &[(&str, &str)] =
     &[("auto", "auto"), ("sm", "sm"), ("tcp", "tcp"), ("verbs", "verbs")];
-
-#[derive(Clone)]
-pub(crate) struct Values {
-    pub(crate) backend: &'static str,
-    pub(crate) verbs: coll_verbs::Options,
-    pub(crate) portable: bool,
-    pub(crate) vector: Option<VectorLevel>,
-    pub(crate) fragment_size: Option<usize>,
-    pub(crate) spin: Option<Duration>,
-    pub(crate) boot: coll_boot::Settings,
-    pub(crate) algorithms: Algorithms,
-    pub(crate) reproducible: bool,
-    pub(crate) interfaces: Interfaces,
-    pub(crate) host_timeout: Duration,
-    pub(crate) progress_thread: bool,
-    pub(crate) progress_core: Option<usize>,
-    pub(crate) warn_after: Option<Duration>,
-    /// How long a rank waits before it asks the ranks that it waits for what they are doing, and
-    /// then between two such questions. No sleep is longer. It has no variable.
-    pub(crate) review_after: Duration,
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) limits: Limits,
-    /// The MPI library's.
-    stats: bool,
-}
-
-impl Default for Values {
-    fn default() -> Self {
-        Self {
-            backend: "auto",
-            verbs: coll_verbs::Options::default(),
-            portable: false,
-            vector: None,
-            fragment_size: None,
-            spin: None,
-            boot: coll_boot::Settings::default(),
-            algorithms: Algorithms::default(),
-            reproducible: false,
-            interfaces: Interfaces::default(),
-            host_timeout: coll_tcp::socket::HOST_TIMEOUT,
-            progress_thread: true,
-            progress_core: None,
-            warn_after: Some(Duration::from_secs(60)),
-            review_after: Duration::from_millis(200),
-            timeout: None,
-            limits: Limits::default(),
-            stats: false,
-        }
-    }
-}
-
-pub(super) struct Spec {
-    pub(super) name: &'static str,
-    pub(super) help: &'static str,
-    /// All ranks of a job must have the same value.
-    pub(super) is_shared: bool,
-    pub(super) read: fn(&mut Values, &str) -> Result<()>,
-    pub(super) show: fn(&Values) -> String,
-}
 
 /// Stores what was read.
 fn store<T>(place: &mut T, value: Result<T>) -> Result<()> {

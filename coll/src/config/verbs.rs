@@ -5,8 +5,8 @@ use std::fmt::Display;
 use coll_core::sizes::{parse_size, show_size};
 use coll_verbs::Options;
 
-use super::table::{Spec, Values};
 use super::text::{or_auto, parse_number, show_auto};
+use super::values::{Spec, Values};
 use crate::Result;
 
 /// A setting for one field of the options, which must still make sense with it.

@@ -41,11 +41,13 @@ impl Background {
             if let Some(core) = core
                 && let Err(cause) = pin(core)
             {
-                crate::warn(&format!("COLL_PROGRESS_CORE: cannot use core {core}: {cause}"));
+                crate::report::warn(&format!(
+                    "COLL_PROGRESS_CORE: cannot use core {core}: {cause}"
+                ));
             }
             shift::work(&station, &patience, LINGER);
         })?;
-        crate::contain(|| tracing::debug!(core, "started the progress thread"));
+        crate::report::contain(|| tracing::debug!(core, "started the progress thread"));
         *self.thread.lock() = Some(thread);
         Ok(())
     }

@@ -36,7 +36,7 @@ impl Callbacks {
             return;
         }
         while let Some((watcher, outcome)) = self.0.pop_front() {
-            crate::contain(|| watcher(outcome));
+            crate::report::contain(|| watcher(outcome));
             let _ = FOLLOWING.try_with(|following| {
                 following.borrow_mut().iter_mut().for_each(|queue| self.0.append(queue));
             });

@@ -34,8 +34,8 @@ pub(crate) use callbacks::Callbacks;
 use coll_control::{Addresses, Control, Listener, Outbox, Secret};
 use coll_tcp::socket::explain;
 use station::{Guard, Station};
+pub(crate) use wait::Crowd;
 use wait::Patience;
-pub(crate) use wait::{Crowd, Hook};
 use work::Work;
 
 use crate::transport::Transport;

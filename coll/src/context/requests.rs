@@ -73,7 +73,7 @@ impl Context {
         let spawn = |background: &super::Background| background.spawn(&self.station);
         if let Some(Err(cause)) = self.background.as_ref().map(spawn) {
             self.has_thread.store(false, Relaxed);
-            crate::warn(&format!(
+            crate::report::warn(&format!(
                 "cannot start a progress thread, so requests advance only in calls: {cause}"
             ));
         }

@@ -219,7 +219,7 @@ impl<'a> Guard<'a> {
     pub(super) fn review(&mut self, since: Option<Instant>, now: Instant) {
         let warnings = self.state.work.review(since, now);
         if !warnings.is_empty() {
-            self.unlocked(|| warnings.iter().for_each(|warning| crate::warn(warning)));
+            self.unlocked(|| warnings.iter().for_each(|warning| crate::report::warn(warning)));
         }
     }
 

@@ -1,14 +1,11 @@
 //! How a thread waits: it spins, then yields its core, then sleeps.
 
 use std::hint;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::station::{Guard, Station};
 use super::sync::yield_now;
-
-/// What an embedding runtime wants called while a rank waits.
-pub(crate) type Hook = Arc<dyn Fn() + Send + Sync>;
+use crate::config::Hook;
 
 /// Idle polls between two looks at the clock, during which the lock stays held.
 const POLLS: u32 = 256;

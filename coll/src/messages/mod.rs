@@ -1,15 +1,13 @@
 //! Point-to-point messages, and broadcasts with a layout.
 
 mod operations;
-mod transfer;
 
 use std::ptr::{self, NonNull};
 
 use bytemuck::Pod;
 pub use operations::Received;
-pub(crate) use transfer::Transfer;
-use transfer::{End, elements};
 
+use crate::transfer::{End, Transfer, elements};
 use crate::{Layout, Result, Team};
 
 /// # Point-to-point messages

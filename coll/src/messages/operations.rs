@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use super::transfer::{End, Transfer, elements};
+use crate::transfer::{End, Transfer, elements};
 use crate::{Buffer, BufferMut, Layout, Operation};
 
 /// A receive's buffer, with the length of its message.

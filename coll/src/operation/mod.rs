@@ -9,7 +9,7 @@ use std::sync::Arc;
 use coll_core::Collective;
 
 use crate::buffer::Held;
-use crate::messages::Transfer;
+use crate::transfer::Transfer;
 use crate::{Buffer, BufferMut, Parts, Reduction, Result};
 pub(crate) use shape::Places;
 use shape::Shape;

@@ -38,7 +38,7 @@ pub(super) fn chosen(config: &Config, plan: &Plan) -> Option<(Arc<dyn Provider>,
 pub(super) fn log_fall_back(rank: usize, offers: &[Offer<'_>], message: &str) {
     let is_usable_somewhere = offers.iter().any(|offer| offer.network.is_ok());
     if rank == 0 && (is_usable_somewhere || !coll_verbs::devices_in_sysfs().is_empty()) {
-        crate::warn(message);
+        crate::report::warn(message);
     } else {
         tracing::info!("{message}");
     }

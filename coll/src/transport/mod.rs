@@ -1,11 +1,9 @@
 //! A context's one backend: shared memory, and beside it a network if the job needs one.
 
-mod info;
 pub(crate) mod pages;
 mod registered;
 mod router;
 mod sleeper;
-mod team;
 
 use std::net::TcpStream;
 use std::sync::Arc;
@@ -15,7 +13,6 @@ use coll_core::backend::{
 };
 use coll_sm::{Arena, SharedMemory};
 
-pub use info::BackendInfo;
 pub use registered::Registered;
 pub(crate) use router::Router;
 pub(crate) use sleeper::Sleeper;
@@ -40,6 +37,19 @@ impl Transport {
     /// Shared memory's number for a link, if it carries that one.
     pub(crate) fn near(&self, link: Link) -> Option<Link> {
         self.router.as_ref().map_or(Some(link), |router| router.near(link))
+    }
+
+    /// The name of the network, if the job has one.
+    pub(crate) fn network_name(&self) -> Option<&'static str> {
+        self.router.as_ref().map(|router| router.name)
+    }
+
+    pub(crate) fn network_counters(&self) -> Vec<(&'static str, u64)> {
+        self.router.as_ref().map_or(Vec::new(), |router| router.network.counters())
+    }
+
+    pub(crate) fn is_on_this_host(&self, rank: u32) -> bool {
+        self.router.as_ref().is_none_or(|router| router.is_on_this_host(rank))
     }
 
     /// The handle that a waiting thread sleeps on.

@@ -143,7 +143,7 @@ impl<T> Window<T> {
                 });
                 if let Some(after) = warn_after.take_if(|after| now - began >= *after) {
                     let me = self.team.rank();
-                    crate::warn(&format!(
+                    crate::report::warn(&format!(
                         "rank {me} has had no signal from rank {from} for {after:?}"
                     ));
                 }

@@ -1,7 +1,7 @@
 //! What each backend would run on, for a person to read.
 
 use coll_control::Listener;
-use coll_sm::{Flavour, Segment};
+use coll_sm::Segment;
 
 use crate::network::verbs::Rdma;
 use crate::{Config, Error, ErrorKind, Result};
@@ -45,9 +45,5 @@ impl Config {
             Err(cause) => Err(Error::new(ErrorKind::Startup, coll_tcp::socket::explain(&cause))),
         };
         vec![BackendInfo::of("sm", memory), verbs, BackendInfo::of("tcp", tcp)]
-    }
-
-    pub(crate) fn flavour(&self) -> Flavour {
-        if self.values.portable { Flavour::Portable } else { Flavour::Native }
     }
 }

@@ -9,17 +9,14 @@ impl Team {
         self.context.with_engine(|engine| {
             let first = engine.hosts(self.key).next();
             let is_together = engine.hosts(self.key).all(|host| Some(host) == first);
-            let router = engine.backend().router.as_ref().filter(|_| !is_together);
-            router.map_or("sm", |router| router.name)
+            engine.backend().network_name().filter(|_| !is_together).unwrap_or("sm")
         })
     }
 
     /// What this rank's network has done so far for all its teams, by name. It is empty in a job
     /// that uses only shared memory.
     pub fn network_counters(&self) -> Vec<(&'static str, u64)> {
-        self.context.with_engine(|engine| {
-            engine.backend().router.as_ref().map_or(Vec::new(), |router| router.network.counters())
-        })
+        self.context.with_engine(|engine| engine.backend().network_counters())
     }
 
     /// Whether the team has ranks on more than one host. A host is a group of ranks that can share
@@ -41,9 +38,8 @@ impl Team {
         self.context.with_engine(|engine| {
             // The engine knows each host by one of its ranks.
             let hosts: Vec<u32> = engine.hosts(self.key).collect();
-            let router = engine.backend().router.as_ref();
-            let is_here = |&rank: &usize| router.is_none_or(|it| it.is_on_this_host(hosts[rank]));
-            (0..hosts.len()).filter(is_here).collect()
+            let transport = engine.backend();
+            (0..hosts.len()).filter(|&rank| transport.is_on_this_host(hosts[rank])).collect()
         })
     }
 }
