@@ -11,14 +11,14 @@
 mod addresses;
 mod connection;
 mod dialler;
-mod farewell;
 mod fork;
 mod frame;
+mod graceful_close;
 pub mod handshake;
 mod interfaces;
 mod listener;
-pub mod lobby;
 mod outbox;
+pub mod pending;
 mod service;
 mod socket;
 #[cfg(test)]
@@ -58,11 +58,12 @@ pub type Secret = [u8; 32];
 pub enum Event {
     /// Each rank's notices arrive in the order in which it sent them.
     Notice { from: usize, bytes: Vec<u8> },
-    /// Under a lookout: the rank will see this one go, or hear of others that have gone from it.
+    /// With failure detection on: the rank will see this one go, or hear of others that have gone from it.
     /// What the handler sends it now arrives first.
     Met { rank: usize },
-    /// The last event about a rank. Without a lookout, it needs one side to have sent to the other.
-    /// If it is on another host and was never reached, `failures` has what became of each address.
+    /// The last event about a rank. Without failure detection, it needs one side to have sent to
+    /// the other. If it is on another host and was never reached, `failures` has what became of
+    /// each address.
     Gone { rank: usize, how: Departure, failures: String },
     /// The one connection for data with a rank, whichever side asked for it, or why there is none.
     Data { rank: usize, stream: Result<DataStream, String> },

@@ -28,7 +28,7 @@ struct State {
     fresh: Vec<usize>,
     /// Ranks to which a connection for data has been asked for since then.
     wanted: Vec<usize>,
-    wants_lookout: bool,
+    wants_detector: bool,
     closing: Option<Closing>,
 }
 
@@ -87,8 +87,8 @@ impl Outbox {
 
     /// Asks to hear of every rank that goes, and not only of those that this one has talked to.
     /// All ranks must ask, since they pass the news on for each other.
-    pub fn keep_lookout(&self) {
-        self.0.state.lock().wants_lookout = true;
+    pub fn detect_failures(&self) {
+        self.0.state.lock().wants_detector = true;
         let _ = self.0.waker.wake();
     }
 
@@ -136,7 +136,7 @@ impl Outbox {
             queues,
             fresh: Vec::new(),
             wanted: Vec::new(),
-            wants_lookout: false,
+            wants_detector: false,
             closing: None,
         });
         Self(Arc::new(Shared { state, drained: Condvar::new(), waker }))
@@ -157,8 +157,8 @@ impl Outbox {
         (mem::take(&mut state.fresh), mem::take(&mut state.wanted))
     }
 
-    pub(super) fn take_wish_for_lookout(&self) -> bool {
-        mem::take(&mut self.0.state.lock().wants_lookout)
+    pub(super) fn take_detector_request(&self) -> bool {
+        mem::take(&mut self.0.state.lock().wants_detector)
     }
 
     pub(super) fn send_rumours(&self, to: usize, ranks: &[usize]) {

@@ -39,7 +39,7 @@ impl Cores {
     }
 
     /// How many of these ranks must take turns on the fullest core.
-    pub(super) fn crowding(ranks: &[Self]) -> usize {
+    pub(super) fn oversubscription(ranks: &[Self]) -> usize {
         let mut all = Self::new([], ranks.iter().map(|rank| rank.quota).min().unwrap_or(0));
         for rank in ranks {
             all.mask.iter_mut().zip(rank.mask).for_each(|(all, word)| *all |= word);
@@ -83,12 +83,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn ranks_are_crowded_by_masks_or_by_a_quota() {
+    fn ranks_are_oversubscribed_by_masks_or_by_a_quota() {
         let on = |cores: &[usize]| Cores::new(cores.iter().copied(), u64::MAX);
-        assert_eq!(Cores::crowding(&[on(&[0]), on(&[70])]), 1);
-        assert_eq!([2, 3, 64].map(|ranks| Cores::crowding(&vec![on(&[0, 1]); ranks])), [1, 2, 32]);
-        assert_eq!(Cores::crowding(&[on(&[0]), on(&[0]), on(&[1, 2, 3])]), 2);
-        assert_eq!([3, 0].map(|quota| Cores::crowding(&[Cores::new(0..64, quota); 4])), [2, 4]);
+        assert_eq!(Cores::oversubscription(&[on(&[0]), on(&[70])]), 1);
+        assert_eq!(
+            [2, 3, 64].map(|ranks| Cores::oversubscription(&vec![on(&[0, 1]); ranks])),
+            [1, 2, 32]
+        );
+        assert_eq!(Cores::oversubscription(&[on(&[0]), on(&[0]), on(&[1, 2, 3])]), 2);
+        assert_eq!(
+            [3, 0].map(|quota| Cores::oversubscription(&[Cores::new(0..64, quota); 4])),
+            [2, 4]
+        );
     }
 
     #[test]

@@ -14,7 +14,7 @@ pub struct Plan {
     /// What all ranks of the job know, and strangers do not.
     pub secret: Secret,
     /// For each rank, how many take turns on the fullest core of its machine.
-    pub crowding: Vec<usize>,
+    pub ranks_per_core: Vec<usize>,
     /// The least that any rank has, since all must tune alike.
     pub caches: Caches,
     /// For each rank, the first rank of its host.
@@ -50,9 +50,9 @@ impl Plan {
             Key { place: info.place, misses: 0, label }
         };
         let keys: Vec<_> = infos.iter().enumerate().map(key).collect();
-        let (secret, crowding) = (infos[0].secret(&settings.job_key), crowding(infos));
+        let (secret, ranks_per_core) = (infos[0].secret(&settings.job_key), ranks_per_core(infos));
         let caches = infos.iter().map(|info| info.caches).fold(infos[0].caches, Caches::least);
-        Self { secret, crowding, caches, hosts: firsts(&keys), keys, networks, is_everywhere }
+        Self { secret, ranks_per_core, caches, hosts: firsts(&keys), keys, networks, is_everywhere }
     }
 
     /// The ranks of a rank's host, in rising order.
@@ -142,12 +142,12 @@ fn firsts<K: Copy + Eq + std::hash::Hash>(keys: &[K]) -> Vec<u32> {
 }
 
 /// Affinity masks count across a machine, and quotas within one of its containers.
-fn crowding(infos: &[RankInfo]) -> Vec<usize> {
+fn ranks_per_core(infos: &[RankInfo]) -> Vec<usize> {
     let judge = |key: fn(&RankInfo) -> u64, cores: fn(&RankInfo) -> Cores| {
         let mut groups = FxHashMap::<_, Vec<_>>::default();
         infos.iter().for_each(|info| groups.entry(key(info)).or_default().push(cores(info)));
         let groups: FxHashMap<_, _> =
-            groups.into_iter().map(|(key, ranks)| (key, Cores::crowding(&ranks))).collect();
+            groups.into_iter().map(|(key, ranks)| (key, Cores::oversubscription(&ranks))).collect();
         infos.iter().map(move |info| groups[&key(info)])
     };
     let machines = judge(|info| info.machine, |info| info.cores.without_quota());
@@ -193,8 +193,8 @@ mod tests {
 
     #[test]
     fn containers_share_their_machines_cores_but_not_their_quotas() {
-        assert_eq!(plan(&[(1, 1), (1, 2), (2, 3), (2, 3)], 1).crowding, [1, 1, 2, 2]);
-        assert_eq!(plan(&[(1, 1), (2, 2), (1, 3), (1, 4)], 9).crowding, [2, 1, 2, 2]);
+        assert_eq!(plan(&[(1, 1), (1, 2), (2, 3), (2, 3)], 1).ranks_per_core, [1, 1, 2, 2]);
+        assert_eq!(plan(&[(1, 1), (2, 2), (1, 3), (1, 4)], 9).ranks_per_core, [2, 1, 2, 2]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The service thread: accepts, dials, moves notices, and decides when a rank is gone.
 
+mod detector;
 mod dialling;
-mod lookout;
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -15,11 +15,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::connection::{Arrival, Connection, End};
 use super::dialler::Dialler;
 use super::handshake::{Identity, Purpose};
-use super::lobby::Lobby;
 use super::outbox::Closing;
-use super::{Addresses, Departure, Event, Listener, Outbox, farewell, frame};
+use super::pending::PendingConnections;
+use super::{Addresses, Departure, Event, Listener, Outbox, frame, graceful_close};
+use detector::FailureDetector;
 use dialling::Data;
-use lookout::Lookout;
 
 const WAKER: Token = Token(0);
 const LISTENER: Token = Token(1);
@@ -64,8 +64,8 @@ pub(super) struct Service {
     outbox: Outbox,
     poll: Poll,
     listener: Listener,
-    lobby: Lobby,
-    lookout: Lookout,
+    pending: PendingConnections,
+    detector: FailureDetector,
     peers: Vec<Peer>,
     connections: FxHashMap<Token, Connection>,
     diallers: FxHashMap<(usize, Purpose), Dialler>,
@@ -104,8 +104,8 @@ impl Service {
             outbox: Outbox::new(addresses.len(), Waker::new(poll.registry(), WAKER)?),
             poll,
             listener,
-            lobby: Lobby::default(),
-            lookout: Lookout::default(),
+            pending: PendingConnections::default(),
+            detector: FailureDetector::default(),
             peers: addresses.into_iter().map(peer).collect(),
             connections: FxHashMap::default(),
             diallers: FxHashMap::default(),
@@ -153,7 +153,7 @@ impl Service {
         if !self.due.is_empty() {
             return Some(Duration::ZERO);
         }
-        let eviction = self.lobby.next_eviction().map(|(_, time)| time);
+        let eviction = self.pending.next_eviction().map(|(_, time)| time);
         let times = [
             self.scheduled.values().min().copied(),
             eviction,
@@ -166,8 +166,8 @@ impl Service {
         for event in events {
             match event.token() {
                 WAKER => {
-                    if self.outbox.take_wish_for_lookout() {
-                        self.begin_lookout();
+                    if self.outbox.take_detector_request() {
+                        self.start_detector();
                     }
                     let (fresh, wanted) = self.outbox.take_news();
                     self.due.extend(fresh.into_iter().map(Chore::Send));
@@ -186,7 +186,7 @@ impl Service {
     fn run_timers(&mut self) {
         let now = Instant::now();
         self.due.extend(self.scheduled.extract_if(|_, time| *time <= now).map(|(chore, _)| chore));
-        while let Some((token, _)) = self.lobby.next_eviction().filter(|&(_, time)| time <= now) {
+        while let Some((token, _)) = self.pending.next_eviction().filter(|&(_, time)| time <= now) {
             self.end(token, End::Inconclusive);
         }
     }
@@ -208,9 +208,9 @@ impl Service {
     }
 
     fn accept(&mut self) {
-        while !self.lobby.is_full() {
+        while !self.pending.is_full() {
             match Connection::accept(&self.listener).and_then(|connection| self.adopt(connection)) {
-                Ok(token) => self.lobby.enter(token),
+                Ok(token) => self.pending.insert(token),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(error) => {
                     self.note_shortage(&error);
@@ -220,12 +220,12 @@ impl Service {
         }
     }
 
-    fn leave_lobby(&mut self, token: Token) {
-        // The listener does not announce again the diallers that a full lobby left waiting.
-        if self.lobby.is_full() {
+    fn remove_pending(&mut self, token: Token) {
+        // The listener does not announce again the diallers that were left waiting at the limit.
+        if self.pending.is_full() {
             self.due.insert(Chore::Accept);
         }
-        self.lobby.leave(token);
+        self.pending.remove(token);
     }
 
     fn send(&mut self, rank: usize) {
@@ -270,7 +270,7 @@ impl Service {
     fn opened(&mut self, token: Token, rank: usize, purpose: Purpose) {
         if !self.peers[rank].connections.contains(&token) {
             self.peers[rank].connections.push(token);
-            self.leave_lobby(token);
+            self.remove_pending(token);
         }
         self.stop_dialling(rank, purpose, token);
         if purpose == Purpose::Data {
@@ -284,7 +284,7 @@ impl Service {
     fn end(&mut self, token: Token, end: End) {
         let ended = self.connections.remove(&token);
         let Some((rank, purpose)) = ended.and_then(|it| Some((it.peer()?, it.purpose))) else {
-            return self.leave_lobby(token);
+            return self.remove_pending(token);
         };
         let peer = &mut self.peers[rank];
         peer.connections.retain(|&other| other != token);
@@ -332,7 +332,7 @@ impl Service {
             }
             parting.push((connection, last));
         }
-        farewell::part(parting, closing.deadline);
+        graceful_close::close_all(parting, closing.deadline);
     }
 }
 

@@ -30,7 +30,7 @@ fn ranks_that_all_dial_at_once_hear_every_notice_in_order_and_then_the_goodbye()
 }
 
 #[test]
-fn more_ranks_than_the_lobby_holds_can_dial_one_that_starts_late() {
+fn more_ranks_than_may_be_pending_can_dial_one_that_starts_late() {
     let ([late, others @ ..], addresses) = listeners::<81>();
     let others: Vec<_> =
         (1..).zip(others).map(|(rank, it)| Rank::start(it, rank, &addresses)).collect();

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::handshake::{Hello, PROTOCOL};
-use crate::lobby::CAPACITY;
+use crate::pending::CAPACITY;
 
 #[test]
 fn garbage_other_versions_and_silence_are_dropped_while_the_job_goes_on() {
@@ -21,13 +21,13 @@ fn garbage_other_versions_and_silence_are_dropped_while_the_job_goes_on() {
 }
 
 #[test]
-fn a_silent_crowd_is_held_to_the_lobby_and_does_not_keep_a_rank_out() {
+fn silent_strangers_are_held_to_the_limit_and_do_not_keep_a_rank_out() {
     let ([zero, one], addresses) = job();
-    let mut crowd: Vec<_> = (0..CAPACITY + 10).map(|_| Wire::connect(addresses[0])).collect();
-    crowd[CAPACITY].read::<Greeting>();
+    let mut strangers: Vec<_> = (0..CAPACITY + 10).map(|_| Wire::connect(addresses[0])).collect();
+    strangers[CAPACITY].read::<Greeting>();
     // The first had to leave before that one could be greeted.
-    crowd[0].0.set_read_timeout(Some(A_WHILE)).unwrap();
-    crowd.remove(0).expect_hang_up();
+    strangers[0].0.set_read_timeout(Some(A_WHILE)).unwrap();
+    strangers.remove(0).expect_hang_up();
     one.send(0, b"through");
     zero.hears(1, b"through");
 }

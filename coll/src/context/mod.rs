@@ -1,12 +1,12 @@
 //! One rank's engine behind its one lock, with the control sockets that speak for it.
 
-mod background;
 mod callbacks;
+mod lock;
 #[cfg(test)]
 mod models;
+mod progress_loop;
+mod progress_thread;
 mod requests;
-mod shift;
-mod station;
 #[cfg(test)]
 mod tests;
 mod wait;
@@ -29,13 +29,13 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{process, thread};
 
-use background::Background;
 pub(crate) use callbacks::Callbacks;
 use coll_control::{Addresses, Control, Listener, Outbox, Secret};
 use coll_tcp::socket::explain;
-use station::{Guard, Station};
-pub(crate) use wait::Crowd;
-use wait::Patience;
+use lock::{ContextLock, Guard};
+use progress_thread::ProgressThread;
+pub(crate) use wait::Oversubscription;
+use wait::WaitPolicy;
 use work::Work;
 
 use crate::transport::Transport;
@@ -47,7 +47,7 @@ pub(crate) type Engine = coll_core::Engine<Transport>;
 const FLUSH_LIMIT: Duration = Duration::from_millis(250);
 
 /// How a rank's control sockets reach the others.
-pub(crate) struct Neighbours {
+pub(crate) struct ControlSetup {
     pub(crate) listener: Listener,
     pub(crate) rank: usize,
     pub(crate) addresses: Vec<Addresses>,
@@ -58,11 +58,11 @@ pub(crate) struct Neighbours {
 pub(crate) struct Context {
     /// For waits that the engine has no request for.
     pub(crate) warn_after: Option<Duration>,
-    station: Arc<Station>,
+    lock: Arc<ContextLock>,
     /// A team of one has nobody to talk to.
     control: Option<Control>,
-    patience: Patience,
-    background: Option<Background>,
+    wait_policy: WaitPolicy,
+    progress_thread: Option<ProgressThread>,
     /// A progress thread runs, or is to be made when one is needed.
     has_thread: AtomicBool,
     process_id: u32,
@@ -71,43 +71,43 @@ pub(crate) struct Context {
 impl Context {
     pub(crate) fn new(
         mut engine: Engine,
-        neighbours: Option<Neighbours>,
+        setup: Option<ControlSetup>,
         config: &Config,
-        crowd: Crowd,
+        oversubscription: Oversubscription,
     ) -> Result<Self> {
         let (values, sleeper) = (&config.values, engine.backend().sleeper());
         engine.set_timeout(coll_core::TeamKey::WORLD, values.timeout);
         engine.set_limits(values.limits);
-        let station = Arc::new(Station::new(Work::new(engine, values), sleeper));
+        let lock = Arc::new(ContextLock::new(Work::new(engine, values), sleeper));
         // Locked until the outbox is in place, so that no early event's answer is lost.
-        let mut guard = station.lock();
-        let serve = |Neighbours { listener, rank, addresses, secret }| {
-            let station = station.clone();
+        let mut guard = lock.acquire();
+        let serve = |ControlSetup { listener, rank, addresses, secret }| {
+            let lock = lock.clone();
             Control::start(listener, rank, addresses, secret, move |event, _| {
-                station.lock_aside().take_in(event);
+                lock.acquire_without_callbacks().take_in(event);
             })
         };
-        let control = neighbours.map(serve).transpose().map_err(|cause| {
+        let control = setup.map(serve).transpose().map_err(|cause| {
             let why = format!("cannot serve the control sockets: {}", explain(&cause));
             Error::new(ErrorKind::Startup, why)
         })?;
         guard.outbox = control.as_ref().map(|control| control.outbox().clone());
-        guard.outbox.iter().for_each(Outbox::keep_lookout);
+        guard.outbox.iter().for_each(Outbox::detect_failures);
         drop(guard);
-        let background = Background::new(values, crowd);
+        let progress_thread = ProgressThread::new(values, oversubscription);
         Ok(Self {
             warn_after: values.warn_after,
-            station,
+            lock,
             control,
-            patience: Patience::new(values.spin, crowd, config.hook.clone()),
-            has_thread: background.is_some().into(),
-            background,
+            wait_policy: WaitPolicy::new(values.spin, oversubscription, config.hook.clone()),
+            has_thread: progress_thread.is_some().into(),
+            progress_thread,
             process_id: process::id(),
         })
     }
 
     pub(crate) fn with_engine<T>(&self, action: impl FnOnce(&mut Engine) -> T) -> T {
-        action(&mut self.station.lock().engine)
+        action(&mut self.lock.acquire().engine)
     }
 
     /// Whether this process is a fork of the rank, which must leave the rank's links alone.
@@ -142,24 +142,24 @@ impl Context {
 /// drop it, which must wait for its requests.
 #[derive(Clone, Debug)]
 pub(crate) struct WeakContext {
-    station: Weak<Station>,
+    lock: Weak<ContextLock>,
     process_id: u32,
 }
 
 impl WeakContext {
     pub(crate) fn new(context: &Context) -> Self {
-        Self { station: Arc::downgrade(&context.station), process_id: context.process_id }
+        Self { lock: Arc::downgrade(&context.lock), process_id: context.process_id }
     }
 
     #[inline]
     pub(crate) fn is(&self, context: &Context) -> bool {
-        self.station.as_ptr() == Arc::as_ptr(&context.station)
+        self.lock.as_ptr() == Arc::as_ptr(&context.lock)
     }
 
     /// Does nothing if the context has gone, or is another process's.
     pub(crate) fn with_engine(&self, action: impl FnOnce(&mut Engine)) {
-        if let Some(station) = self.station.upgrade().filter(|_| process::id() == self.process_id) {
-            action(&mut station.lock().engine);
+        if let Some(lock) = self.lock.upgrade().filter(|_| process::id() == self.process_id) {
+            action(&mut lock.acquire().engine);
         }
     }
 }
@@ -168,17 +168,17 @@ impl Drop for Context {
     /// The other ranks may need what requests without a handle have yet to send.
     fn drop(&mut self) {
         if self.is_inherited() {
-            self.background.iter_mut().for_each(Background::disown);
+            self.progress_thread.iter_mut().for_each(ProgressThread::disown);
             // A thread that the child lacks may have held the lock, amid changing the engine.
-            std::mem::forget(self.station.clone());
+            std::mem::forget(self.lock.clone());
             return;
         }
         if thread::panicking() {
             self.abort(|engine| engine.abort_all("it panicked"));
         }
         let finished = panic::catch_unwind(AssertUnwindSafe(|| self.finish_all()));
-        self.station.lock().dismiss();
-        self.background.iter_mut().for_each(Background::join);
+        self.lock.acquire().stop_progress_thread();
+        self.progress_thread.iter_mut().for_each(ProgressThread::join);
         // Only a progress hook can have panicked.
         finished.unwrap_or_else(|panic| panic::resume_unwind(panic));
     }

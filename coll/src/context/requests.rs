@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use coll_core::{Progress, RequestKey, TeamKey, Watcher};
 
-use super::station::Guard;
+use super::lock::Guard;
 use super::wait::Spinner;
 use super::{Context, Engine};
 use crate::Result;
@@ -19,8 +19,8 @@ impl Context {
         team: TeamKey,
         submit: impl FnOnce(&mut Engine, Spinner<'a>) -> Result<Option<RequestKey>>,
     ) -> Result<()> {
-        let mut guard = self.station.lock();
-        match submit(&mut guard.engine, self.patience.spinner(&self.station)) {
+        let mut guard = self.lock.acquire();
+        match submit(&mut guard.engine, self.wait_policy.spinner(&self.lock)) {
             Ok(None) => Ok(()),
             started => self.see_through(guard, team, started),
         }
@@ -57,7 +57,7 @@ impl Context {
         &self,
         submit: impl FnOnce(&mut Engine, bool) -> Result<Option<RequestKey>>,
     ) -> Result<Option<RequestKey>> {
-        let mut guard = self.station.lock();
+        let mut guard = self.lock.acquire();
         guard.engine.reserve_request()?;
         let started = submit(&mut guard.engine, self.has_thread.load(Relaxed));
         if matches!(started, Ok(Some(_))) && guard.note_start() {
@@ -70,8 +70,8 @@ impl Context {
 
     #[cold]
     pub(super) fn make_thread(&self) {
-        let spawn = |background: &super::Background| background.spawn(&self.station);
-        if let Some(Err(cause)) = self.background.as_ref().map(spawn) {
+        let spawn = |progress_thread: &super::ProgressThread| progress_thread.spawn(&self.lock);
+        if let Some(Err(cause)) = self.progress_thread.as_ref().map(spawn) {
             self.has_thread.store(false, Relaxed);
             crate::report::warn(&format!(
                 "cannot start a progress thread, so requests advance only in calls: {cause}"
@@ -84,7 +84,7 @@ impl Context {
         &self,
         look: impl FnOnce(&mut Guard<'_>) -> Option<Result<T>>,
     ) -> Option<Result<T>> {
-        let mut guard = self.station.lock();
+        let mut guard = self.lock.acquire();
         let seen = look(&mut guard);
         if seen.is_none() {
             // A program that only ever tests must find mismatches and dead ranks too.
@@ -123,7 +123,7 @@ impl Context {
             ended(guard, request).or_else(|| {
                 let waker = kept.take()?;
                 replaced = guard.engine.watch(request, Box::new(|_| waker.wake()));
-                guard.rouse();
+                guard.wake_progress_thread();
                 None
             })
         };
@@ -146,7 +146,7 @@ impl Context {
         requests: &[RequestKey],
         deadline: Option<Instant>,
     ) -> Option<(usize, Result<()>)> {
-        let (mut guard, mut seen) = (self.station.lock(), None);
+        let (mut guard, mut seen) = (self.lock.acquire(), None);
         let mut first_ended = |guard: &Guard<'_>| {
             if seen.replace(guard.activity()) == seen {
                 return None;
@@ -156,7 +156,7 @@ impl Context {
         };
         guard.become_waiter();
         let (nth, outcome) = first_ended(&guard).or_else(|| {
-            self.patience.wait(&mut guard, deadline, |guard| {
+            self.wait_policy.wait(&mut guard, deadline, |guard| {
                 guard.progress();
                 first_ended(guard)
             })
@@ -166,7 +166,7 @@ impl Context {
 
     /// Waits for a request's end, and keeps it.
     pub(crate) fn wait(&self, request: RequestKey) -> Result<()> {
-        let mut guard = self.station.lock();
+        let mut guard = self.lock.acquire();
         let outcome = self.wait_for(&mut guard, |guard| ended(guard, request));
         self.report(guard, outcome)
     }
@@ -174,8 +174,8 @@ impl Context {
     /// Waits for a request's end, and releases it.
     #[inline]
     pub(crate) fn finish(&self, request: RequestKey) -> Result<()> {
-        let mut guard = self.station.lock();
-        guard.engine.attend(request, self.patience.spinner(&self.station).into_fn());
+        let mut guard = self.lock.acquire();
+        guard.engine.attend(request, self.wait_policy.spinner(&self.lock).into_fn());
         self.finish_locked(guard, request)
     }
 
@@ -187,7 +187,7 @@ impl Context {
 
     /// Waits for the end of every request, and for what they sent to be safely on its way.
     pub(crate) fn finish_all(&self) {
-        self.wait_for(&mut self.station.lock(), |guard| {
+        self.wait_for(&mut self.lock.acquire(), |guard| {
             guard.progress();
             (guard.is_idle() && guard.engine.backend().drain()).then_some(())
         });
@@ -200,7 +200,7 @@ impl Context {
         poll: impl FnMut(&mut Guard<'a>) -> Option<T>,
     ) -> T {
         guard.become_waiter();
-        self.patience.wait(guard, None, poll).expect("only a deadline ends a wait early")
+        self.wait_policy.wait(guard, None, poll).expect("only a deadline ends a wait early")
     }
 }
 

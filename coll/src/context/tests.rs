@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use super::wait::{Crowd, Patience};
+use super::wait::{Oversubscription, WaitPolicy};
 use crate::{Config, Error, ErrorKind, Operation, Result, Sum, Team};
 
 /// Runs a job with the given `COLL_SPIN` and `COLL_PORTABLE`, in which no rank may fail.
@@ -36,11 +36,11 @@ fn assert_aborted(error: Error, reason: &str) {
     assert!(error.to_string().contains(reason), "{error}");
 }
 
-fn sum_again_and_again(mut team: Team, lane: usize) {
+fn sum_again_and_again(mut team: Team, worker: usize) {
     for round in 0..300 {
-        let len = if round % 50 == lane { 100_000 } else { 1 + round % 7 };
-        let mut values = vec![round + lane; len];
-        if round % 16 == team.rank() + lane {
+        let len = if round % 50 == worker { 100_000 } else { 1 + round % 7 };
+        let mut values = vec![round + worker; len];
+        if round % 16 == team.rank() + worker {
             thread::sleep(Duration::from_millis(3));
         }
         if round % 3 == 0 {
@@ -48,19 +48,19 @@ fn sum_again_and_again(mut team: Team, lane: usize) {
         } else {
             team.allreduce(&mut values, Sum).unwrap();
         }
-        assert!(values.iter().all(|&sum| sum == (round + lane) * team.size()));
+        assert!(values.iter().all(|&sum| sum == (round + worker) * team.size()));
     }
 }
 
 #[test]
 fn threads_on_different_teams_of_one_context_lose_no_wake_up() {
     for settings in [("0", "0"), ("0", "1"), ("20us", "0"), ("", "0")] {
-        for (ranks, lanes) in [(2, 1), (2, 3), (3, 2)] {
+        for (ranks, workers) in [(2, 1), (2, 3), (3, 2)] {
             job(ranks, settings, move |mut team| {
                 thread::scope(|scope| {
-                    for lane in 0..lanes {
+                    for worker in 0..workers {
                         let own = team.duplicate()?;
-                        scope.spawn(move || sum_again_and_again(own, lane));
+                        scope.spawn(move || sum_again_and_again(own, worker));
                     }
                     Ok(())
                 })
@@ -111,13 +111,13 @@ fn news_of_an_abort_wakes_a_sleeping_rank() {
 #[test]
 fn a_thread_does_not_yield_with_a_lock_that_another_has_asked_for() {
     job(1, ("", "0"), |team| {
-        let station = &*team.context.station;
-        let mut spinner = Patience::new(None, Crowd::Some, None).spinner(station);
-        let guard = station.lock();
+        let lock = &*team.context.lock;
+        let mut spinner = WaitPolicy::new(None, Oversubscription::Light, None).spinner(lock);
+        let guard = lock.acquire();
         assert!(spinner.spins());
         thread::scope(|scope| {
-            scope.spawn(|| drop(station.lock()));
-            while !station.is_wanted() {
+            scope.spawn(|| drop(lock.acquire()));
+            while !lock.is_wanted() {
                 thread::yield_now();
             }
             assert!(!spinner.spins());

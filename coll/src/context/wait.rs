@@ -3,7 +3,7 @@
 use std::hint;
 use std::time::{Duration, Instant};
 
-use super::station::{Guard, Station};
+use super::lock::{ContextLock, Guard};
 use super::sync::yield_now;
 use crate::config::Hook;
 
@@ -11,7 +11,7 @@ use crate::config::Hook;
 const POLLS: u32 = 256;
 /// The same where ranks take turns on the cores, and so yield between polls.
 const TURNS: u32 = 16;
-/// How long a rank waits awake, unless the settings say or it is in a throng.
+/// How long a rank waits awake, unless the settings say or its core is heavily oversubscribed.
 const SPIN: Duration = Duration::from_millis(2);
 /// From this much idleness on, a hook is called after each poll, since it may be what is waited for.
 const HOOK_FIRST_FROM: Duration = Duration::from_micros(30);
@@ -20,29 +20,30 @@ const YIELD_FROM: Duration = Duration::from_micros(100);
 /// The longest sleep between two calls of a hook, which has no way to wake the rank.
 const HOOK_SLEEP: Duration = Duration::from_millis(1);
 
-/// With whom a rank shares its core.
+/// Whether a rank shares its core with others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Crowd {
+pub(crate) enum Oversubscription {
     None,
     /// It never spins, since the rank that it waits for may need that core.
-    Some,
+    Light,
     /// Many ranks, each in a session of its own, as Hydra starts them. Linux shares a core fairly
     /// among sessions, so each would yield for as long as the busiest has worked. They sleep instead.
-    Throng,
+    Heavy,
 }
 
-impl Crowd {
+impl Oversubscription {
     pub(crate) fn of(ranks_on_core: usize, leads_session: bool) -> Self {
         match ranks_on_core {
             ..=1 => Self::None,
-            12.. if leads_session => Self::Throng,
-            _ => Self::Some,
+            12.. if leads_session => Self::Heavy,
+            _ => Self::Light,
         }
     }
 }
 
+/// For how long a thread spins and yields before it sleeps.
 #[derive(Clone)]
-pub(super) struct Patience {
+pub(super) struct WaitPolicy {
     polls: u32,
     takes_turns: bool,
     yield_from: Duration,
@@ -50,10 +51,18 @@ pub(super) struct Patience {
     hook: Option<Hook>,
 }
 
-impl Patience {
-    pub(super) fn new(spin: Option<Duration>, crowd: Crowd, hook: Option<Hook>) -> Self {
-        let sleep_from = spin.unwrap_or(if crowd == Crowd::Throng { Duration::ZERO } else { SPIN });
-        let takes_turns = crowd != Crowd::None;
+impl WaitPolicy {
+    pub(super) fn new(
+        spin: Option<Duration>,
+        oversubscription: Oversubscription,
+        hook: Option<Hook>,
+    ) -> Self {
+        let sleep_from = spin.unwrap_or(if oversubscription == Oversubscription::Heavy {
+            Duration::ZERO
+        } else {
+            SPIN
+        });
+        let takes_turns = oversubscription != Oversubscription::None;
         let (polls, yield_from) =
             if takes_turns { (TURNS, Duration::ZERO) } else { (POLLS, YIELD_FROM) };
         let polls = if sleep_from.is_zero() { 0 } else { polls };
@@ -61,8 +70,8 @@ impl Patience {
     }
 
     #[inline]
-    pub(super) fn spinner<'a>(&self, station: &'a Station) -> Spinner<'a> {
-        Spinner { left: self.polls, yields: self.takes_turns, station }
+    pub(super) fn spinner<'a>(&self, lock: &'a ContextLock) -> Spinner<'a> {
+        Spinner { left: self.polls, yields: self.takes_turns, lock }
     }
 
     /// Calls `poll`, which must advance the engine, until it gives something or `deadline` passes.
@@ -75,7 +84,7 @@ impl Patience {
     ) -> Option<T> {
         let (mut idle, mut idle_for) = (Idle::default(), Duration::ZERO);
         loop {
-            let mut spinner = self.spinner(guard.station());
+            let mut spinner = self.spinner(guard.context_lock());
             if self.hook.is_some() && idle_for >= HOOK_FIRST_FROM {
                 spinner.left = 0;
             }
@@ -128,7 +137,7 @@ impl Patience {
 pub(crate) struct Spinner<'a> {
     left: u32,
     yields: bool,
-    station: &'a Station,
+    lock: &'a ContextLock,
 }
 
 impl Spinner<'_> {
@@ -145,7 +154,7 @@ impl Spinner<'_> {
         self.left = fewer;
         if !self.yields {
             hint::spin_loop();
-        } else if self.station.is_wanted() {
+        } else if self.lock.is_wanted() {
             // On a busy machine each yield may keep the lock for another program's time slice.
             return false;
         } else {
@@ -167,9 +176,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_throng_sleeps_at_once_unless_the_settings_say_how_long_to_stay_awake() {
+    fn a_heavily_oversubscribed_rank_sleeps_at_once_unless_the_settings_say_how_long_to_stay_awake()
+    {
         let awake = |spin, ranks, leads_session| {
-            Patience::new(spin, Crowd::of(ranks, leads_session), None).sleep_from
+            WaitPolicy::new(spin, Oversubscription::of(ranks, leads_session), None).sleep_from
         };
         assert_eq!(awake(None, 12, true), Duration::ZERO);
         assert_eq!(

@@ -11,9 +11,9 @@ use crate::Result;
 const GREETING: u8 = 0xFF;
 
 impl Context {
-    /// Keeps the progress thread on duty, asleep on the backend, until `stop_serving`.
+    /// Keeps the progress thread running, asleep on the backend, until `stop_serving`.
     pub(crate) fn start_serving(&self) {
-        let mut guard = self.station.lock();
+        let mut guard = self.lock.acquire();
         guard.served_windows += 1;
         if guard.note_start() {
             drop(guard);
@@ -22,7 +22,7 @@ impl Context {
     }
 
     pub(crate) fn stop_serving(&self) {
-        self.station.lock().served_windows -= 1;
+        self.lock.acquire().served_windows -= 1;
     }
 
     /// Makes sure that this rank hears of a peer's death, though it never waits for that peer.
@@ -36,12 +36,12 @@ impl Context {
         deadline: Option<Instant>,
         mut has_come: impl FnMut(&mut Engine) -> Result<bool>,
     ) -> Result<bool> {
-        let mut guard = self.station.lock();
+        let mut guard = self.lock.acquire();
         let mut look =
             |engine: &mut Engine| Some(has_come(engine)).filter(|seen| *seen != Ok(false));
         let seen = look(&mut guard.engine).or_else(|| {
             guard.become_waiter();
-            self.patience.wait(&mut guard, deadline, |guard| {
+            self.wait_policy.wait(&mut guard, deadline, |guard| {
                 guard.progress();
                 look(&mut guard.engine)
             })

@@ -1,4 +1,4 @@
-//! What a context's lock guards: the engine, with the mail and the reviews that it is owed.
+//! What a context's lock guards: the engine, with its out-of-band messages and its reviews.
 
 use std::time::{Duration, Instant};
 
@@ -65,7 +65,7 @@ impl Work {
 
     /// Does all that a rank must do before it sleeps.
     pub(super) fn last_look(&mut self) {
-        self.engine.backend().lose_patience();
+        self.engine.backend().prepare_to_sleep();
         self.engine.tidy();
         self.engine.progress();
     }
@@ -91,17 +91,18 @@ impl Work {
     }
 
     #[inline]
-    pub(super) fn has_mail(&mut self) -> bool {
-        self.engine.has_notices() || self.engine.backend().has_letters()
+    pub(super) fn has_out_of_band(&mut self) -> bool {
+        self.engine.has_notices() || self.engine.backend().has_out_of_band()
     }
 
-    pub(super) fn send_mail(&mut self) {
-        let (notices, letters) = (self.engine.take_notices(), self.engine.backend().take_letters());
+    pub(super) fn send_out_of_band(&mut self) {
+        let (notices, messages) =
+            (self.engine.take_notices(), self.engine.backend().take_out_of_band());
         let dials = self.engine.backend().take_dials();
         let Some(outbox) = &self.outbox else { return };
         outbox
             .send_all(notices.iter().map(|(to, it)| (to.index(), it.to_bytes(), it.is_repeated())));
-        letters.for_each(|(to, letter)| outbox.send(to, letter));
+        messages.for_each(|(to, bytes)| outbox.send(to, bytes));
         dials.into_iter().for_each(|to| outbox.connect(to.index()));
     }
 

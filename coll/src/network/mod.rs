@@ -25,7 +25,7 @@ use crate::Result;
 
 /// The most bytes in a [`Network::address`].
 pub const MAX_ADDRESS: usize = coll_boot::exchange::MAX_ADDRESS;
-/// The most bytes in a letter.
+/// The most bytes in an out-of-band message, which these names call a letter.
 pub const MAX_LETTER: usize = coll_control::MAX_NOTICE - 1;
 
 /// Makes the ranks' networks.
@@ -111,13 +111,14 @@ pub trait Network: Backend + Send {
         false
     }
 
-    /// Bytes for peers' [`hear`](Self::hear), at most [`MAX_LETTER`] each: a longer one is dropped.
-    /// The control sockets carry them in order, even while the receiving rank makes no calls.
+    /// Out-of-band messages for peers' [`hear`](Self::hear), at most [`MAX_LETTER`] bytes each: a
+    /// longer one is dropped. The control sockets carry them in order, even while the receiving
+    /// rank makes no calls.
     fn take_letters(&mut self) -> Vec<(Link, Vec<u8>)> {
         Vec::new()
     }
 
-    /// Takes in a peer's letter. The rank is woken afterwards.
+    /// Takes in a peer's out-of-band message. The rank is woken afterwards.
     fn hear(&mut self, from: Link, letter: &[u8]) {
         let _ = (from, letter);
     }

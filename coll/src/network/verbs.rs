@@ -58,7 +58,7 @@ impl Rdma {
 }
 
 impl<D: Device> Network for Verbs<D> {
-    /// Only the kind of fabric. The rest goes by letter, when a link is first used.
+    /// Only the kind of fabric. The rest goes out of band, when a link is first used.
     fn address(&self) -> Vec<u8> {
         self.choice().fabric().into()
     }

@@ -8,7 +8,7 @@ use coll_sm::{Caches, Door, Geometry, Host, Segment, SharedMemory};
 use coll_tcp::socket::explain;
 
 use super::networks;
-use crate::context::{Context, Crowd, Engine, Neighbours};
+use crate::context::{Context, ControlSetup, Engine, Oversubscription};
 use crate::network::{Network, Reach, Site};
 use crate::transport::{Router, Transport};
 use crate::{Config, Error, ErrorKind, Result};
@@ -24,7 +24,7 @@ pub(super) struct Entered {
     /// `None` if the host's memory is out of this rank's reach.
     pub(super) context: Option<Context>,
     /// Stays open until the host's other ranks have been there.
-    _door: Option<Door>,
+    _acceptor: Option<Door>,
 }
 
 impl Prepared {
@@ -42,7 +42,7 @@ impl Prepared {
         let host = plan.host_of(rank);
         let make = || Host::new(Geometry::new(host.len()), config.flavour());
         let host = (host[0] == rank && host.len() > 1).then(make).transpose()?;
-        let door = host.as_ref().map(Host::address);
+        let source = host.as_ref().map(Host::address);
 
         let (size, spans_hosts) = (plan.hosts.len(), plan.spans_hosts());
         let site = Site { rank, size, spans_hosts, secret: plan.secret };
@@ -53,7 +53,7 @@ impl Prepared {
             Err(why) => Err(why.to_string()),
         };
         let offer = Offer {
-            memory: door.as_ref().map_or(&[], |door| door),
+            memory: source.as_ref().map_or(&[], |it| it),
             control: &control,
             network: address.as_deref().map_err(String::as_bytes),
         };
@@ -78,14 +78,15 @@ impl Prepared {
         offers: &[Offer<'_>],
     ) -> Result<Entered> {
         let (host, flavour) = (plan.host_of(rank), config.flavour());
-        let (segment, _door) = self.memory.unzip();
+        let (segment, _acceptor) = self.memory.unzip();
         let segment = match (segment, offers[host[0]].memory.try_into()) {
             (Some(segment), _) => segment,
             (None, Err(_)) => Segment::alone(flavour)?,
-            (None, Ok(door)) => match Segment::attach(door, Geometry::new(host.len()), flavour) {
+            (None, Ok(source)) => match Segment::attach(source, Geometry::new(host.len()), flavour)
+            {
                 Err(why) if why.kind() == ErrorKind::Transport => {
                     tracing::info!("rank {rank} is not on the host of rank {}: {why}", host[0]);
-                    return Ok(Entered { context: None, _door });
+                    return Ok(Entered { context: None, _acceptor });
                 }
                 attached => attached?,
             },
@@ -107,8 +108,8 @@ impl Prepared {
             router = Some(Router::new(provider.name(), network, &host, reach));
         }
 
-        // One crowded host sets the pace of all, and all must tune alike.
-        let (size, crowded) = (offers.len(), plan.crowding.iter().any(|&ranks| ranks > 1));
+        // One oversubscribed host sets the pace of all, and all must tune alike.
+        let (size, crowded) = (offers.len(), plan.ranks_per_core.iter().any(|&ranks| ranks > 1));
         let inside = Geometry::new(size.min(Geometry::MAX_RANKS)).tuning(plan.caches, crowded);
         let mut engine = engine(config, Transport::new(memory, router), (rank, size), inside);
         if let Some(provider) = provider {
@@ -123,11 +124,11 @@ impl Prepared {
         let addresses = offers.iter().map(|offer| Addresses::from_bytes(offer.control));
         let addresses = addresses.collect::<Option<_>>();
         let addresses = addresses.ok_or_else(|| failed("read a rank's addresses", "garbled"))?;
-        let neighbours =
-            Neighbours { listener: self.listener, rank, addresses, secret: plan.secret };
-        let crowd = Crowd::of(plan.crowding[rank], leads_its_session());
-        let context = Context::new(engine, Some(neighbours), config, crowd)?;
-        Ok(Entered { context: Some(context), _door })
+        let control =
+            ControlSetup { listener: self.listener, rank, addresses, secret: plan.secret };
+        let oversubscription = Oversubscription::of(plan.ranks_per_core[rank], leads_its_session());
+        let context = Context::new(engine, Some(control), config, oversubscription)?;
+        Ok(Entered { context: Some(context), _acceptor })
     }
 }
 
@@ -146,7 +147,7 @@ pub(super) fn alone(config: &Config) -> Result<Context> {
         engine(config, Transport::new(memory, None), (0, 1), tuning),
         None,
         config,
-        Crowd::None,
+        Oversubscription::None,
     )
 }
 

@@ -19,8 +19,8 @@ pub(crate) use sleeper::Sleeper;
 
 use crate::network::Pin;
 
-/// The first byte of a network's letter on a control socket. No notice starts with it.
-const LETTER: u8 = 0x80;
+/// The first byte of a network's out-of-band message on a control socket. No notice starts with it.
+const OUT_OF_BAND: u8 = 0x80;
 
 /// Without a router, every link is shared memory's, under the same number.
 pub(crate) struct Transport {
@@ -58,26 +58,27 @@ impl Transport {
     }
 
     /// Says that the rank is about to sleep, so that nothing may wait for more tries.
-    pub(crate) fn lose_patience(&mut self) {
+    pub(crate) fn prepare_to_sleep(&mut self) {
         self.memory.lose_patience();
     }
 
     #[inline]
-    pub(crate) fn has_letters(&self) -> bool {
+    pub(crate) fn has_out_of_band(&self) -> bool {
         self.router.as_ref().is_some_and(|router| router.network.has_letters())
     }
 
     /// What the control sockets must carry to [`hear`](Self::hear) on those ranks.
-    pub(crate) fn take_letters(&mut self) -> impl Iterator<Item = (usize, Vec<u8>)> + use<> {
-        let letters = self.router.as_mut().map(|router| router.network.take_letters());
-        let sealed = |(to, letter): (Link, Vec<u8>)| (to.index(), [&[LETTER], &*letter].concat());
-        letters.into_iter().flatten().map(sealed)
+    pub(crate) fn take_out_of_band(&mut self) -> impl Iterator<Item = (usize, Vec<u8>)> + use<> {
+        let messages = self.router.as_mut().map(|router| router.network.take_letters());
+        let marked =
+            |(to, message): (Link, Vec<u8>)| (to.index(), [&[OUT_OF_BAND], &*message].concat());
+        messages.into_iter().flatten().map(marked)
     }
 
     /// Takes in what came by a control socket and is no notice.
     pub(crate) fn hear(&mut self, from: usize, bytes: &[u8]) {
-        if let (Some(router), [LETTER, letter @ ..]) = (&mut self.router, bytes) {
-            router.network.hear(Link(from as u32), letter);
+        if let (Some(router), [OUT_OF_BAND, message @ ..]) = (&mut self.router, bytes) {
+            router.network.hear(Link(from as u32), message);
             self.memory.sleeper().interrupt();
         }
     }

@@ -19,7 +19,7 @@ use crate::{Error, ErrorKind, Result, Team};
 /// What each rank tells the others of its part.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Card {
+struct PartInfo {
     len: u64,
     /// 0 if the rank could not make its part.
     element: u64,
@@ -55,16 +55,16 @@ impl Team {
             let pages = Pages::allocate(arena.as_ref(), Part::signal_offset(bytes, ranks))?;
             Home::expose(&team, pages, bytes).map_err(pages::as_limit)
         });
-        let mut cards = vec![Card::zeroed(); ranks];
+        let mut infos = vec![PartInfo::zeroed(); ranks];
         let made = match home {
             Ok(home) => {
                 let mut window = Window::<T>::new(team, home, len, arena);
-                let card = window.card();
-                window.team.allgather_into(&[card], &mut cards)?;
+                let info = window.info();
+                window.team.allgather_into(&[info], &mut infos)?;
                 Ok(window)
             }
             Err(why) => {
-                team.allgather_into(&[Card::zeroed()], &mut cards)?;
+                team.allgather_into(&[PartInfo::zeroed()], &mut infos)?;
                 Err(why)
             }
         };
@@ -73,20 +73,20 @@ impl Team {
         let name = std::any::type_name::<T>();
         let mut window =
             made.map_err(|why| failed(why.kind(), format!("{len} × {name}: {why}")))?;
-        if let Some(rank) = cards.iter().position(|card| card.element == 0) {
+        if let Some(rank) = infos.iter().position(|info| info.element == 0) {
             let why = format!("rank {rank} cannot allocate or lock its memory");
             return Err(failed(ErrorKind::Limit, why));
         }
-        if let Some(rank) = cards.iter().position(|card| card.element != cards[0].element) {
-            let (first, other) = (cards[0].element, cards[rank].element);
+        if let Some(rank) = infos.iter().position(|info| info.element != infos[0].element) {
+            let (first, other) = (infos[0].element, infos[rank].element);
             return Err(refused(format!(
                 "elements have {first} bytes on rank 0, but {other} on rank {rank}"
             )));
         }
-        if let Some(rank) = cards.iter().position(|card| !card.fits(ranks)) {
+        if let Some(rank) = infos.iter().position(|info| !info.fits(ranks)) {
             return Err(refused(format!("rank {rank} has less memory than its length needs")));
         }
-        window.meet(&cards);
+        window.meet(&infos);
         Ok(window)
     }
 
@@ -104,7 +104,7 @@ impl Team {
     }
 }
 
-impl Card {
+impl PartInfo {
     /// Whether a part of this length can exist, and lies within the extent if there is one.
     fn fits(&self, ranks: usize) -> bool {
         let bytes = self.len.checked_mul(self.element).and_then(|it| isize::try_from(it).ok());
@@ -144,9 +144,9 @@ impl<T> Window<T> {
         }
     }
 
-    fn card(&self) -> Card {
+    fn info(&self) -> PartInfo {
         let handle = self.home.exposed.as_ref().map(|exposed| exposed.1);
-        Card {
+        PartInfo {
             len: self.routes.len as u64,
             element: size_of::<T>() as u64,
             extent: self.home.pages.extent().unwrap_or_default(),
@@ -156,24 +156,24 @@ impl<T> Window<T> {
     }
 
     /// Chooses the way to each rank.
-    fn meet(&mut self, cards: &[Card]) {
+    fn meet(&mut self, infos: &[PartInfo]) {
         let Routes { key, rank: me, ref arena, .. } = self.routes;
-        let is_shared = |rank: usize| arena.is_some() && cards[rank].extent != Extent::default();
+        let is_shared = |rank: usize| arena.is_some() && infos[rank].extent != Extent::default();
         self.routes.peers = self.team.context.with_engine(|engine| {
-            let peer = |(rank, card): (usize, &Card)| {
+            let peer = |(rank, info): (usize, &PartInfo)| {
                 let link = engine.link(key, rank);
                 let near = engine.backend().near(link);
                 let route = match near {
                     _ if rank == me => Route::Own,
-                    Some(near) if is_shared(rank) => Route::Mapped(near, card.extent, None),
-                    None if card.has_handle != 0 => Route::Device(card.handle),
-                    _ => Route::Letters,
+                    Some(near) if is_shared(rank) => Route::Mapped(near, info.extent, None),
+                    None if info.has_handle != 0 => Route::Device(info.handle),
+                    _ => Route::Messages,
                 };
                 self.is_served |= rank != me && (near.is_none() || !is_shared(me));
-                let bytes = card.len as usize * size_of::<T>();
+                let bytes = info.len as usize * size_of::<T>();
                 Peer { link, bytes, route, signals_taken: 0, is_greeted: rank == me }
             };
-            cards.iter().enumerate().map(peer).collect()
+            infos.iter().enumerate().map(peer).collect()
         });
         if self.is_served {
             self.team.context.start_serving();
@@ -217,10 +217,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_card_must_have_room_for_its_elements_and_signals() {
+    fn a_parts_info_must_have_room_for_its_elements_and_signals() {
         let mut extent = Extent::default();
         extent.len = 4096;
-        let fits = |len| Card { len, element: 8, extent, ..Card::zeroed() }.fits(2);
+        let fits = |len| PartInfo { len, element: 8, extent, ..PartInfo::zeroed() }.fits(2);
         assert_eq!([496, 512, 1 << 60, 1 << 61].map(fits), [true, false, false, false]);
     }
 }

@@ -19,7 +19,7 @@ pub(super) enum Route {
     /// The two network devices do.
     Device(Handle),
     /// The target's engine does, in its progress thread or in any call.
-    Letters,
+    Messages,
 }
 
 pub(super) struct Peer {

@@ -4,8 +4,8 @@
 //! A connection opens with the handshake of the control sockets, under a secret that comes from
 //! `COLL_JOB_KEY`. Once all have arrived, or cannot, each gets a reply without entries.
 
+mod acceptor;
 mod dial;
-mod door;
 mod owner;
 mod register;
 mod root;
@@ -15,9 +15,9 @@ use std::thread::{self, JoinHandle};
 
 use bytemuck::{Pod, Zeroable};
 use coll_control::handshake::{self, Hello, Identity};
-use coll_control::lobby;
+use coll_control::pending;
 
-use self::door::Door;
+use self::acceptor::Acceptor;
 pub(super) use self::root::Root;
 use super::absence::{Deadline, GRACE};
 use super::connection::Connection;
@@ -81,7 +81,7 @@ impl Rendezvous {
 
     fn host(&mut self, deadline: Deadline) -> Result<Connection> {
         let place = self.place;
-        door::check_descriptor_limit(place.size).map_err(|why| place.cannot_join(why))?;
+        acceptor::check_descriptor_limit(place.size).map_err(|why| place.cannot_join(why))?;
         let listener = loop {
             let error = match self.root.listen() {
                 Ok(listener) => break listener,
@@ -101,7 +101,7 @@ impl Rendezvous {
             }
             thread::sleep(dial::LONGEST_PAUSE);
         };
-        let others = Door::new(listener, self, deadline).admit_all();
+        let others = Acceptor::new(listener, self, deadline).admit_all();
         let others = others.map_err(|why| place.cannot_join(why))?;
 
         let serve = || {

@@ -6,10 +6,10 @@
 #![allow(clippy::duplicate_mod, reason = "that is the point")]
 #![allow(dead_code, reason = "the models use only the hand-over")]
 
-#[path = "../shift.rs"]
-mod shift;
-#[path = "../station.rs"]
-mod station;
+#[path = "../lock.rs"]
+mod lock;
+#[path = "../progress_loop.rs"]
+mod progress_loop;
 mod sync;
 #[path = "../wait.rs"]
 mod wait;
@@ -18,19 +18,19 @@ mod work;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lock::ContextLock;
 use loom::thread::{self, JoinHandle};
-use station::Station;
 use sync::{Flag, Sleeper};
-use wait::Patience;
+use wait::WaitPolicy;
 use work::Work;
 
-fn patience() -> Patience {
-    Patience::new(Some(Duration::ZERO), wait::Crowd::Some, None)
+fn wait_policy() -> WaitPolicy {
+    WaitPolicy::new(Some(Duration::ZERO), wait::Oversubscription::Light, None)
 }
 
 /// A rank whose progress thread has been made, and stops looking at its first chance.
 struct Rank {
-    station: Arc<Station>,
+    lock: Arc<ContextLock>,
     sleeper: Sleeper,
     thread: JoinHandle<()>,
 }
@@ -38,27 +38,27 @@ struct Rank {
 impl Rank {
     fn new() -> Self {
         let sleeper = Sleeper::default();
-        let station = Arc::new(Station::new(Work::new(&sleeper), sleeper.clone()));
-        let shared = station.clone();
+        let lock = Arc::new(ContextLock::new(Work::new(&sleeper), sleeper.clone()));
+        let shared = lock.clone();
         Self {
-            station,
+            lock,
             sleeper,
-            thread: thread::spawn(move || shift::work(&shared, &patience(), 0)),
+            thread: thread::spawn(move || progress_loop::run(&shared, &wait_policy(), 0)),
         }
     }
 
     /// Starts a request that needs one message. Its callback raises the flag.
     fn start(&self) -> Flag {
-        let mut guard = self.station.lock();
+        let mut guard = self.lock.acquire();
         guard.note_start();
         guard.start()
     }
 
     /// Waits, as a caller does, until this many requests have ended.
     fn wait(&self, requests: usize) {
-        let mut guard = self.station.lock();
+        let mut guard = self.lock.acquire();
         guard.become_waiter();
-        patience().wait(&mut guard, None, |guard| {
+        wait_policy().wait(&mut guard, None, |guard| {
             guard.progress();
             (guard.ended >= requests).then_some(())
         });
@@ -70,7 +70,7 @@ impl Rank {
     }
 
     fn end(self) {
-        self.station.lock().dismiss();
+        self.lock.acquire().stop_progress_thread();
         self.thread.join().unwrap();
     }
 }
@@ -119,7 +119,7 @@ fn what_a_waiter_leaves_behind_is_taken_over() {
 fn a_request_that_was_tested_once_is_taken_over() {
     model(|rank| {
         let ended = rank.start();
-        rank.station.lock().note_test();
+        rank.lock.acquire().note_test();
         rank.sleeper.deliver();
         ended.wait();
     });
@@ -129,12 +129,12 @@ fn a_request_that_was_tested_once_is_taken_over() {
 fn a_callback_that_the_control_thread_leaves_is_run() {
     model(|rank| {
         let ended = rank.start();
-        rank.station.lock_aside().end_oldest();
+        rank.lock.acquire_without_callbacks().end_oldest();
         ended.wait();
     });
 }
 
 #[test]
-fn a_progress_thread_that_sleeps_on_the_backend_can_be_dismissed() {
+fn a_progress_thread_that_sleeps_on_the_backend_can_be_stopped() {
     model(|rank| drop(rank.start()));
 }

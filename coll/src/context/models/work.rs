@@ -78,11 +78,11 @@ impl Work {
         Vec::new()
     }
 
-    pub(super) fn has_mail(&mut self) -> bool {
+    pub(super) fn has_out_of_band(&mut self) -> bool {
         false
     }
 
-    pub(super) fn send_mail(&mut self) {}
+    pub(super) fn send_out_of_band(&mut self) {}
 
     pub(super) fn note_sleep(&mut self) {}
 }

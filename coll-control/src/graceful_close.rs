@@ -22,7 +22,7 @@ const RECHECK: Duration = Duration::from_millis(1);
 const MOST_DISCARDED: u64 = 8 << 20;
 
 /// Writes each connection's last bytes and closes it. Each gets one try, however late it is.
-pub(super) fn part(mut connections: Vec<(Connection, VecDeque<u8>)>, deadline: Instant) {
+pub(super) fn close_all(mut connections: Vec<(Connection, VecDeque<u8>)>, deadline: Instant) {
     loop {
         connections.retain_mut(|(connection, last)| {
             let stream = connection.stream();

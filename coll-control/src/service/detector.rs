@@ -1,4 +1,4 @@
-//! Bringing every departure to every rank's notice, without connecting all ranks to all.
+//! The failure detector: all ranks learn of each departure, without connecting all to all.
 //!
 //! Each rank keeps a connection to the next one that is alive, so somebody sees each departure. It
 //! then spreads as a rumour: whoever hears one first tells the ranks 1, 2, 4, … places on. A rumour
@@ -12,12 +12,12 @@ use crate::handshake::Purpose;
 use crate::{Departure, Event};
 
 /// How long a rank keeps what it has seen to itself. At a job's end, it has gone too by then.
-const LULL: Duration = Duration::from_millis(250);
+const SPREAD_DELAY: Duration = Duration::from_millis(250);
 /// How long the host of a rank that is said to be gone has to answer a dial.
-const SUMMONS: Duration = Duration::from_millis(500);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub(super) struct Lookout {
+pub(super) struct FailureDetector {
     is_on: bool,
     /// The rank that is watched.
     next: Option<usize>,
@@ -28,29 +28,29 @@ pub(super) struct Lookout {
 }
 
 impl Service {
-    pub(super) fn begin_lookout(&mut self) {
-        self.lookout.is_on = true;
+    pub(super) fn start_detector(&mut self) {
+        self.detector.is_on = true;
         self.watch_next();
     }
 
     pub(super) fn note_contact(&mut self, rank: usize) {
-        if self.lookout.is_on && !mem::replace(&mut self.peers[rank].is_met, true) {
+        if self.detector.is_on && !mem::replace(&mut self.peers[rank].is_met, true) {
             (self.handler)(Event::Met { rank }, &self.outbox);
         }
     }
 
     pub(super) fn note_departure(&mut self, rank: usize, how: Departure) {
-        if !self.lookout.is_on {
+        if !self.detector.is_on {
             return;
         }
-        self.lookout.seen.push(rank);
+        self.detector.seen.push(rank);
         if how == Departure::Silent && !self.peers[rank].is_rumoured {
             // One by one, each of a host's ranks would take a whole timeout to find.
             let ips = |rank: usize| self.peers[rank].addresses.iter().map(|address| address.ip());
             let same_host = (0..self.peers.len()).filter(|&other| ips(other).eq(ips(rank)));
-            self.lookout.seen.extend(same_host);
+            self.detector.seen.extend(same_host);
         }
-        self.schedule(Chore::Spread, Instant::now() + LULL);
+        self.schedule(Chore::Spread, Instant::now() + SPREAD_DELAY);
         // A rank that was never reached is no news, and may be the first of many.
         if how == Departure::Unreachable {
             self.watch_next();
@@ -59,7 +59,7 @@ impl Service {
 
     pub(super) fn spread_what_was_seen(&mut self) {
         self.watch_next();
-        mem::take(&mut self.lookout.seen).into_iter().for_each(|rank| self.spread(rank));
+        mem::take(&mut self.detector.seen).into_iter().for_each(|rank| self.spread(rank));
     }
 
     /// Looks into a rumour and passes it on, unless that was done before.
@@ -70,13 +70,13 @@ impl Service {
             return;
         }
         self.peers[rank].is_rumoured = true;
-        self.lookout.rumours.push(rank);
+        self.detector.rumours.push(rank);
         self.dial(rank, Purpose::Notices);
         for token in self.peers[rank].connections.clone() {
-            self.schedule(Chore::Check(token), Instant::now() + SUMMONS);
+            self.schedule(Chore::Check(token), Instant::now() + PROBE_TIMEOUT);
         }
         let distances = (0..usize::BITS).map(|bit| 1 << bit).take_while(|&it| it < size);
-        let hearers = distances.map(|distance| (me + distance) % size).chain(self.lookout.next);
+        let hearers = distances.map(|distance| (me + distance) % size).chain(self.detector.next);
         for hearer in hearers.filter(|&hearer| hearer != rank) {
             self.tell(hearer, &[rank]);
         }
@@ -85,20 +85,24 @@ impl Service {
     /// How long a host has to answer a dial for this rank.
     pub(super) fn dial_timeout(&self, rank: usize) -> Duration {
         let peer = &self.peers[rank];
-        if peer.is_rumoured && peer.carrier.is_none() { SUMMONS } else { self.listener.timeout }
+        if peer.is_rumoured && peer.carrier.is_none() {
+            PROBE_TIMEOUT
+        } else {
+            self.listener.timeout
+        }
     }
 
     fn watch_next(&mut self) {
         let (me, size) = (self.me.rank, self.peers.len());
-        let from = self.lookout.next.unwrap_or(me + 1);
+        let from = self.detector.next.unwrap_or(me + 1);
         let ahead = (from..from + size).map(|rank| rank % size).take_while(|&rank| rank != me);
         let next = { ahead }.find(|&rank| self.peers[rank].departure.is_none());
         if let Some(next) = next
-            && self.lookout.next.replace(next) != Some(next)
+            && self.detector.next.replace(next) != Some(next)
         {
             self.due.insert(Chore::Dial(next, Purpose::Notices));
             // All others who would have told it may be gone.
-            self.tell(next, &self.lookout.rumours.clone());
+            self.tell(next, &self.detector.rumours.clone());
         }
     }
 

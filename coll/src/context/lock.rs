@@ -1,8 +1,9 @@
-//! What a rank's threads share: the locked work, and the way that they sleep on it and pass it on.
+//! The context lock, and how a rank's threads sleep on what it guards and pass that on.
 //!
 //! At most one thread sleeps on the backend. Any others sleep behind it, and it wakes them
-//! whenever it wakes. Whoever unlocks sends the engine's mail, wakes that thread if the engine has
-//! moved meanwhile, rouses the progress thread if it leaves work behind, and runs the callbacks.
+//! whenever it wakes. Whoever unlocks sends the out-of-band messages, wakes that thread if the
+//! engine has moved meanwhile, wakes the progress thread if it leaves work behind, and runs the
+//! callbacks.
 //!
 //! The loom models compile this very file, so all that it uses comes from its parent module.
 
@@ -14,7 +15,7 @@ use super::Work;
 use super::sync::Ordering::Relaxed;
 use super::sync::{AtomicU32, Condvar, Mutex, MutexGuard, Sleeper, Thread};
 
-pub(super) struct Station {
+pub(super) struct ContextLock {
     state: Mutex<State>,
     sleeper: Sleeper,
     followers: Condvar,
@@ -29,13 +30,13 @@ struct State {
     /// Callers in a wait, who do the work themselves.
     waiters: u32,
     /// What callers have done since the progress thread last looked.
-    signs: Signs,
-    shift: Shift,
+    callers: CallerActivity,
+    thread_state: ThreadState,
     progress_thread: Option<Thread>,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Signs {
+pub(super) struct CallerActivity {
     pub(super) has_started: bool,
     /// A request was tested, after the latest was started.
     pub(super) has_tested: bool,
@@ -43,44 +44,50 @@ pub(super) struct Signs {
 
 /// What the progress thread is doing.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Shift {
+pub(super) enum ThreadState {
     Absent,
     /// It works, or will look again by itself.
-    Looking,
-    /// It sleeps until it is roused.
+    Polling,
+    /// It sleeps until it is woken.
     Parked,
-    Dismissed,
+    Stopped,
 }
 
 pub(super) struct Guard<'a> {
     state: MutexGuard<'a, State>,
-    station: &'a Station,
+    lock: &'a ContextLock,
     is_waiter: bool,
     runs_callbacks: bool,
 }
 
-impl Station {
+impl ContextLock {
     pub(super) fn new(work: Work, sleeper: Sleeper) -> Self {
-        let (signs, shift) = (Signs::default(), Shift::Absent);
-        let state =
-            State { work, asleep_at: None, waiters: 0, signs, shift, progress_thread: None };
+        let (callers, thread_state) = (CallerActivity::default(), ThreadState::Absent);
+        let state = State {
+            work,
+            asleep_at: None,
+            waiters: 0,
+            callers,
+            thread_state,
+            progress_thread: None,
+        };
         let (followers, queued) = (Condvar::new(), AtomicU32::new(0));
         Self { state: Mutex::new(state), sleeper, followers, queued }
     }
 
     #[inline]
-    pub(super) fn lock(&self) -> Guard<'_> {
+    pub(super) fn acquire(&self) -> Guard<'_> {
         self.guard(self.state.try_lock().unwrap_or_else(|| self.queue_up()))
     }
 
     /// For a thread that must run no user's code. It leaves the callbacks to the others.
-    pub(super) fn lock_aside(&self) -> Guard<'_> {
-        let mut guard = self.lock();
+    pub(super) fn acquire_without_callbacks(&self) -> Guard<'_> {
+        let mut guard = self.acquire();
         guard.runs_callbacks = false;
         guard
     }
 
-    pub(super) fn try_lock(&self) -> Option<Guard<'_>> {
+    pub(super) fn try_acquire(&self) -> Option<Guard<'_>> {
         self.state.try_lock().map(|state| self.guard(state))
     }
 
@@ -100,7 +107,7 @@ impl Station {
 
     #[inline]
     fn guard<'a>(&'a self, state: MutexGuard<'a, State>) -> Guard<'a> {
-        Guard { state, station: self, is_waiter: false, runs_callbacks: true }
+        Guard { state, lock: self, is_waiter: false, runs_callbacks: true }
     }
 }
 
@@ -109,16 +116,16 @@ impl Guard<'_> {
     /// Says that a request has been left running. Returns whether a progress thread is to be made.
     #[inline]
     pub(super) fn note_start(&mut self) -> bool {
-        self.state.signs = Signs { has_started: true, has_tested: false };
-        let is_first = self.state.shift == Shift::Absent;
+        self.state.callers = CallerActivity { has_started: true, has_tested: false };
+        let is_first = self.state.thread_state == ThreadState::Absent;
         if is_first {
-            self.state.shift = Shift::Looking;
+            self.state.thread_state = ThreadState::Polling;
         }
         is_first
     }
 
     pub(super) fn note_test(&mut self) {
-        self.state.signs.has_tested = true;
+        self.state.callers.has_tested = true;
     }
 
     /// Until this guard is dropped, the progress thread leaves the work to its thread.
@@ -128,31 +135,31 @@ impl Guard<'_> {
     }
 
     /// Has the progress thread look now, and not at its next tick.
-    pub(super) fn rouse(&mut self) {
-        if self.state.shift == Shift::Parked {
-            self.state.shift = Shift::Looking;
+    pub(super) fn wake_progress_thread(&mut self) {
+        if self.state.thread_state == ThreadState::Parked {
+            self.state.thread_state = ThreadState::Polling;
         }
         self.state.progress_thread.iter().for_each(Thread::unpark);
     }
 
-    pub(super) fn dismiss(&mut self) {
-        self.state.shift = Shift::Dismissed;
-        self.rouse();
-        self.station.sleeper.interrupt();
-        self.station.followers.notify_all();
+    pub(super) fn stop_progress_thread(&mut self) {
+        self.state.thread_state = ThreadState::Stopped;
+        self.wake_progress_thread();
+        self.lock.sleeper.interrupt();
+        self.lock.followers.notify_all();
     }
 }
 
 /// The progress thread's side.
 impl Guard<'_> {
     /// Gives what the callers have done since the last time, or `None` if it is to end.
-    pub(super) fn report_for_duty(&mut self, me: &Thread) -> Option<Signs> {
-        if self.state.shift == Shift::Dismissed {
+    pub(super) fn begin_pass(&mut self, me: &Thread) -> Option<CallerActivity> {
+        if self.state.thread_state == ThreadState::Stopped {
             return None;
         }
-        self.state.shift = Shift::Looking;
+        self.state.thread_state = ThreadState::Polling;
         self.state.progress_thread.get_or_insert_with(|| me.clone());
-        Some(mem::take(&mut self.state.signs))
+        Some(mem::take(&mut self.state.callers))
     }
 
     /// Whether there is work that no caller is waiting on.
@@ -162,41 +169,44 @@ impl Guard<'_> {
     }
 
     /// Whether the progress thread should make way, or has nothing more to do.
-    pub(super) fn is_relieved(&self) -> bool {
-        let State { signs, shift, .. } = *self.state;
-        let is_wanted = self.station.is_wanted();
-        !self.is_unattended() || is_wanted || signs.has_tested || shift == Shift::Dismissed
+    pub(super) fn should_make_way(&self) -> bool {
+        let State { callers, thread_state, .. } = *self.state;
+        let is_wanted = self.lock.is_wanted();
+        !self.is_unattended()
+            || is_wanted
+            || callers.has_tested
+            || thread_state == ThreadState::Stopped
     }
 
-    /// From now on, whoever leaves work unattended rouses the progress thread.
-    pub(super) fn go_off_duty(mut self) {
-        self.state.shift = Shift::Parked;
+    /// From now on, whoever leaves work unattended wakes the progress thread.
+    pub(super) fn mark_parked(mut self) {
+        self.state.thread_state = ThreadState::Parked;
     }
 }
 
 impl<'a> Guard<'a> {
     #[inline]
-    pub(super) fn station(&self) -> &'a Station {
-        self.station
+    pub(super) fn context_lock(&self) -> &'a ContextLock {
+        self.lock
     }
 
     /// Does what is owed before the lock is given up, but for the callbacks.
     #[inline]
     fn hand_over(&mut self) {
-        let leaves_work = self.state.shift == Shift::Parked && self.is_unattended();
-        if self.has_mail() || self.state.asleep_at.is_some() || leaves_work {
-            self.spread_news(leaves_work);
+        let leaves_work = self.state.thread_state == ThreadState::Parked && self.is_unattended();
+        if self.has_out_of_band() || self.state.asleep_at.is_some() || leaves_work {
+            self.notify(leaves_work);
         }
     }
 
     #[cold]
-    fn spread_news(&mut self, leaves_work: bool) {
-        self.send_mail();
+    fn notify(&mut self, leaves_work: bool) {
+        self.send_out_of_band();
         if self.state.asleep_at.is_some_and(|activity| activity != self.activity()) {
-            self.station.sleeper.interrupt();
+            self.lock.sleeper.interrupt();
         }
         if leaves_work {
-            self.rouse();
+            self.wake_progress_thread();
         }
     }
 
@@ -225,7 +235,7 @@ impl<'a> Guard<'a> {
 
     /// Sleeps until something may have happened, or for `limit`, unless one more look finds work.
     pub(super) fn sleep(&mut self, limit: Duration) {
-        let Station { sleeper, followers, .. } = self.station;
+        let ContextLock { sleeper, followers, .. } = self.lock;
         let leads = self.state.asleep_at.is_none();
         if leads {
             sleeper.arm();

@@ -6,30 +6,30 @@
 
 use std::time::{Duration, Instant};
 
-use super::station::Station;
+use super::lock::ContextLock;
 use super::sync::{current, park, park_timeout};
-use super::wait::Patience;
+use super::wait::WaitPolicy;
 
 /// The time between two looks: this after it has been of use, and twice as long each time that it
 /// has not, up to the second.
 const TICKS: (Duration, Duration) = (Duration::from_micros(100), Duration::from_micros(400));
 
-/// Works until it is dismissed. After `linger` looks with no new request, it stops looking.
-pub(super) fn work(station: &Station, patience: &Patience, linger: u32) {
+/// Works until it is stopped. After `linger` looks with no new request, it stops looking.
+pub(super) fn run(lock: &ContextLock, wait_policy: &WaitPolicy, linger: u32) {
     let (me, mut tick, mut quiet) = (current(), TICKS.0, 0);
     loop {
         tick = (2 * tick).min(TICKS.1);
-        if let Some(mut guard) = station.try_lock() {
-            let Some(signs) = guard.report_for_duty(&me) else { return };
-            quiet = if signs.has_started { 0 } else { linger.min(quiet + 1) };
+        if let Some(mut guard) = lock.try_acquire() {
+            let Some(callers) = guard.begin_pass(&me) else { return };
+            quiet = if callers.has_started { 0 } else { linger.min(quiet + 1) };
             if guard.is_unattended() {
-                // A window is work again after every call, and rousing costs a system call.
+                // A window is work again after every call, and waking costs a system call.
                 quiet = if guard.is_serving() { 0 } else { quiet };
                 let before = guard.activity();
-                if !signs.has_tested {
-                    patience.wait(&mut guard, None, |guard| {
+                if !callers.has_tested {
+                    wait_policy.wait(&mut guard, None, |guard| {
                         guard.progress();
-                        guard.is_relieved().then_some(())
+                        guard.should_make_way().then_some(())
                     });
                     // Callers may keep each of its waits too short to be reviewed.
                     guard.review(None, Instant::now());
@@ -38,7 +38,7 @@ pub(super) fn work(station: &Station, patience: &Patience, linger: u32) {
                     tick = TICKS.0;
                 }
             } else if quiet == linger {
-                guard.go_off_duty();
+                guard.mark_parked();
                 park();
                 continue;
             }

@@ -8,9 +8,9 @@ use std::{io, mem};
 use coll_control::spawn_with_signals_blocked;
 use parking_lot::Mutex;
 
-use super::shift;
-use super::station::Station;
-use super::wait::{Crowd, Patience};
+use super::lock::ContextLock;
+use super::progress_loop;
+use super::wait::{Oversubscription, WaitPolicy};
 use crate::config::Values;
 
 /// Looks without a new request before the thread stops looking: about a tenth of a second.
@@ -18,25 +18,29 @@ const LINGER: u32 = 250;
 /// How long it waits awake, where it may share its core with a caller that computes.
 const SPIN: Duration = Duration::from_micros(30);
 
-pub(super) struct Background {
-    patience: Patience,
+pub(super) struct ProgressThread {
+    wait_policy: WaitPolicy,
     core: Option<usize>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
-impl Background {
+impl ProgressThread {
     /// `None` if the settings turn it off.
-    pub(super) fn new(values: &Values, crowd: Crowd) -> Option<Self> {
+    pub(super) fn new(values: &Values, oversubscription: Oversubscription) -> Option<Self> {
         let core = values.progress_core;
         let brief = values.spin.map_or(SPIN, |spin| spin.min(SPIN));
         let spin = if core.is_some() { values.spin } else { Some(brief) };
-        let patience = Patience::new(spin, if core.is_none() { crowd } else { Crowd::None }, None);
-        values.progress_thread.then(|| Self { patience, core, thread: Mutex::default() })
+        let wait_policy = WaitPolicy::new(
+            spin,
+            if core.is_none() { oversubscription } else { Oversubscription::None },
+            None,
+        );
+        values.progress_thread.then(|| Self { wait_policy, core, thread: Mutex::default() })
     }
 
     #[cold]
-    pub(super) fn spawn(&self, station: &Arc<Station>) -> io::Result<()> {
-        let (station, patience, core) = (station.clone(), self.patience.clone(), self.core);
+    pub(super) fn spawn(&self, lock: &Arc<ContextLock>) -> io::Result<()> {
+        let (lock, wait_policy, core) = (lock.clone(), self.wait_policy.clone(), self.core);
         let thread = spawn_with_signals_blocked("coll-progress", move || {
             if let Some(core) = core
                 && let Err(cause) = pin(core)
@@ -45,14 +49,14 @@ impl Background {
                     "COLL_PROGRESS_CORE: cannot use core {core}: {cause}"
                 ));
             }
-            shift::work(&station, &patience, LINGER);
+            progress_loop::run(&lock, &wait_policy, LINGER);
         })?;
         crate::report::contain(|| tracing::debug!(core, "started the progress thread"));
         *self.thread.lock() = Some(thread);
         Ok(())
     }
 
-    /// Waits for the end of a thread that has been dismissed, unless this is that thread, in a
+    /// Waits for the end of a thread that has been stopped, unless this is that thread, in a
     /// callback that has dropped the last team.
     pub(super) fn join(&mut self) {
         let is_other = |thread: &JoinHandle<()>| thread.thread().id() != thread::current().id();

@@ -12,7 +12,7 @@ use rustix::process::{Resource, getrlimit};
 use socket2::Socket;
 
 use super::handshake::{self, Greeting};
-use super::lobby::{self, Lobby};
+use super::pending::{self, PendingConnections};
 use super::register::Register;
 use super::{Arrival, Rendezvous};
 use crate::launch::absence::Deadline;
@@ -22,7 +22,7 @@ use crate::launch::wire;
 const SPARE_DESCRIPTORS: usize = 32;
 
 pub(super) fn check_descriptor_limit(size: usize) -> Result<(), String> {
-    let needed = size + lobby::CAPACITY + SPARE_DESCRIPTORS;
+    let needed = size + pending::CAPACITY + SPARE_DESCRIPTORS;
     match getrlimit(Resource::Nofile).current {
         Some(limit) if limit < needed as u64 => Err(format!(
             "to meet {size} ranks it needs {needed} file descriptors, but the limit is {limit}; \
@@ -33,7 +33,7 @@ pub(super) fn check_descriptor_limit(size: usize) -> Result<(), String> {
 }
 
 /// A connection that has not proved itself.
-struct Guest {
+struct Unproven {
     socket: Socket,
     greeting: Greeting,
     input: Vec<u8>,
@@ -41,26 +41,26 @@ struct Guest {
 
 #[derive(Clone, Copy)]
 enum Source {
-    Guest(Token),
+    Unproven(Token),
     Rank(usize),
     Listener,
 }
 
-pub(super) struct Door<'a> {
+pub(super) struct Acceptor<'a> {
     listener: Socket,
     host: &'a Rendezvous,
-    lobby: Lobby,
-    guests: FxHashMap<Token, Guest>,
+    pending: PendingConnections,
+    unproven: FxHashMap<Token, Unproven>,
     accepted: usize,
     refused: usize,
     register: Register,
 }
 
-impl<'a> Door<'a> {
+impl<'a> Acceptor<'a> {
     pub(super) fn new(listener: Socket, host: &'a Rendezvous, deadline: Deadline) -> Self {
-        let (lobby, guests) = Default::default();
+        let (pending, unproven) = Default::default();
         let register = Register::new(host.place.size, deadline);
-        Self { listener, host, lobby, guests, accepted: 0, refused: 0, register }
+        Self { listener, host, pending, unproven, accepted: 0, refused: 0, register }
     }
 
     /// Returns the non-blocking sockets of rank 1 and up.
@@ -82,7 +82,7 @@ impl<'a> Door<'a> {
         for source in self.poll()? {
             match source {
                 _ if !self.register.is_open() => break,
-                Source::Guest(token) => self.hear(token),
+                Source::Unproven(token) => self.hear(token),
                 // A rank that is waiting has nothing to say.
                 Source::Rank(rank) => {
                     self.register.fail(format!("rank {rank} left before all had arrived"));
@@ -91,22 +91,22 @@ impl<'a> Door<'a> {
             }
         }
         let now = Instant::now();
-        while let Some((token, _)) = self.lobby.next_eviction().filter(|&(_, at)| at <= now) {
-            self.dismiss(token);
+        while let Some((token, _)) = self.pending.next_eviction().filter(|&(_, at)| at <= now) {
+            self.remove(token);
         }
         Ok(())
     }
 
     fn poll(&self) -> io::Result<Vec<Source>> {
-        let guests =
-            self.guests.iter().map(|(&token, guest)| (Source::Guest(token), &guest.socket));
+        let unproven =
+            self.unproven.iter().map(|(&token, it)| (Source::Unproven(token), &it.socket));
         let ranks = self.register.seated().map(|(rank, socket)| (Source::Rank(rank), socket));
-        let listener = (!self.lobby.is_full()).then_some((Source::Listener, &self.listener));
-        let (sources, mut sockets): (Vec<_>, Vec<_>) = (guests.chain(ranks).chain(listener))
+        let listener = (!self.pending.is_full()).then_some((Source::Listener, &self.listener));
+        let (sources, mut sockets): (Vec<_>, Vec<_>) = (unproven.chain(ranks).chain(listener))
             .map(|(source, socket)| (source, PollFd::new(socket, PollFlags::IN)))
             .unzip();
         let deadline = self.register.deadline.at;
-        let until = self.lobby.next_eviction().map_or(deadline, |(_, at)| at.min(deadline));
+        let until = self.pending.next_eviction().map_or(deadline, |(_, at)| at.min(deadline));
         let timeout = Timespec::try_from(until.saturating_duration_since(Instant::now())).ok();
         match rustix::event::poll(&mut sockets, timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR | Errno::AGAIN) => {}
@@ -135,21 +135,21 @@ impl<'a> Door<'a> {
         if greeted.is_ok() {
             let token = Token(self.accepted);
             self.accepted += 1;
-            self.lobby.enter(token);
-            self.guests.insert(token, Guest { socket, greeting, input: Vec::new() });
+            self.pending.insert(token);
+            self.unproven.insert(token, Unproven { socket, greeting, input: Vec::new() });
         }
         Ok(())
     }
 
     fn hear(&mut self, token: Token) {
-        let Some(Guest { socket, input, .. }) = self.guests.get_mut(&token) else { return };
+        let Some(Unproven { socket, input, .. }) = self.unproven.get_mut(&token) else { return };
         let missing = size_of::<Arrival>() - input.len();
         let read = socket.take(missing as u64).read_to_end(input);
         let has_more = read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         if has_more && handshake::is_plausible(input) {
             return;
         }
-        let Some(Guest { socket, greeting, input }) = self.dismiss(token) else { return };
+        let Some(Unproven { socket, greeting, input }) = self.remove(token) else { return };
         let arrival = bytemuck::try_pod_read_unaligned::<Arrival>(&input).ok();
         let Some(arrival) = arrival.filter(|_| handshake::is_plausible(&input)) else { return };
         let welcome = self.host.identity.welcome(&greeting, &arrival.hello);
@@ -166,8 +166,8 @@ impl<'a> Door<'a> {
         }
     }
 
-    fn dismiss(&mut self, token: Token) -> Option<Guest> {
-        self.lobby.leave(token);
-        self.guests.remove(&token)
+    fn remove(&mut self, token: Token) -> Option<Unproven> {
+        self.pending.remove(token);
+        self.unproven.remove(&token)
     }
 }

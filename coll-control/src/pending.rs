@@ -9,35 +9,35 @@ use mio::Token;
 
 /// Further diallers wait in the kernel's backlog, where they cost us no descriptor.
 pub const CAPACITY: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(2);
-const PATIENCE_WHEN_FULL: Duration = Duration::from_millis(200);
+const TIMEOUT: Duration = Duration::from_secs(2);
+const TIMEOUT_WHEN_FULL: Duration = Duration::from_millis(200);
 
 /// Accepted connections that have yet to finish the handshake.
 #[derive(Default)]
-pub struct Lobby {
+pub struct PendingConnections {
     /// Oldest first.
-    guests: VecDeque<(Token, Instant)>,
+    connections: VecDeque<(Token, Instant)>,
 }
 
-impl Lobby {
+impl PendingConnections {
     /// Whether no more should be accepted.
     pub fn is_full(&self) -> bool {
-        self.guests.len() >= CAPACITY
+        self.connections.len() >= CAPACITY
     }
 
     /// Adds a connection that has just been accepted.
-    pub fn enter(&mut self, token: Token) {
-        self.guests.push_back((token, Instant::now()));
+    pub fn insert(&mut self, token: Token) {
+        self.connections.push_back((token, Instant::now()));
     }
 
     /// Takes a connection out, if it is here.
-    pub fn leave(&mut self, token: Token) {
-        self.guests.retain(|&(guest, _)| guest != token);
+    pub fn remove(&mut self, token: Token) {
+        self.connections.retain(|&(other, _)| other != token);
     }
 
     /// The connection that is next to be turned away, and when.
     pub fn next_eviction(&self) -> Option<(Token, Instant)> {
-        let patience = if self.is_full() { PATIENCE_WHEN_FULL } else { PATIENCE };
-        self.guests.front().map(|&(token, since)| (token, since + patience))
+        let timeout = if self.is_full() { TIMEOUT_WHEN_FULL } else { TIMEOUT };
+        self.connections.front().map(|&(token, since)| (token, since + timeout))
     }
 }
