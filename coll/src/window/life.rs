@@ -46,10 +46,11 @@ impl Team {
     /// [`ErrorKind::InvalidArgument`] if the ranks' elements differ in size. A rank whose elements
     /// have no size gets the latter, and its peers the former. The team can then still be used.
     pub fn window<T: Pod + Send + Sync>(&mut self, len: usize) -> Result<Window<T>> {
-        self.call_roll()?;
         // With a private team, none of the window's calls can match one of the user's.
         let key = self.context.with_engine(|engine| engine.make_private_team(self.key))?;
         let (mut team, ranks) = (Self::new(self.context.clone(), key), self.size());
+        // A rank for which this succeeds goes on to wait for the others in the private team.
+        self.call_roll().inspect_err(|cause| team.abort(&cause.to_string()))?;
         let arena = team.context.with_engine(|engine| engine.backend().arena());
         let home = pages::bytes_of::<T>(len).and_then(|bytes| {
             let pages = Pages::allocate(arena.as_ref(), Part::signal_offset(bytes, ranks))?;
