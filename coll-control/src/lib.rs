@@ -41,7 +41,7 @@ pub use listener::Listener;
 use outbox::Closing;
 pub use outbox::Outbox;
 use service::Service;
-pub use threads::spawn_with_signals_blocked;
+pub use threads::{catch_panic, spawn_with_signals_blocked};
 
 /// The most bytes that a notice may have.
 pub const MAX_NOTICE: usize = 64 << 10;
@@ -69,6 +69,9 @@ pub enum Event {
     Data { rank: usize, stream: Result<DataStream, String> },
     /// For some seconds no connection could be made, because this limit on descriptors is reached.
     Starved { limit: String },
+    /// The thread has panicked, in the handler too, or cannot wait for its sockets. It sends what
+    /// the handler now gives it, if it can, and then closes without a goodbye.
+    Failed { why: String },
 }
 
 /// A non-blocking connection to a rank that has proved itself.

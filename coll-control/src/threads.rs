@@ -1,8 +1,10 @@
-//! Starts the library's own threads, which must never take a signal that is meant for the program.
+//! The library's own threads, which must neither take the program's signals nor die unnoticed.
 
+use std::any::Any;
 use std::mem::MaybeUninit;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::{self, JoinHandle};
-use std::{io, ptr};
+use std::{io, mem, ptr};
 
 /// A thread inherits its creator's mask, so blocking here leaves it no moment to take a signal.
 pub fn spawn_with_signals_blocked(
@@ -23,4 +25,19 @@ pub fn spawn_with_signals_blocked(
     // SAFETY: the successful call above filled `before`.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
     thread
+}
+
+/// Runs `code`, and gives the message of its panic as an error. Nothing unwinds out of this.
+#[inline]
+pub fn catch_panic<T>(code: impl FnOnce() -> T) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(code)).map_err(message_of)
+}
+
+#[cold]
+fn message_of(payload: Box<dyn Any + Send>) -> String {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let message = text.or(payload.downcast_ref().copied()).unwrap_or("(no message)").to_owned();
+    // Dropping a payload can panic too.
+    mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
+    message
 }

@@ -16,8 +16,5 @@ pub(crate) fn warn(message: &str) {
 
 /// Runs a user's code where nothing may unwind, such as before a request owns its buffers.
 pub(crate) fn contain(code: impl FnOnce()) {
-    use std::panic::{AssertUnwindSafe, catch_unwind};
-    // Dropping a panic's payload is the user's code too.
-    let dropped = catch_unwind(AssertUnwindSafe(|| drop(catch_unwind(AssertUnwindSafe(code)))));
-    std::mem::forget(dropped);
+    let _ = coll_control::catch_panic(code);
 }

@@ -26,7 +26,7 @@ pub struct Team {
 
 impl Team {
     pub(crate) fn new(context: Arc<Context>, key: TeamKey) -> Self {
-        let (rank, size) = context.with_engine(|engine| engine.position(key));
+        let (rank, size) = context.admit(key);
         Self { context, key, rank, size }
     }
 

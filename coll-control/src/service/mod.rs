@@ -17,7 +17,9 @@ use super::dialler::Dialler;
 use super::handshake::{Identity, Purpose};
 use super::outbox::Closing;
 use super::pending::PendingConnections;
-use super::{Addresses, Departure, Event, Listener, Outbox, frame, graceful_close};
+use super::{
+    Addresses, CLOSE_LIMIT, Departure, Event, Listener, Outbox, catch_panic, frame, graceful_close,
+};
 use detector::FailureDetector;
 use dialling::Data;
 
@@ -121,18 +123,36 @@ impl Service {
     }
 
     pub(super) fn run(mut self) {
+        let why = match catch_panic(|| self.serve()) {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => format!("cannot wait for its sockets: {error}"),
+            Err(message) => format!("panicked: {message}"),
+        };
+        let _ = catch_panic(|| {
+            (self.handler)(Event::Failed { why }, &self.outbox);
+            let deadline = Instant::now() + CLOSE_LIMIT;
+            self.outbox.request_close(Closing { goodbye: false, deadline });
+            // The failure may have cut a round of chores short.
+            let carried = (0..self.peers.len()).filter(|&rank| self.peers[rank].carrier.is_some());
+            self.due.extend(carried.map(Chore::Send));
+            self.serve()
+        });
+    }
+
+    fn serve(&mut self) -> io::Result<()> {
         let mut events = Events::with_capacity(256);
         loop {
             let closing = self.outbox.closing();
             if let Some(closing) = closing
                 && (self.outbox.is_empty() || Instant::now() >= closing.deadline)
             {
-                return self.leave(closing);
+                self.leave(closing);
+                return Ok(());
             }
             // Being stopped and continued interrupts the wait, whatever signals are blocked.
-            let waited = self.poll.poll(&mut events, self.timeout(closing));
-            if waited.is_err_and(|error| error.kind() != ErrorKind::Interrupted) {
-                return;
+            match self.poll.poll(&mut events, self.timeout(closing)) {
+                Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
+                _ => {}
             }
             self.note(&events);
             for chore in mem::take(&mut self.due) {

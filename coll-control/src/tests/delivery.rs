@@ -197,3 +197,17 @@ fn an_idle_close_does_not_wait_for_the_peer() {
     };
     assert!((0..10).map(close).min().unwrap() < crate::CLOSE_LIMIT / 2);
 }
+
+#[test]
+fn a_handler_that_panics_is_told_so_and_its_last_notice_goes_out() {
+    let ([first, second], addresses) = listeners();
+    let handler = |event, outbox: &Outbox| match event {
+        Event::Failed { why } => outbox.send(1, why.into()),
+        _ => panic!("boom"),
+    };
+    let _failing = Control::start(first, 0, one_each(&addresses), SECRET, handler).unwrap();
+    let other = Rank::start(second, 1, &addresses);
+    other.send(0, b"anything");
+    other.hears(0, b"panicked: boom");
+    other.loses(0, Departure::Died);
+}

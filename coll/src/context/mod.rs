@@ -31,6 +31,7 @@ use std::{process, thread};
 
 pub(crate) use callbacks::Callbacks;
 use coll_control::{Addresses, Control, Listener, Outbox, Secret};
+use coll_core::TeamKey;
 use coll_tcp::socket::explain;
 use lock::{ContextLock, Guard};
 use progress_thread::ProgressThread;
@@ -76,7 +77,7 @@ impl Context {
         oversubscription: Oversubscription,
     ) -> Result<Self> {
         let (values, sleeper) = (&config.values, engine.backend().sleeper());
-        engine.set_timeout(coll_core::TeamKey::WORLD, values.timeout);
+        engine.set_timeout(TeamKey::WORLD, values.timeout);
         engine.set_limits(values.limits);
         let lock = Arc::new(ContextLock::new(Work::new(engine, values), sleeper));
         // Locked until the outbox is in place, so that no early event's answer is lost.
@@ -108,6 +109,15 @@ impl Context {
 
     pub(crate) fn with_engine<T>(&self, action: impl FnOnce(&mut Engine) -> T) -> T {
         action(&mut self.lock.acquire().engine)
+    }
+
+    /// This rank's place in a new team, and its size. A context that has failed aborts it at once.
+    pub(crate) fn admit(&self, team: TeamKey) -> (usize, usize) {
+        let mut guard = self.lock.acquire();
+        if let Some(why) = guard.failure.clone() {
+            guard.engine.abort(team, &why);
+        }
+        guard.engine.position(team)
     }
 
     /// Whether this process is a fork of the rank, which must leave the rank's links alone.

@@ -5,7 +5,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, mem};
 
-use coll_control::spawn_with_signals_blocked;
+use coll_control::{catch_panic, spawn_with_signals_blocked};
 use parking_lot::Mutex;
 
 use super::lock::ContextLock;
@@ -49,7 +49,10 @@ impl ProgressThread {
                     "COLL_PROGRESS_CORE: cannot use core {core}: {cause}"
                 ));
             }
-            progress_loop::run(&lock, &wait_policy, LINGER);
+            if let Err(message) = catch_panic(|| progress_loop::run(&lock, &wait_policy, LINGER)) {
+                // Unlocking runs the callbacks, which wake whoever awaits a request.
+                lock.acquire().fail(format!("its progress thread panicked: {message}"));
+            }
         })?;
         crate::report::contain(|| tracing::debug!(core, "started the progress thread"));
         *self.thread.lock() = Some(thread);

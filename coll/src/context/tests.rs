@@ -1,8 +1,10 @@
 //! Real threads that share a context. Its sleepers never wake by themselves here, so a lost wake-up
 //! is a hang, and no test has to tell one from a busy machine by the time taken.
 
-use std::sync::Barrier;
+use std::pin::Pin;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Barrier};
+use std::task::{self, Poll, Wake};
 use std::thread;
 use std::time::Duration;
 
@@ -125,4 +127,42 @@ fn a_thread_does_not_yield_with_a_lock_that_another_has_asked_for() {
         });
         Ok(())
     });
+}
+
+#[test]
+fn a_panic_of_the_progress_or_the_control_thread_fails_all_teams_and_wakes_who_awaits() {
+    struct Signal(mpsc::Sender<()>);
+    impl Wake for Signal {
+        fn wake(self: Arc<Self>) {
+            let _ = self.0.send(());
+        }
+    }
+    for (name, role) in [("coll-progress", "progress"), ("coll-control", "control")] {
+        let (doomed, failed) = (Barrier::new(2), Barrier::new(2));
+        job(2, ("", "0"), move |mut team| {
+            let cause = format!("its {role} thread panicked: boom");
+            let (mut other, noisy) = (team.duplicate()?, team.duplicate()?);
+            if team.rank() == 0 {
+                let mut request = team.start(Operation::allreduce(vec![1], Sum))?;
+                let (signal, woken) = mpsc::channel();
+                let waker = Arc::new(Signal(signal)).into();
+                let mut poll =
+                    || Pin::new(&mut request).poll(&mut task::Context::from_waker(&waker));
+                assert!(poll().is_pending());
+                team.context.lock.acquire().doomed_thread = Some(name);
+                doomed.wait();
+                woken.recv().unwrap();
+                let Poll::Ready(outcome) = poll() else { panic!("it was woken for nothing") };
+                assert_aborted(outcome.unwrap_err().into(), &cause);
+                assert_aborted(team.subteam(&[0])?.barrier().unwrap_err(), &cause);
+            } else {
+                doomed.wait();
+                // Its notice gives the other rank's control thread something to do.
+                noisy.abort("noise");
+            }
+            assert_aborted(other.barrier().unwrap_err(), &cause);
+            failed.wait();
+            Ok(())
+        });
+    }
 }

@@ -25,6 +25,11 @@ pub(super) struct Work {
     review_after: Duration,
     /// Set once descriptors have run out, with the limit until a warning has named it.
     shortage: Option<Option<String>>,
+    /// Why no team of this rank can work any more.
+    pub(super) failure: Option<String>,
+    /// The name of the thread that is to panic when it next drives the engine.
+    #[cfg(test)]
+    pub(super) doomed_thread: Option<&'static str>,
     began: Instant,
     reviewed_at: Instant,
 }
@@ -39,6 +44,9 @@ impl Work {
             warn_after: values.warn_after,
             review_after: values.review_after,
             shortage: None,
+            failure: None,
+            #[cfg(test)]
+            doomed_thread: None,
             began: now,
             reviewed_at: now,
         }
@@ -59,7 +67,29 @@ impl Work {
         self.served_windows > 0
     }
 
+    /// Aborts all teams, and those that are made later. The first cause is kept.
+    #[cold]
+    pub(super) fn fail(&mut self, why: String) {
+        self.engine.abort_all(self.failure.get_or_insert(why));
+    }
+
+    fn check_network(&mut self) {
+        if let Some(cause) = self.engine.backend().take_failure() {
+            self.fail(cause.to_string());
+            // The network may have to be dropped, which it cannot be while its slots are held.
+            self.engine.tidy();
+        }
+    }
+
+    #[cfg(test)]
+    fn panic_if_doomed(&self) {
+        let is_doomed = |name| std::thread::current().name() == Some(name);
+        assert!(!self.doomed_thread.is_some_and(is_doomed), "boom");
+    }
+
     pub(super) fn progress(&mut self) {
+        #[cfg(test)]
+        self.panic_if_doomed();
         self.engine.progress();
     }
 
@@ -87,6 +117,8 @@ impl Work {
     }
 
     pub(super) fn take_callbacks(&mut self) -> Callbacks {
+        // They hand buffers back, which a network that has panicked must have let go of.
+        self.check_network();
         Callbacks::new(self.engine.take_ended())
     }
 
@@ -96,9 +128,10 @@ impl Work {
     }
 
     pub(super) fn send_out_of_band(&mut self) {
-        let (notices, messages) =
-            (self.engine.take_notices(), self.engine.backend().take_out_of_band());
+        let messages = self.engine.backend().take_out_of_band();
         let dials = self.engine.backend().take_dials();
+        self.check_network();
+        let notices = self.engine.take_notices();
         let Some(outbox) = &self.outbox else { return };
         outbox
             .send_all(notices.iter().map(|(to, it)| (to.index(), it.to_bytes(), it.is_repeated())));
@@ -108,7 +141,12 @@ impl Work {
 
     /// Takes in what a control socket has brought.
     pub(super) fn take_in(&mut self, event: Event) {
+        #[cfg(test)]
+        if !matches!(event, Event::Failed { .. }) {
+            self.panic_if_doomed();
+        }
         match event {
+            Event::Failed { why } => self.fail(format!("its control thread {why}")),
             Event::Notice { from, bytes } => match Notice::from_bytes(&bytes) {
                 Some(notice) => self.engine.hear(Link(from as u32), notice),
                 None => self.engine.backend().hear(from, &bytes),

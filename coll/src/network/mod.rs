@@ -83,6 +83,9 @@ pub enum Reach {
 /// One rank's backend for the links that do not go through shared memory.
 ///
 /// Its methods are called under the context's lock, from any thread, and none may wait for a peer.
+///
+/// If one of them or of its [`Watch`] panics, all the rank's teams are aborted with the panic's
+/// message. The network is then only asked to [`cancel`](Backend::cancel), and dropped.
 pub trait Network: Backend + Send {
     /// What the other ranks get in [`meet`](Self::meet): at most [`MAX_ADDRESS`] bytes.
     fn address(&self) -> Vec<u8> {

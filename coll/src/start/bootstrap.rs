@@ -13,6 +13,7 @@ use std::{fmt, mem};
 
 use bytemuck::bytes_of;
 use coll_boot::exchange::{Complaint, Offer, Plan, RankInfo};
+use coll_control::catch_panic;
 use coll_core::TeamKey;
 
 use super::networks;
@@ -89,7 +90,7 @@ impl Config {
         let (config, stage) = (self.clone(), Stage::Infos);
         let mut joining = Joining { config, rank, size, stage, entry: Vec::new(), failure: None };
         let info = RankInfo::new(&self.values.boot.job_key, &self.shared_settings(), rank);
-        let info = joining.or_fail(info).unwrap_or_else(RankInfo::blank);
+        let info = joining.or_fail(|_, _| info).unwrap_or_else(RankInfo::blank);
         Ok(Box::new(joining).gather(Stage::Infos, FINE, bytes_of(&info)))
     }
 }
@@ -131,12 +132,14 @@ impl Joining {
             }
             Stage::Offers(mut plan, Some(prepared)) if !has_failed => {
                 let offers = bodies.map(Offer::read).collect::<Result<Vec<_>>>()?;
+                let obstacle = self.or_fail(|_, _| Ok(prepared.obstacle(&offers))).flatten();
                 let log = |message: &str| networks::log_fall_back(self.rank, &offers, message);
-                if plan.fall_back(&offers, prepared.obstacle(&offers), log)? {
+                if plan.fall_back(&offers, obstacle, log)? {
                     drop(prepared);
                     return self.offer(plan);
                 }
-                let entered = self.or_fail(prepared.enter(&self.config, &plan, self.rank, &offers));
+                let entered =
+                    self.or_fail(|config, rank| prepared.enter(config, &plan, rank, &offers));
                 let is_apart = entered.as_ref().is_some_and(|entered| entered.context.is_none());
                 let state = if is_apart { APART } else { FINE };
                 Ok(self.gather(Stage::Outcomes(plan, entered), state, &[]))
@@ -154,7 +157,7 @@ impl Joining {
 
     fn offer(mut self: Box<Self>, plan: Plan) -> Result<JoinStep> {
         plan.check()?;
-        let prepared = self.or_fail(Prepared::new(&self.config, &plan, self.rank));
+        let prepared = self.or_fail(|config, rank| Prepared::new(config, &plan, rank));
         let (prepared, mut bytes) = prepared.unzip();
         let bytes = bytes.get_or_insert_with(|| vec![0; plan.offer_size()]);
         Ok(self.gather(Stage::Offers(plan, prepared), FINE, bytes))
@@ -165,7 +168,10 @@ impl Joining {
         self.gather(Stage::Complaints, FINE, bytes_of(&complaint))
     }
 
-    fn or_fail<T>(&mut self, outcome: Result<T>) -> Option<T> {
+    /// A network's panic is a failure like any other, or the other ranks would wait for this one.
+    fn or_fail<T>(&mut self, step: impl FnOnce(&Config, usize) -> Result<T>) -> Option<T> {
+        let panicked = |why| Err(Error::new(ErrorKind::Startup, format!("it panicked: {why}")));
+        let outcome = catch_panic(|| step(&self.config, self.rank)).unwrap_or_else(panicked);
         outcome.map_err(|cause| self.failure = Some(cause)).ok()
     }
 

@@ -1,5 +1,6 @@
 //! A context's one backend: shared memory, and beside it a network if the job needs one.
 
+mod guarded;
 pub(crate) mod pages;
 mod registered;
 mod router;
@@ -17,7 +18,8 @@ pub use registered::Registered;
 pub(crate) use router::Router;
 pub(crate) use sleeper::Sleeper;
 
-use crate::network::Pin;
+use crate::Error;
+use crate::network::{Network, Pin};
 
 /// The first byte of a network's out-of-band message on a control socket. No notice starts with it.
 const OUT_OF_BAND: u8 = 0x80;
@@ -41,11 +43,14 @@ impl Transport {
 
     /// The name of the network, if the job has one.
     pub(crate) fn network_name(&self) -> Option<&'static str> {
-        self.router.as_ref().map(|router| router.name)
+        self.router.as_ref().map(|router| router.network.name)
     }
 
     pub(crate) fn network_counters(&self) -> Vec<(&'static str, u64)> {
-        self.router.as_ref().map_or(Vec::new(), |router| router.network.counters())
+        self.router
+            .as_ref()
+            .and_then(|router| router.network.ask(|it| it.counters()))
+            .unwrap_or_default()
     }
 
     pub(crate) fn is_on_this_host(&self, rank: u32) -> bool {
@@ -54,7 +59,8 @@ impl Transport {
 
     /// The handle that a waiting thread sleeps on.
     pub(crate) fn sleeper(&self) -> Sleeper {
-        Sleeper::new(self.memory.sleeper(), self.router.as_ref().map(|router| router.watch.clone()))
+        let watch = self.router.as_ref().map(|it| (it.watch.clone(), it.network.panic.clone()));
+        Sleeper::new(self.memory.sleeper(), watch)
     }
 
     /// Says that the rank is about to sleep, so that nothing may wait for more tries.
@@ -62,14 +68,29 @@ impl Transport {
         self.memory.lose_patience();
     }
 
+    /// Calls a method of the network, unless there is none or it has panicked.
+    #[inline]
+    fn call_network<T>(&mut self, method: impl FnOnce(&mut dyn Network) -> T) -> Option<T> {
+        self.router.as_mut()?.network.call(method)
+    }
+
+    /// Gives the cause, once, if the network has panicked. All teams must then be aborted.
+    pub(crate) fn take_failure(&mut self) -> Option<Error> {
+        let cause = self.router.as_mut()?.network.take_failure()?;
+        // This very thread may be on its way to sleep.
+        self.memory.sleeper().interrupt();
+        Some(cause)
+    }
+
+    /// Whether the control sockets have something to do, or there is a failure to take.
     #[inline]
     pub(crate) fn has_out_of_band(&self) -> bool {
-        self.router.as_ref().is_some_and(|router| router.network.has_letters())
+        self.router.as_ref().is_some_and(|router| router.network.has_out_of_band())
     }
 
     /// What the control sockets must carry to [`hear`](Self::hear) on those ranks.
     pub(crate) fn take_out_of_band(&mut self) -> impl Iterator<Item = (usize, Vec<u8>)> + use<> {
-        let messages = self.router.as_mut().map(|router| router.network.take_letters());
+        let messages = self.call_network(|network| network.take_letters());
         let marked =
             |(to, message): (Link, Vec<u8>)| (to.index(), [&[OUT_OF_BAND], &*message].concat());
         messages.into_iter().flatten().map(marked)
@@ -78,47 +99,47 @@ impl Transport {
     /// Takes in what came by a control socket and is no notice.
     pub(crate) fn hear(&mut self, from: usize, bytes: &[u8]) {
         if let (Some(router), [OUT_OF_BAND, message @ ..]) = (&mut self.router, bytes) {
-            router.network.hear(Link(from as u32), message);
+            router.network.call(|network| network.hear(Link(from as u32), message));
             self.memory.sleeper().interrupt();
         }
     }
 
     /// The ranks with which the control sockets must make a connection for data.
     pub(crate) fn take_dials(&mut self) -> Vec<Link> {
-        self.router.as_mut().map(|router| router.network.take_dials()).unwrap_or_default()
+        self.call_network(|network| network.take_dials()).unwrap_or_default()
     }
 
     /// Takes in what has come of that, on either rank.
     pub(crate) fn connected(&mut self, to: usize, stream: Result<TcpStream, String>) {
         if let Some(router) = &mut self.router {
-            router.network.connected(Link(to as u32), stream);
+            router.network.call(|network| network.connected(Link(to as u32), stream));
             self.memory.sleeper().interrupt();
         }
     }
 
     /// # Safety
-    /// As for [`Network::pin`](crate::network::Network::pin).
+    /// As for [`Network::pin`].
     pub(crate) unsafe fn pin(
         &mut self,
         start: *const u8,
         len: usize,
         is_written: bool,
     ) -> crate::Result<Option<Pin>> {
+        let Some(router) = &mut self.router else { return Ok(None) };
         // SAFETY: the caller's promise is passed on.
-        self.router
-            .as_mut()
-            .map_or(Ok(None), |it| unsafe { it.network.pin(start, len, is_written) })
+        router.network.try_call(|network| unsafe { network.pin(start, len, is_written) })
     }
 
     /// # Safety
-    /// As for [`Network::expose`](crate::network::Network::expose).
+    /// As for [`Network::expose`].
     pub(crate) unsafe fn expose(
         &mut self,
         start: *mut u8,
         len: usize,
     ) -> crate::Result<Option<(Pin, Handle)>> {
+        let Some(router) = &mut self.router else { return Ok(None) };
         // SAFETY: the caller's promise is passed on.
-        self.router.as_mut().map_or(Ok(None), |it| unsafe { it.network.expose(start, len) })
+        router.network.try_call(|network| unsafe { network.expose(start, len) })
     }
 
     /// Where to allocate what the host's other ranks are to map, if shared memory reaches any.
@@ -138,16 +159,16 @@ impl Transport {
 
     /// Hurries what has been sent, and says whether the rank may leave without losing any of it.
     pub(crate) fn drain(&mut self) -> bool {
-        self.router.as_mut().is_none_or(|router| router.network.drain() == Progress::Complete)
+        self.call_network(|network| network.drain()) != Some(Progress::Started)
     }
 }
 
 // SAFETY: each call goes to the backend of its link, and each answer comes back unchanged but for
-// the link's number.
+// the link's number. For a network that has panicked, `Guarded` keeps the promises.
 unsafe impl Backend for Transport {
     /// Shared memory holds no queue credit, so any depth suits it.
     fn queue_depth(&self) -> u32 {
-        self.router.as_ref().map_or(u32::MAX, |router| router.network.queue_depth())
+        self.router.as_ref().map_or(u32::MAX, |router| router.network.queue_depth)
     }
 
     #[inline(always)]
@@ -178,7 +199,10 @@ unsafe impl Backend for Transport {
     }
 
     fn access_progress(&self, link: Link) -> u64 {
-        self.router.as_ref().map_or(0, |router| router.network.access_progress(link))
+        self.router
+            .as_ref()
+            .and_then(|router| router.network.ask(|it| it.access_progress(link)))
+            .unwrap_or(0)
     }
 
     #[inline(always)]
@@ -192,17 +216,13 @@ unsafe impl Backend for Transport {
     #[inline]
     fn doorbell(&mut self) {
         // The network goes first, since its messages have further to go.
-        if let Some(router) = &mut self.router {
-            router.network.doorbell();
-        }
+        self.call_network(|network| network.doorbell());
         self.memory.doorbell();
     }
 
     #[inline]
     fn nudge(&mut self) {
-        if let Some(router) = &mut self.router {
-            router.network.nudge();
-        }
+        self.call_network(|network| network.nudge());
         self.memory.nudge();
     }
 

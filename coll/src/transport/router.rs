@@ -5,12 +5,12 @@ use std::sync::Arc;
 use coll_core::backend::{Backend, Event, Link, Outgoing, Posted};
 use coll_sm::SharedMemory;
 
+use super::guarded::Guarded;
 use crate::network::{Network, Reach, Watch};
 
 /// Shared memory numbers its links by the ranks' places in the segment, not in the job.
 pub(crate) struct Router {
-    pub(super) name: &'static str,
-    pub(super) network: Box<dyn Network>,
+    pub(super) network: Guarded,
     pub(super) watch: Arc<dyn Watch>,
     /// The ranks of this host, in rising order.
     neighbours: Vec<Link>,
@@ -30,10 +30,9 @@ impl Router {
         reach: Reach,
     ) -> Self {
         Self {
-            name,
             reach,
             watch: network.watch(),
-            network,
+            network: Guarded::new(name, network),
             neighbours: neighbours.iter().map(|&rank| Link(rank as u32)).collect(),
             has_payload: [false; 2],
             network_goes_first: false,
