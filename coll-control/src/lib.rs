@@ -58,8 +58,8 @@ pub type Secret = [u8; 32];
 pub enum Event {
     /// Each rank's notices arrive in the order in which it sent them.
     Notice { from: usize, bytes: Vec<u8> },
-    /// With failure detection on: the rank will see this one go, or hear of others that have gone from it.
-    /// What the handler sends it now arrives first.
+    /// With failure detection on: the rank will see this one go, or hear of others that have gone
+    /// from it. What the handler sends it now arrives first.
     Met { rank: usize },
     /// The last event about a rank. Without failure detection, it needs one side to have sent to
     /// the other. If it is on another host and was never reached, `failures` has what became of

@@ -24,7 +24,8 @@ pub use coll_core::{Profile, Stretch, TeamId, Walk, Zip};
 use crate::Result;
 
 /// The most bytes in a [`Network::address`].
-pub const MAX_ADDRESS: usize = coll_boot::exchange::MAX_ADDRESS;
+pub const MAX_ADDRESS: usize = 255;
+const _: () = assert!(MAX_ADDRESS == coll_boot::exchange::MAX_ADDRESS);
 /// The most bytes in an out-of-band message, which these names call a letter.
 pub const MAX_LETTER: usize = coll_control::MAX_NOTICE - 1;
 

@@ -98,7 +98,7 @@ impl Prepared {
             Reach::BetweenHosts => (segment, host.partition_point(|&other| other < rank)),
             Reach::Everywhere => (Segment::alone(flavour)?, 0),
         };
-        // SAFETY: the segment is new, and the first round has shown that each rank number is taken once.
+        // SAFETY: the segment is new, and the first round found no rank number taken twice.
         let mut memory = unsafe { SharedMemory::new(segment, place) }?;
         let mut router = None;
         if let (Some(mut network), Some(provider)) = (self.network, &provider) {

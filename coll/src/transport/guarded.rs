@@ -212,10 +212,11 @@ impl Guarded {
 
     #[inline(never)]
     pub(super) fn progress(&mut self) -> Progress {
-        self.call(|network| network.progress()).unwrap_or_else(|| match &self.failed {
-            Some(failed) if failed.is_empty() => Progress::Complete,
-            _ => Progress::Started,
-        })
+        match self.call(|network| network.progress()) {
+            Some(progress) => progress,
+            None if self.failed.as_ref().is_some_and(Vec::is_empty) => Progress::Complete,
+            None => Progress::Started,
+        }
     }
 
     pub(super) fn poll(&mut self) -> Option<Event> {
