@@ -36,6 +36,7 @@ pub mod sizes;
 mod stall;
 mod table;
 mod team;
+pub mod transfer;
 mod trigger;
 mod tuning;
 

@@ -9,12 +9,12 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use coll_core::backend::{Event, Outgoing, Peek, Posted, Tag, Ticket, apart};
 use coll_core::memory::Stores;
+use coll_core::transfer::Reassembly;
 use coll_core::{Backend, Link, Progress, Result, TeamId};
 
 use self::lending::Lending;
-use self::sending::PATIENCE;
+use self::sending::{Outflow, PATIENCE};
 use crate::fill::Filler;
-use crate::pieces::{Inflow, Outflow};
 use crate::pool::{Loans, Pool, Units};
 use crate::record::{Kind, Record};
 use crate::ring::{Reader, Writer};
@@ -50,7 +50,7 @@ struct Peer {
     reader: Reader,
     pool: *const u8,
     given_back: Units,
-    inflow: Inflow,
+    inflow: Reassembly,
 }
 
 /// One rank's end of a [`Segment`].
@@ -117,7 +117,7 @@ impl SharedMemory {
             reader: Reader::new(geometry.lines),
             pool: segment.pool(other),
             given_back: Units::default(),
-            inflow: Inflow::default(),
+            inflow: Reassembly::default(),
         };
         Ok(Self {
             rank,
@@ -251,7 +251,7 @@ unsafe impl Backend for SharedMemory {
             self.pass(index, token as u32 as usize);
         } else if token >= IN_PIECES {
             match token {
-                IN_PIECES => self.peers[index].inflow = Inflow::default(),
+                IN_PIECES => self.peers[index].inflow = Reassembly::default(),
                 _ => self.answer(index, token, false),
             }
         } else {

@@ -16,7 +16,6 @@ mod geometry;
 mod handover;
 #[cfg(test)]
 mod models;
-mod pieces;
 mod pool;
 mod record;
 mod ring;

@@ -3,9 +3,10 @@
 
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
-use std::{io, ptr, slice};
+use std::{io, ptr};
 
 use coll_core::backend::{Outgoing, Posted, Tag};
+use coll_core::transfer::Remainder;
 
 use crate::frame::{HEAD, Head};
 use crate::wire::{Wire, part};
@@ -19,34 +20,27 @@ const BATCH: usize = 16;
 struct Unsent {
     head: Head,
     head_sent: usize,
-    data: *const u8,
-    len: usize,
-    owner: Owner,
-}
-
-enum Owner {
-    Lender(Tag),
-    /// `data` points into this, if anywhere.
-    Backend(#[expect(dead_code, reason = "it keeps the memory")] Vec<MaybeUninit<u8>>),
+    payload: Remainder,
+    /// The task to report, for as long as the payload is the sender's.
+    tag: Option<Tag>,
 }
 
 impl Unsent {
     /// Passes over up to `count` bytes, and returns the rest of `count`.
     fn advance(&mut self, count: usize) -> usize {
         let of_head = count.min(HEAD - self.head_sent);
-        let of_data = (count - of_head).min(self.len);
         self.head_sent += of_head;
-        (self.data, self.len) = (self.data.wrapping_add(of_data), self.len - of_data);
-        count - of_head - of_data
+        self.payload.advance(count - of_head)
     }
 
     fn is_done(&self) -> bool {
-        self.head_sent == HEAD && self.len == 0
+        self.head_sent == HEAD && self.payload.is_empty()
     }
 
     fn parts(&self) -> [libc::iovec; 2] {
         let head = &bytemuck::bytes_of(&self.head)[self.head_sent..];
-        [part(head.as_ptr(), head.len()), part(self.data, self.len)]
+        let payload = self.payload.next(usize::MAX);
+        [part(head.as_ptr(), head.len()), part(payload.as_ptr().cast(), payload.len())]
     }
 }
 
@@ -73,13 +67,15 @@ impl Output {
         let head = Head::new(header, len);
         // SAFETY: as the caller promises.
         let sent = if self.is_empty() { unsafe { send(wire, &head, data, len) }? } else { 0 };
-        let (owner, posted) = match ticket {
+        let posted = match ticket {
             _ if sent == HEAD + len => return Ok(Posted::Complete),
-            Some(ticket) => (Owner::Lender(ticket.tag), Posted::Lent),
+            Some(_) => Posted::Lent,
             None if sent == 0 => return Ok(Posted::Refused),
-            None => (Owner::Backend(Vec::new()), Posted::Complete),
+            None => Posted::Complete,
         };
-        let mut unsent = Unsent { head, head_sent: 0, data, len, owner };
+        // SAFETY: it is dropped or detached when its task ends. Without a task it is empty.
+        let payload = unsafe { Remainder::new(data, len) };
+        let mut unsent = Unsent { head, head_sent: 0, payload, tag: ticket.map(|it| it.tag) };
         unsent.advance(sent);
         self.queue.push_back(unsent);
         Ok(posted)
@@ -102,7 +98,7 @@ impl Output {
             if !unsent.is_done() {
                 break;
             }
-            if let Owner::Lender(tag) = unsent.owner {
+            if let Some(tag) = unsent.tag {
                 done(tag);
             }
             self.queue.pop_front();
@@ -115,16 +111,12 @@ impl Output {
     pub(crate) fn cancel(&mut self, tag: Tag) -> usize {
         let mut count = 0;
         self.queue.retain_mut(|unsent| {
-            if !matches!(unsent.owner, Owner::Lender(lender) if lender == tag) {
+            if unsent.tag.take_if(|it| *it == tag).is_none() {
                 return true;
             }
             count += 1;
             if unsent.head_sent > 0 {
-                // SAFETY: the payload is lent until `cancel` returns.
-                let rest =
-                    unsafe { slice::from_raw_parts(unsent.data.cast(), unsent.len) }.to_vec();
-                unsent.data = rest.as_ptr() as *const u8;
-                unsent.owner = Owner::Backend(rest);
+                unsent.payload.detach();
             }
             unsent.head_sent > 0
         });
@@ -133,10 +125,7 @@ impl Output {
 
     /// Gives all frames up, and yields the loans among them.
     pub(crate) fn abandon(&mut self) -> impl Iterator<Item = Tag> {
-        self.queue.drain(..).filter_map(|unsent| match unsent.owner {
-            Owner::Lender(tag) => Some(tag),
-            Owner::Backend(_) => None,
-        })
+        self.queue.drain(..).filter_map(|unsent| unsent.tag)
     }
 }
 

@@ -163,10 +163,7 @@ impl<D: Device> Verbs<D> {
     }
 
     pub(crate) fn peers(&self) -> impl Iterator<Item = &Peer<D>> {
-        self.used.iter().filter_map(|link| match &self.slots[link.index()] {
-            Slot::Used(peer) => Some(&**peer),
-            _ => None,
-        })
+        self.used.iter().filter_map(|&link| self.used(link))
     }
 
     /// A link's peer, which the next doorbell will look at.

@@ -15,6 +15,7 @@ use coll_core::backend::{
     Event, Header, Incoming, Outgoing, Place, Posted, Tag, Work, suits_a_loan,
 };
 use coll_core::memory::{self, Stores};
+use coll_core::transfer::{ZeroCopySends, ids};
 
 use super::{ON_LOAN, SharedMemory};
 use crate::arena::{Arena, Extent, Mapping};
@@ -63,12 +64,9 @@ impl Advert {
 
 /// The loans to and from one peer.
 struct Account {
-    /// Numbers that have not been answered.
-    open: u64,
-    /// What `answered` will be once they have.
+    sends: ZeroCopySends<LOANS>,
+    /// What `answered` will be once they have all been answered.
     settled: u64,
-    /// `None` for one that has been reported already.
-    tags: [Option<Tag>; LOANS],
     borrowed: [(Advert, usize); LOANS],
 }
 
@@ -86,7 +84,7 @@ impl Lending {
     fn account(&mut self, index: usize) -> &mut Account {
         self.accounts.entry(index).or_insert_with(|| {
             let borrowed = [Default::default(); LOANS];
-            Box::new(Account { open: 0, settled: 0, tags: [None; LOANS], borrowed })
+            Box::new(Account { sends: ZeroCopySends::default(), settled: 0, borrowed })
         })
     }
 
@@ -117,14 +115,6 @@ impl Lending {
             }
         }
     }
-}
-
-fn numbers(mut set: u64) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let lowest = (set != 0).then(|| set.trailing_zeros() as usize)?;
-        set &= set - 1;
-        Some(lowest)
-    })
 }
 
 /// Sets or clears a bit of a word that only this side writes.
@@ -158,10 +148,9 @@ impl SharedMemory {
         let (extent, within) = self.lending.arena.as_ref()?.find(data, len)?;
         let account = self.lending.account(index);
         // A stalled team may hold every number, and then the pool serves.
-        let loan = numbers(!account.open).next().filter(|_| len <= crate::record::MAX_LEN)?;
-        account.open ^= 1 << loan;
+        let loan = account.sends.vacant().filter(|_| len <= crate::record::MAX_LEN)?;
         account.settled ^= 1 << loan;
-        account.tags[loan] = Some(ticket.tag);
+        account.sends.start(loan, ticket.tag, ());
         put_bit(&self.peers[index].outward.leases().revoked, loan, false);
         let advert =
             Advert { offset_and_loan: extent.offset + loan as u64, block_len: extent.len, within };
@@ -227,33 +216,28 @@ impl SharedMemory {
 
     /// Reports the loans that a peer has answered.
     pub(super) fn collect_answers(&mut self, index: usize) {
-        let Some(account) = self.lending.accounts.get_mut(&index).filter(|it| it.open != 0) else {
-            return;
-        };
+        let account = self.lending.accounts.get(&index);
+        let Some(account) = account.filter(|it| it.sends.unanswered() != 0) else { return };
         let leases = self.peers[index].outward.leases();
-        let over = account.open & !(account.settled ^ leases.answered.load(Acquire));
+        let over = account.sends.unanswered() & !(account.settled ^ leases.answered.load(Acquire));
         let declined = leases.declined.load(Relaxed);
-        account.open ^= over;
-        for loan in numbers(over) {
-            if let Some(tag) = self.lending.account(index).tags[loan].take() {
+        for loan in ids(over) {
+            if let Some(tag) = self.lending.account(index).sends.answer(loan) {
                 self.end_outflow(index, tag, declined >> loan & 1 == 0);
             }
         }
     }
 
-    /// Takes back the loans to a peer that are under `tag`, or all. Their numbers stay in use until
-    /// they are answered.
+    /// Takes back the loans to a peer that are under `tag`, or all.
     pub(super) fn revoke(&mut self, index: usize, tag: Option<Tag>) {
         self.collect_answers(index);
-        let open = self.lending.accounts.get(&index).map_or(0, |account| account.open);
-        for loan in numbers(open) {
-            let is_meant = |lent: &mut Tag| tag.is_none_or(|tag| tag == *lent);
-            if let Some(tag) = self.lending.account(index).tags[loan].take_if(is_meant) {
-                put_bit(&self.peers[index].outward.leases().revoked, loan, true);
-                // Pairs with the fence in `take_loan`.
-                fence(SeqCst);
-                self.end_outflow(index, tag, false);
-            }
+        while let Some(account) = self.lending.accounts.get_mut(&index)
+            && let Some((loan, tag)) = account.sends.revoke(tag)
+        {
+            put_bit(&self.peers[index].outward.leases().revoked, loan, true);
+            // Pairs with the fence in `take_loan`.
+            fence(SeqCst);
+            self.end_outflow(index, tag, false);
         }
     }
 }

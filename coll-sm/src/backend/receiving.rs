@@ -3,6 +3,7 @@
 use std::slice;
 
 use coll_core::backend::{Event, Header, Incoming, Peek, Peeked, Place};
+use coll_core::transfer::Reassembly;
 use coll_core::{Error, ErrorKind, memory};
 
 use super::lending::Advert;
@@ -97,7 +98,8 @@ impl SharedMemory {
                 self.pass_reference(index);
                 return self.borrow(index, header, advert, record.len);
             }
-            inflow.announce(record.len);
+            let Some(fresh) = Reassembly::new(record.len) else { return self.break_link(index) };
+            *inflow = fresh;
         // SAFETY: `read` checked that the piece lies within its record.
         } else if !inflow.add(unsafe { slice::from_raw_parts(carried.cast(), record.len) }) {
             return self.break_link(index);

@@ -1,16 +1,13 @@
 //! Writing to a peer's ring. A message goes in the ring if it is small, else through the sender's
 //! pool, and if other teams hold that for long, through the ring in pieces.
 
-use std::mem::MaybeUninit;
-use std::slice;
-
 use coll_core::backend::{Event, Header, Outgoing, Posted, Tag, Ticket, Work};
 use coll_core::memory::{self, Stores};
+use coll_core::transfer::Remainder;
 
 use super::SharedMemory;
 use super::lending::Advert;
 use crate::geometry::LINE;
-use crate::pieces::Outflow;
 use crate::pool::{Pool, UNIT};
 use crate::record::{HEADER_FROM, Kind, MAX_LEN, Record};
 
@@ -19,6 +16,15 @@ pub(super) const PATIENCE: u32 = 1000;
 
 /// How many lines ahead a writer takes from the reader's cache, at most.
 const LINES_CLAIMED: usize = 8;
+
+/// A message that crosses the ring in chunks. This is slow, and is there so that teams which hold
+/// the pool cannot stop another team.
+pub(super) struct Outflow {
+    header: Header,
+    tag: Tag,
+    /// Detached, so that there is nothing to take back on a failure.
+    rest: Remainder,
+}
 
 impl SharedMemory {
     /// Writes one record, if the ring has room.
@@ -77,9 +83,7 @@ impl SharedMemory {
         });
         let Some(slot) = self.latest_slot else {
             // SAFETY: the caller vouches for the payload.
-            return self.post_in_pieces(index, message, unsafe {
-                slice::from_raw_parts(data.cast(), len)
-            });
+            return self.post_in_pieces(index, message, unsafe { Remainder::new(data, len) });
         };
         self.pool.lend(slot, &mut self.peers[index].loans);
         let slot = (slot as u32).to_ne_bytes();
@@ -104,12 +108,7 @@ impl SharedMemory {
     /// A team that holds slots waits for them, since its own members will give them back. One that
     /// holds none may be waiting for a stalled team, so in the end it does without the pool.
     #[cold]
-    fn post_in_pieces(
-        &mut self,
-        index: usize,
-        message: &Outgoing,
-        payload: &[MaybeUninit<u8>],
-    ) -> Posted {
+    fn post_in_pieces(&mut self, index: usize, message: &Outgoing, mut rest: Remainder) -> Posted {
         if Pool::could_hold(message.len) {
             if self.pool.held_by(message.header.team()) > 0 {
                 return Posted::Refused;
@@ -128,7 +127,8 @@ impl SharedMemory {
         let no_loan = Advert::default();
         // SAFETY: that is what an announcement carries. Its room was reserved by `post_large`.
         unsafe { self.write(index, record, &message.header, (&raw const no_loan).cast()) };
-        self.peers[index].outflow = Some(Box::new(Outflow::new(message.header, tag, payload)));
+        rest.detach();
+        self.peers[index].outflow = Some(Box::new(Outflow { header: message.header, tag, rest }));
         self.outflows += 1;
         self.send_pieces(index);
         Posted::Lent
@@ -138,7 +138,7 @@ impl SharedMemory {
     pub(super) fn send_pieces(&mut self, index: usize) {
         let Some(mut outflow) = self.peers[index].outflow.take() else { return };
         loop {
-            let piece = outflow.next(self.inline_bytes);
+            let piece = outflow.rest.next(self.inline_bytes);
             let record = Record { kind: Kind::Piece, len: piece.len() };
             if piece.is_empty() {
                 return self.end_outflow(index, outflow.tag, true);
@@ -148,18 +148,14 @@ impl SharedMemory {
                 self.peers[index].outflow = Some(outflow);
                 return;
             }
-            outflow.advance(record.len);
+            outflow.rest.advance(record.len);
         }
     }
 
     pub(super) fn end_outflow(&mut self, index: usize, tag: Tag, delivered: bool) {
         self.outflows -= 1;
-        self.tell(Event::Finished {
-            link: self.peers[index].link,
-            tag,
-            work: Work::Loan,
-            delivered,
-        });
+        let link = self.peers[index].link;
+        self.tell(Event::Finished { link, tag, work: Work::Loan, delivered });
     }
 
     pub(super) fn stop_sending(&mut self, index: usize) {

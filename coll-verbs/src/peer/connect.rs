@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::net::Ipv6Addr;
 
+use coll_core::transfer::ZeroCopySends;
 use coll_core::{Link, Result};
 
 use super::queue::{self, RECEIVE, SendQueue};
-use super::{Loan, Peer, Stage};
+use super::{Peer, Stage};
 use crate::device::{Access, Capacities, Device, Keyed, Path, Protocol, Route};
 use crate::letter::Card;
 use crate::memory::Registered;
@@ -155,8 +156,7 @@ impl<D: Device> Peer<D> {
             outward: Ring::new(1),
             their_ring: Keyed::default(),
             outflows: VecDeque::new(),
-            loans: [const { Loan::Free }; LOANS],
-            lent: 0,
+            sends: ZeroCopySends::default(),
             latest_lease: 0,
             signals: VecDeque::new(),
             is_solicited: false,

@@ -8,21 +8,22 @@ mod receive;
 mod send;
 
 use std::collections::VecDeque;
-use std::mem::{self, MaybeUninit};
+use std::mem;
 use std::sync::Arc;
 
-use coll_core::backend::{Tag, Work};
+use coll_core::backend::{Header, Tag, Work};
+use coll_core::transfer::{Reassembly, ZeroCopySends};
 use coll_core::{Error, Link, Result};
 pub(crate) use connect::Site;
 use direct::Transfer;
 use fetch::Fetch;
 pub(crate) use queue::RECEIVE;
 use queue::{Purpose, SendQueue};
-use send::{Loan, Outflow};
+use send::Outflow;
 
 use crate::device::{Device, Keyed, Operation};
 use crate::memory::{Registered, Registry};
-use crate::record::{Advert, Immediate, Kind, LOANS, Opening};
+use crate::record::{Advert, Immediate, Kind, LOANS};
 use crate::ring::{Ring, Spot};
 use crate::sleeper::Shared;
 use crate::{Counters, errors};
@@ -81,9 +82,8 @@ pub(crate) struct Peer<D: Device> {
     outward: Ring,
     their_ring: Keyed,
     outflows: VecDeque<Outflow>,
-    loans: [Loan<D>; LOANS],
-    /// How many of them are out.
-    lent: usize,
+    /// Each keeps the registration whose key its descriptor holds.
+    sends: ZeroCopySends<LOANS, Arc<Registered<D>>>,
     latest_lease: u32,
     /// Writes without bytes that wait for an entry, each with the fetch that it ends.
     signals: VecDeque<(Kind, usize, Option<Tag>)>,
@@ -96,7 +96,7 @@ pub(crate) struct Peer<D: Device> {
     owed: u32,
     /// Receives that have been consumed, and not yet replaced.
     consumed: u32,
-    inflow: Option<(Opening, Vec<MaybeUninit<u8>>)>,
+    inflow: Option<(Header, Reassembly)>,
     /// The peer's loans that the engine has yet to fetch or release, and whether each still stands.
     adverts: [Option<(Advert, bool)>; LOANS],
     their_leases: Keyed,
@@ -125,7 +125,10 @@ impl<D: Device> Peer<D> {
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        self.is_drained() && self.fetches.is_empty() && self.lent == 0 && self.transfers.is_empty()
+        self.is_drained()
+            && self.fetches.is_empty()
+            && self.transfers.is_empty()
+            && self.sends.is_idle()
     }
 
     /// Adds what has been waiting for room to the chain, and posts it.
@@ -205,17 +208,15 @@ impl<D: Device> Peer<D> {
 
     /// Destroys the queue pair, which stops the device, and then fails every task.
     pub(crate) fn end(&mut self, common: &mut Common<D>) {
-        (self.pair, self.lent) = (None, 0);
+        self.pair = None;
         let mut fail = |tag, work| common.finish(self.link, tag, work, false);
         while let Some((purpose, _)) = self.queue.pop() {
             if let Purpose::Send(tag) = purpose {
                 fail(tag, Work::Send);
             }
         }
-        for loan in &mut self.loans {
-            if let Loan::Out(tag, _) = mem::replace(loan, Loan::Free) {
-                fail(tag, Work::Loan);
-            }
+        while let Some((_, tag)) = self.sends.revoke(None) {
+            fail(tag, Work::Loan);
         }
         self.outflows.drain(..).for_each(|outflow| fail(outflow.tag, Work::Loan));
         self.transfers.drain(..).for_each(|transfer| fail(transfer.tag, Work::Loan));

@@ -2,7 +2,9 @@
 
 use std::slice;
 
-use coll_core::backend::{Header, Incoming, Place};
+use bytemuck::pod_read_unaligned;
+use coll_core::backend::{Incoming, Place};
+use coll_core::transfer::{Chunk, Reassembly};
 use coll_core::{Error, Result};
 
 use super::{Common, News, Peer, Stage};
@@ -74,18 +76,24 @@ impl<D: Device> Peer<D> {
         };
         let len = len.checked_sub(prefix).ok_or_else(corrupt)?;
         let (link, start) = (self.link, self.ring.start.wrapping_add(spot.offset));
-        let payload = start.wrapping_add(prefix).cast_const();
+        // SAFETY: the record is within the ring, its writer initialises the prefix, and the peer
+        // hears of the credit only later.
+        let (prefix, payload): (&[u8], &Chunk) = unsafe {
+            (
+                slice::from_raw_parts(start, prefix),
+                slice::from_raw_parts(start.add(prefix).cast(), len),
+            )
+        };
         if kind == Kind::Whole {
-            // SAFETY: the record begins with as many bytes, and any make a header.
-            let header = unsafe { start.cast::<Header>().read_unaligned() };
-            let (place, token) = (Place::Passing(payload), IN_RING | u64::from(spot.cost));
+            let (header, place) =
+                (pod_read_unaligned(prefix), Place::Passing(payload.as_ptr().cast()));
+            let token = IN_RING | u64::from(spot.cost);
             common.counters.bytes_copied += len as u64;
             return Ok(Some(Incoming { link, header, len, place, token }));
         }
         self.owed += spot.cost;
         if kind == Kind::Advert {
-            // SAFETY: as above.
-            let advert = unsafe { start.cast::<Advert>().read_unaligned() };
+            let advert: Advert = pod_read_unaligned(prefix);
             let len = claimed(advert.len)?;
             if self.is_fetching(loan) || self.adverts[loan].replace((advert, true)).is_some() {
                 return Err(corrupt());
@@ -94,24 +102,17 @@ impl<D: Device> Peer<D> {
             return Ok(Some(Incoming { link, header, len, place: Place::Remote, token }));
         }
         if kind == Kind::Opening {
-            // SAFETY: as above.
-            let opening = unsafe { start.cast::<Opening>().read_unaligned() };
-            let mut bytes = Vec::new();
-            let whole = claimed(opening.len)?;
-            bytes.try_reserve_exact(whole).map_err(|_| corrupt())?;
-            self.inflow = Some((opening, bytes));
+            let Opening { header, len } = pod_read_unaligned(prefix);
+            self.inflow = Some((header, Reassembly::new(claimed(len)?).ok_or_else(corrupt)?));
         }
-        let (opening, bytes) = self.inflow.as_mut().ok_or_else(corrupt)?;
-        let (header, whole) = (opening.header, opening.len as usize);
-        if bytes.len() + len > whole {
+        let &mut (header, ref mut inflow) = self.inflow.as_mut().ok_or_else(corrupt)?;
+        if !inflow.add(payload) {
             return Err(corrupt());
         }
-        // SAFETY: the piece is within the ring, and the peer hears of the credit only later.
-        bytes.extend_from_slice(unsafe { slice::from_raw_parts(payload.cast(), len) });
         common.counters.bytes_copied += len as u64;
-        let place = Place::Passing(bytes.as_ptr().cast());
-        let message = Incoming { link, header, len: whole, place, token: IN_PIECES };
-        Ok((bytes.len() == whole).then_some(message))
+        let Some(whole) = inflow.whole() else { return Ok(None) };
+        let place = Place::Passing(whole.as_ptr().cast());
+        Ok(Some(Incoming { link, header, len: whole.len(), place, token: IN_PIECES }))
     }
 
     pub(crate) fn release(&mut self, token: u64) {
