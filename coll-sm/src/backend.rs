@@ -1,6 +1,6 @@
 //! One rank's end of a segment, and the [`Backend`] that it is. Its parts send, receive and lend.
 
-pub(crate) mod lending;
+mod lending;
 mod receiving;
 mod sending;
 

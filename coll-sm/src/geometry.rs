@@ -5,9 +5,8 @@ use bytemuck::{Pod, Zeroable};
 use coll_core::Tuning;
 
 use crate::pool::{UNIT, UNITS};
-use crate::record::PAYLOAD_FROM;
+use crate::record::{LINE, PAYLOAD_FROM};
 
-pub(crate) const LINE: usize = 64;
 /// Words with different writers lie this far apart, since processors fetch lines in pairs.
 const APART: usize = 128;
 /// What a rank's share of the segment stays within, as long as the smallest rings allow.

@@ -18,6 +18,7 @@ mod handover;
 mod models;
 mod pool;
 mod record;
+mod rendezvous;
 mod ring;
 mod segment;
 mod sleeper;

@@ -2,9 +2,9 @@
 
 use coll_core::backend::Header;
 
-use crate::backend::lending::Advert;
-use crate::geometry::LINE;
+use crate::rendezvous::Advert;
 
+pub(crate) const LINE: usize = 64;
 pub(crate) const HEADER_FROM: usize = size_of::<u32>();
 pub(crate) const PAYLOAD_FROM: usize = HEADER_FROM + size_of::<Header>();
 // `Record::offset` rounds down to 8 bytes, which must not take it into the header.

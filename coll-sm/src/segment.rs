@@ -15,9 +15,9 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 use rustix::{fs, shm};
 
-use crate::backend::lending::Leases;
-use crate::geometry::LINE;
 use crate::pool::{Units, WORDS};
+use crate::record::LINE;
+use crate::rendezvous::Leases;
 use crate::{Geometry, failed, ring};
 
 /// Which system calls stand behind the backend. All ranks of a host use the same.

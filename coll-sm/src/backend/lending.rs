@@ -1,16 +1,9 @@
 //! Messages that take one copy: the sender lends a part of a block of the arena, and the receiver
 //! copies from that.
-//!
-//! A loan has a number, which is a bit in each of its channel's [`Leases`]. The receiver answers by
-//! flipping a bit, so an answer needs no room in a ring. After copying it looks whether the loan
-//! has been revoked, which the sender says before it lets its caller touch the buffer again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
 
-use bytemuck::{Pod, Zeroable};
 use coll_core::backend::{
     Event, Header, Incoming, Outgoing, Place, Posted, Tag, Work, suits_a_loan,
 };
@@ -20,52 +13,17 @@ use coll_core::transfer::{ZeroCopySends, ids};
 use super::{ON_LOAN, SharedMemory};
 use crate::arena::{Arena, Extent, Mapping};
 use crate::record::{Kind, Record};
+use crate::rendezvous::{Advert, LOANS};
 
 /// A shorter message is not worth the wait for its answer.
 const LEND_FROM: usize = 16 << 10;
-const LOANS: usize = u64::BITS as usize;
 /// The most blocks of peers that stay mapped.
 const MOST_VIEWS: usize = 1024;
-
-/// The words by which one channel's loans end.
-#[repr(C)]
-pub(crate) struct Leases {
-    /// The receiver flips a loan's bit when it has finished with it.
-    answered: AtomicU64,
-    /// Whether its latest answer to each loan was that it has not got the message.
-    declined: AtomicU64,
-    /// The loans that the sender has taken back.
-    revoked: AtomicU64,
-}
-
-/// What an announcement carries. All zeros if the payload follows in pieces instead.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Advert {
-    /// The block's offset, with the loan's number in the low bits, which its alignment leaves free.
-    offset_and_loan: u64,
-    block_len: u64,
-    within: u64,
-}
-
-impl Advert {
-    pub(super) fn is_loan(&self) -> bool {
-        self.block_len > 0
-    }
-
-    fn loan(&self) -> usize {
-        self.offset_and_loan as usize % LOANS
-    }
-
-    fn extent(&self) -> Extent {
-        Extent { offset: self.offset_and_loan - self.loan() as u64, len: self.block_len }
-    }
-}
 
 /// The loans to and from one peer.
 struct Account {
     sends: ZeroCopySends<LOANS>,
-    /// What `answered` will be once they have all been answered.
+    /// What the peer's answers will read once they are all in.
     settled: u64,
     borrowed: [(Advert, usize); LOANS],
 }
@@ -117,14 +75,6 @@ impl Lending {
     }
 }
 
-/// Sets or clears a bit of a word that only this side writes.
-fn put_bit(word: &AtomicU64, bit: usize, value: bool) {
-    let old = word.load(Relaxed);
-    if (old >> bit & 1 == 1) != value {
-        word.store(old ^ 1 << bit, Relaxed);
-    }
-}
-
 impl SharedMemory {
     /// The host's arena, where there are peers, and the system has the means for one. Large messages
     /// from this rank's blocks take one copy.
@@ -151,9 +101,8 @@ impl SharedMemory {
         let loan = account.sends.vacant().filter(|_| len <= crate::record::MAX_LEN)?;
         account.settled ^= 1 << loan;
         account.sends.start(loan, ticket.tag, ());
-        put_bit(&self.peers[index].outward.leases().revoked, loan, false);
-        let advert =
-            Advert { offset_and_loan: extent.offset + loan as u64, block_len: extent.len, within };
+        self.peers[index].outward.leases().renew(loan);
+        let advert = Advert::new(loan, extent, within);
         let record = Record { kind: Kind::Announcement, len };
         // SAFETY: an advert is what an announcement carries.
         unsafe { self.write(index, record, &header, (&raw const advert).cast()) };
@@ -190,12 +139,9 @@ impl SharedMemory {
     ) -> Posted {
         let (loan, channel) = (token as usize % LOANS, self.peers[index].inward);
         let (advert, len) = self.lending.account(index).borrowed[loan];
-        let stands = || channel.leases().revoked.load(Relaxed) >> loan & 1 == 0;
         // SAFETY: the caller vouches for the room, and `borrow` has checked the advert.
-        let is_copied = stands() && unsafe { self.lending.copy(advert, into, len, stores) };
-        // Pairs with the fence in `revoke`: a copy that saw a later write sees the revocation.
-        fence(Acquire);
-        let is_good = is_copied && stands();
+        let copy = || unsafe { self.lending.copy(advert, into, len, stores) };
+        let is_good = channel.leases().read(loan, copy);
         self.answer(index, token, is_good);
         if is_good {
             return Posted::Complete;
@@ -207,10 +153,7 @@ impl SharedMemory {
 
     #[inline(never)]
     pub(super) fn answer(&mut self, index: usize, token: u64, is_taken: bool) {
-        let (loan, leases) = (token as usize % LOANS, self.peers[index].inward.leases());
-        put_bit(&leases.declined, loan, !is_taken);
-        // Pairs with the acquire in `collect_answers`: the copy is over before the buffer is reused.
-        leases.answered.store(leases.answered.load(Relaxed) ^ 1 << loan, Release);
+        self.peers[index].inward.leases().answer(token as usize % LOANS, is_taken);
         self.touch(index);
     }
 
@@ -218,10 +161,8 @@ impl SharedMemory {
     pub(super) fn collect_answers(&mut self, index: usize) {
         let account = self.lending.accounts.get(&index);
         let Some(account) = account.filter(|it| it.sends.unanswered() != 0) else { return };
-        let leases = self.peers[index].outward.leases();
-        let over = account.sends.unanswered() & !(account.settled ^ leases.answered.load(Acquire));
-        let declined = leases.declined.load(Relaxed);
-        for loan in ids(over) {
+        let (answered, declined) = self.peers[index].outward.leases().answers();
+        for loan in ids(account.sends.unanswered() & !(account.settled ^ answered)) {
             if let Some(tag) = self.lending.account(index).sends.answer(loan) {
                 self.end_outflow(index, tag, declined >> loan & 1 == 0);
             }
@@ -234,9 +175,7 @@ impl SharedMemory {
         while let Some(account) = self.lending.accounts.get_mut(&index)
             && let Some((loan, tag)) = account.sends.revoke(tag)
         {
-            put_bit(&self.peers[index].outward.leases().revoked, loan, true);
-            // Pairs with the fence in `take_loan`.
-            fence(SeqCst);
+            self.peers[index].outward.leases().revoke(loan);
             self.end_outflow(index, tag, false);
         }
     }

@@ -6,11 +6,10 @@ use coll_core::backend::{Event, Header, Incoming, Peek, Peeked, Place};
 use coll_core::transfer::Reassembly;
 use coll_core::{Error, ErrorKind, memory};
 
-use super::lending::Advert;
 use super::{Health, IN_PIECES, IN_RING, Peer, SharedMemory};
-use crate::geometry::LINE;
 use crate::pool::{UNIT, UNITS};
-use crate::record::{HEADER_FROM, Kind, Record};
+use crate::record::{HEADER_FROM, Kind, LINE, Record};
+use crate::rendezvous::Advert;
 
 /// Starts on a payload's cache misses while the engine finds out what it is for.
 #[inline(always)]

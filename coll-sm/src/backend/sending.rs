@@ -6,10 +6,9 @@ use coll_core::memory::{self, Stores};
 use coll_core::transfer::Remainder;
 
 use super::SharedMemory;
-use super::lending::Advert;
-use crate::geometry::LINE;
 use crate::pool::{Pool, UNIT};
-use crate::record::{HEADER_FROM, Kind, MAX_LEN, Record};
+use crate::record::{HEADER_FROM, Kind, LINE, MAX_LEN, Record};
+use crate::rendezvous::Advert;
 
 /// How often a team without a slot is refused before it takes the slow way round.
 pub(super) const PATIENCE: u32 = 1000;

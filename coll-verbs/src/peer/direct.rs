@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use coll_core::backend::{Direct, Tag, Work as Task};
 
-use super::queue::{Purpose, Work};
+use super::queue::{Purpose, Share, Work};
 use super::{Common, Peer};
 use crate::device::{Access, Device, Keyed, Operation};
 use crate::memory::Registered;
@@ -29,15 +29,6 @@ pub(super) struct Transfer<D: Device> {
     issued: usize,
     outstanding: u32,
     is_void: bool,
-}
-
-/// The share of a transfer that one request moves.
-#[derive(Clone, Copy)]
-pub(super) struct Share {
-    position: usize,
-    len: usize,
-    /// For a read into the staging ring, the remote offset that it starts at.
-    staged_from: Option<usize>,
 }
 
 impl<D: Device> Transfer<D> {

@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use coll_core::backend::Tag;
 use coll_core::{Link, Result};
 
-use super::direct::Share;
 use crate::device::{Device, Keyed, Operation, Request, Stopped};
 use crate::ring::{Ring, Spot};
 use crate::{Counters, errors};
@@ -38,6 +37,15 @@ pub(super) enum Purpose {
     },
     /// Part of a get or a put.
     Transfer(Share),
+}
+
+/// The share of a transfer that one request moves.
+#[derive(Clone, Copy)]
+pub(super) struct Share {
+    pub(super) position: usize,
+    pub(super) len: usize,
+    /// For a read into the staging ring, the remote offset that it starts at.
+    pub(super) staged_from: Option<usize>,
 }
 
 /// A request, before the queue has numbered it.
