@@ -28,12 +28,11 @@ impl Remainder {
     /// The next `most` bytes, or all that are left.
     #[inline]
     pub fn next(&self, most: usize) -> &Chunk {
-        // SAFETY: they lie in `copy`, or in what the caller of `new` vouches for.
         if self.is_empty() {
-            &[]
-        } else {
-            unsafe { slice::from_raw_parts(self.data, self.len.min(most)) }
+            return &[];
         }
+        // SAFETY: they lie in `copy`, or in what the caller of `new` vouches for.
+        unsafe { slice::from_raw_parts(self.data, self.len.min(most)) }
     }
 
     /// Passes over up to `count` bytes, and returns the rest of `count`.

@@ -1,8 +1,9 @@
-//! One rank's end of a segment, and the [`Backend`] that it is. Its parts send, receive and lend.
+//! One rank's end of a segment, and the [`Backend`] that it is. Its parts are for sending,
+//! receiving and zero-copy sends.
 
-mod lending;
 mod receiving;
 mod sending;
+mod zero_copy;
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -12,10 +13,10 @@ use coll_core::memory::Stores;
 use coll_core::transfer::Reassembly;
 use coll_core::{Backend, Link, Progress, Result, TeamId};
 
-use self::lending::Lending;
-use self::sending::{Outflow, PATIENCE};
+use self::sending::{MOST_REFUSALS, Outflow};
+use self::zero_copy::ZeroCopy;
 use crate::fill::Filler;
-use crate::pool::{Loans, Pool, Units};
+use crate::pool::{HeldSlots, Pool, Units};
 use crate::record::{Kind, Record};
 use crate::ring::{Reader, Writer};
 use crate::segment::{Bell, Channel};
@@ -23,8 +24,8 @@ use crate::{Segment, Sleeper, bell};
 
 /// A token below `UNITS` is a pool slot. These are the others.
 const IN_RING: u64 = 1 << 32;
-const IN_PIECES: u64 = 1 << 33;
-const ON_LOAN: u64 = 1 << 34;
+const IN_CHUNKS: u64 = 1 << 33;
+const ZERO_COPY: u64 = 1 << 34;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Health {
@@ -43,7 +44,7 @@ struct Peer {
 
     outward: Channel,
     writer: Writer,
-    loans: Loans,
+    held: HeldSlots,
     outflow: Option<Box<Outflow>>,
 
     inward: Channel,
@@ -75,10 +76,10 @@ pub struct SharedMemory {
     /// could keep it waiting for ever.
     starved: Option<TeamId>,
 
-    lending: Lending,
-    /// The knocks on this rank's bell, as last seen.
-    knocks: u32,
-    /// Messages in pieces, and loans, that have yet to be reported.
+    zero_copy: ZeroCopy,
+    /// The wake-ups on this rank's bell, as last seen.
+    wakeups: u32,
+    /// Messages in chunks, and zero-copy sends, that have yet to be reported.
     outflows: usize,
     events: VecDeque<Event>,
     /// A link is closing, or `events` has something.
@@ -110,7 +111,7 @@ impl SharedMemory {
             // SAFETY: the sleeper keeps the segment for as long as the peers exist.
             outward: unsafe { segment.channel(rank, other) },
             writer: Writer::new(geometry.lines),
-            loans: Loans::default(),
+            held: HeldSlots::default(),
             outflow: None,
             // SAFETY: as above.
             inward: unsafe { segment.channel(other, rank) },
@@ -131,8 +132,8 @@ impl SharedMemory {
             latest_slot: None,
             refusals: 0,
             starved: None,
-            lending: Lending::default(),
-            knocks: 0,
+            zero_copy: ZeroCopy::default(),
+            wakeups: 0,
             outflows: 0,
             events: VecDeque::new(),
             has_news: false,
@@ -156,23 +157,23 @@ impl SharedMemory {
 
     /// Says that the rank is about to sleep, so that nothing may wait for more tries.
     pub fn lose_patience(&mut self) {
-        self.refusals = PATIENCE;
-        self.answer_knocks();
+        self.refusals = MOST_REFUSALS;
+        self.heed_wakeups();
     }
 
     /// Wakes a rank of the host that may be waiting for a word in the arena, which has just been
     /// written.
     pub fn knock(&self, link: Link) {
         let bell = self.sleeper.segment.bell(link.index());
-        // Pairs with the acquire in `answer_knocks`.
-        bell.knocks.fetch_add(1, Release);
+        // Pairs with the acquire in `heed_wakeups`.
+        bell.wakeups.fetch_add(1, Release);
         bell::ring([(&bell.word, link.index())].into_iter(), |rank| self.sleeper.wake(rank));
     }
 
-    /// Cancels the coming sleep, if a knock came too early to find the bell armed.
-    fn answer_knocks(&mut self) {
-        let knocks = self.sleeper.segment.bell(self.rank).knocks.load(Acquire);
-        if std::mem::replace(&mut self.knocks, knocks) != knocks {
+    /// Cancels the coming sleep, if a wake-up came too early to find the bell armed.
+    fn heed_wakeups(&mut self) {
+        let wakeups = self.sleeper.segment.bell(self.rank).wakeups.load(Acquire);
+        if std::mem::replace(&mut self.wakeups, wakeups) != wakeups {
             self.sleeper.interrupt();
         }
     }
@@ -191,11 +192,11 @@ impl SharedMemory {
 
     fn tell(&mut self, event: Event) {
         self.events.push_back(event);
-        self.announce_news();
+        self.flag_news();
     }
 
     /// News of this rank's own making can come after its last poll, and no peer rings for it.
-    fn announce_news(&mut self) {
+    fn flag_news(&mut self) {
         self.has_news = true;
         self.sleeper.interrupt();
     }
@@ -218,7 +219,8 @@ impl SharedMemory {
 }
 
 // SAFETY: arrivals point into the segment or into an inflow, checked to lie within them, and both
-// stay until the release. Payloads are copied before `post` returns, or lent until they are reported.
+// stay until the release. Payloads are copied before `post` returns, or borrowed until they are
+// reported.
 unsafe impl Backend for SharedMemory {
     /// Only a fetch that has failed is ever `Started`.
     fn queue_depth(&self) -> u32 {
@@ -241,7 +243,7 @@ unsafe impl Backend for SharedMemory {
     unsafe fn fetch(&mut self, link: Link, token: u64, into: *mut u8, ticket: Ticket) -> Posted {
         let stores = if ticket.streams { Stores::Streaming } else { Stores::Cached };
         // SAFETY: the caller vouches for the room.
-        unsafe { self.take_loan(self.index(link), token, (into, stores), ticket.tag) }
+        unsafe { self.fetch_zero_copy(self.index(link), token, (into, stores), ticket.tag) }
     }
 
     #[inline(always)]
@@ -249,9 +251,9 @@ unsafe impl Backend for SharedMemory {
         let index = self.index(link);
         if token & IN_RING != 0 {
             self.pass(index, token as u32 as usize);
-        } else if token >= IN_PIECES {
+        } else if token >= IN_CHUNKS {
             match token {
-                IN_PIECES => self.peers[index].inflow = Reassembly::default(),
+                IN_CHUNKS => self.peers[index].inflow = Reassembly::default(),
                 _ => self.answer(index, token, false),
             }
         } else {
@@ -291,7 +293,7 @@ unsafe impl Backend for SharedMemory {
     fn progress(&mut self) -> Progress {
         if self.outflows > 0 {
             for index in 0..self.peers.len() {
-                self.send_pieces(index);
+                self.send_chunks(index);
                 self.collect_answers(index);
             }
         }
@@ -320,7 +322,8 @@ unsafe impl Backend for SharedMemory {
         self.peek_inline(self.index(link))
     }
 
-    /// Pieces are sent from a copy, and a fetch is over when it returns, so only loans are left.
+    /// Chunks are sent from a copy, and a fetch is over when it returns, so only zero-copy sends
+    /// are left.
     fn cancel(&mut self, tag: Tag) {
         (0..self.peers.len()).for_each(|index| self.revoke(index, Some(tag)));
     }
@@ -330,11 +333,11 @@ unsafe impl Backend for SharedMemory {
         self.stop_sending(index);
         self.latest_slot = None;
         let peer = &mut self.peers[index];
-        let all = peer.loans.settled();
-        self.pool.reclaim(&mut peer.loans, all);
+        let all = peer.held.settled();
+        self.pool.reclaim(&mut peer.held, all);
         if peer.health == Health::Open {
             peer.health = Health::Closing;
-            self.announce_news();
+            self.flag_news();
         }
     }
 }

@@ -68,7 +68,7 @@ impl Host {
         address
     }
 
-    /// Gives this rank's mapping, and hands the segment to all who ask until the door is dropped.
+    /// Gives this rank's mapping, and hands the segment to all who ask until the [`Door`] is dropped.
     /// If it cannot serve any more, it stops listening at once, so that their `attach` fails.
     ///
     /// # Errors

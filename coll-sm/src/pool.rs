@@ -61,13 +61,13 @@ impl Units {
 
 /// The slots that one peer reads.
 #[derive(Default)]
-pub(crate) struct Loans {
+pub(crate) struct HeldSlots {
     open: Units,
     /// What the peer's set will be once it has given them all back.
     settled: Units,
 }
 
-impl Loans {
+impl HeldSlots {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.open == Units::default()
@@ -110,7 +110,7 @@ impl Pool {
         self.by_team.iter().find(|entry| entry.0 == team).map_or(0, |entry| entry.1)
     }
 
-    /// A slot for `len` bytes, to be lent at once.
+    /// A slot for `len` bytes, to be shared at once.
     pub(crate) fn take(&mut self, team: TeamId, len: usize) -> Option<usize> {
         let units = len.div_ceil(UNIT);
         if self.held_by(team) + units > TEAM_UNITS {
@@ -126,26 +126,26 @@ impl Pool {
         Some(slot)
     }
 
-    pub(crate) fn lend(&mut self, slot: usize, loans: &mut Loans) {
+    pub(crate) fn share(&mut self, slot: usize, held: &mut HeldSlots) {
         self.slots[slot].as_mut().expect("the slot was taken").readers += 1;
-        loans.open.flip(slot);
-        loans.settled.flip(slot);
+        held.open.flip(slot);
+        held.settled.flip(slot);
     }
 
     /// Ends the loans that a peer's set, `given_back`, shows to be over.
-    pub(crate) fn reclaim(&mut self, loans: &mut Loans, given_back: Units) {
+    pub(crate) fn reclaim(&mut self, held: &mut HeldSlots, given_back: Units) {
         for word in 0..WORDS {
-            let mut over = loans.open.0[word] & !(loans.settled.0[word] ^ given_back.0[word]);
-            loans.open.0[word] ^= over;
+            let mut over = held.open.0[word] & !(held.settled.0[word] ^ given_back.0[word]);
+            held.open.0[word] ^= over;
             while over != 0 {
-                self.end_loan(word * 64 + over.trailing_zeros() as usize);
+                self.drop_reader(word * 64 + over.trailing_zeros() as usize);
                 over &= over - 1;
             }
         }
     }
 
-    fn end_loan(&mut self, first: usize) {
-        let slot = self.slots[first].as_mut().expect("the slot was lent");
+    fn drop_reader(&mut self, first: usize) {
+        let slot = self.slots[first].as_mut().expect("the slot was shared");
         slot.readers -= 1;
         if let Slot { team, units, readers: 0 } = *slot {
             self.slots[first] = None;

@@ -2,14 +2,14 @@
 
 use coll_core::backend::Header;
 
-use crate::rendezvous::Advert;
+use crate::rendezvous::Descriptor;
 
 pub(crate) const LINE: usize = 64;
 pub(crate) const HEADER_FROM: usize = size_of::<u32>();
 pub(crate) const PAYLOAD_FROM: usize = HEADER_FROM + size_of::<Header>();
 // `Record::offset` rounds down to 8 bytes, which must not take it into the header.
 const _: () = assert!(PAYLOAD_FROM.is_multiple_of(8) && PAYLOAD_FROM < LINE);
-const _: () = assert!(PAYLOAD_FROM + size_of::<Advert>() <= LINE);
+const _: () = assert!(PAYLOAD_FROM + size_of::<Descriptor>() <= LINE);
 const KIND_SHIFT: u32 = 29;
 /// The longest message that a record can announce.
 pub(crate) const MAX_LEN: usize = (1 << KIND_SHIFT) - 1;
@@ -20,23 +20,23 @@ pub(crate) enum Kind {
     Inline,
     /// The payload is in the sender's pool, and the record holds its first unit's number.
     Pooled,
-    /// The payload is lent, or follows in pieces. The record holds an advert that says which.
-    Announcement,
-    Piece,
+    /// The record holds a rendezvous descriptor, which is empty if chunks follow.
+    Descriptor,
+    Chunk,
 }
 
 /// The content of a flag.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Record {
     pub(crate) kind: Kind,
-    /// The length of the message, or of the piece.
+    /// The length of the message, or of the chunk.
     pub(crate) len: usize,
 }
 
 impl Record {
     #[inline]
     pub(crate) fn from_flag(value: u32) -> Self {
-        let kinds = [Kind::Inline, Kind::Pooled, Kind::Announcement, Kind::Piece];
+        let kinds = [Kind::Inline, Kind::Pooled, Kind::Descriptor, Kind::Chunk];
         Self { kind: kinds[(value >> KIND_SHIFT & 3) as usize], len: value as usize & MAX_LEN }
     }
 
@@ -49,9 +49,9 @@ impl Record {
     #[inline]
     pub(crate) fn carried(self) -> usize {
         match self.kind {
-            Kind::Inline | Kind::Piece => self.len,
+            Kind::Inline | Kind::Chunk => self.len,
             Kind::Pooled => size_of::<u32>(),
-            Kind::Announcement => size_of::<Advert>(),
+            Kind::Descriptor => size_of::<Descriptor>(),
         }
     }
 
@@ -74,7 +74,7 @@ mod tests {
 
     #[test]
     fn a_flag_keeps_kind_and_length_and_leaves_the_lap_bit_alone() {
-        for kind in [Kind::Inline, Kind::Pooled, Kind::Announcement, Kind::Piece] {
+        for kind in [Kind::Inline, Kind::Pooled, Kind::Descriptor, Kind::Chunk] {
             for len in [0, 1, 4097, MAX_LEN] {
                 let flag = Record { kind, len }.flag();
                 let read = Record::from_flag(flag);

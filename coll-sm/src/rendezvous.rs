@@ -11,43 +11,43 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::arena::Extent;
 
-pub(crate) const LOANS: usize = u64::BITS as usize;
+pub(crate) const SEND_IDS: usize = u64::BITS as usize;
 
-/// The words by which one channel's loans end.
+/// The words by which one channel's zero-copy sends end.
 #[repr(C)]
 pub(crate) struct Leases {
-    /// The receiver flips a loan's bit when it has finished with it.
+    /// The receiver flips a zero-copy send's bit when it has finished with it.
     answered: AtomicU64,
-    /// Whether its latest answer to each loan was that it has not got the message.
+    /// Whether its latest answer to each zero-copy send was that it has not got the message.
     declined: AtomicU64,
-    /// The loans that the sender has taken back.
+    /// The zero-copy sends that the sender has taken back.
     revoked: AtomicU64,
 }
 
 impl Leases {
-    pub(crate) fn renew(&self, loan: usize) {
-        put_bit(&self.revoked, loan, false);
+    pub(crate) fn renew(&self, send_id: usize) {
+        put_bit(&self.revoked, send_id, false);
     }
 
-    pub(crate) fn revoke(&self, loan: usize) {
-        put_bit(&self.revoked, loan, true);
+    pub(crate) fn revoke(&self, send_id: usize) {
+        put_bit(&self.revoked, send_id, true);
         // Pairs with the fence in `read`.
         fence(SeqCst);
     }
 
     /// Says whether `copy` succeeded, and ended before any revocation.
-    pub(crate) fn read(&self, loan: usize, copy: impl FnOnce() -> bool) -> bool {
-        let stands = || self.revoked.load(Relaxed) >> loan & 1 == 0;
+    pub(crate) fn read(&self, send_id: usize, copy: impl FnOnce() -> bool) -> bool {
+        let stands = || self.revoked.load(Relaxed) >> send_id & 1 == 0;
         let is_copied = stands() && copy();
         // Pairs with the fence in `revoke`: a copy that saw a later write sees the revocation.
         fence(Acquire);
         is_copied && stands()
     }
 
-    pub(crate) fn answer(&self, loan: usize, is_taken: bool) {
-        put_bit(&self.declined, loan, !is_taken);
+    pub(crate) fn answer(&self, send_id: usize, is_taken: bool) {
+        put_bit(&self.declined, send_id, !is_taken);
         // Pairs with the acquire in `answers`: the copy is over before the buffer is reused.
-        self.answered.store(self.answered.load(Relaxed) ^ 1 << loan, Release);
+        self.answered.store(self.answered.load(Relaxed) ^ 1 << send_id, Release);
     }
 
     /// The words `answered` and `declined`.
@@ -64,30 +64,30 @@ fn put_bit(word: &AtomicU64, bit: usize, value: bool) {
     }
 }
 
-/// Where a payload lies in the arena. All zeros if the payload follows in pieces instead.
+/// Where a payload lies in the arena. All zeros if the payload follows in chunks instead.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Advert {
-    /// The block's offset, with the loan's number in the low bits, which its alignment leaves free.
-    offset_and_loan: u64,
+pub(crate) struct Descriptor {
+    /// The block's offset, with the send's id in the low bits, which its alignment leaves free.
+    offset_and_id: u64,
     pub(crate) block_len: u64,
     pub(crate) within: u64,
 }
 
-impl Advert {
-    pub(crate) fn new(loan: usize, block: Extent, within: u64) -> Self {
-        Self { offset_and_loan: block.offset + loan as u64, block_len: block.len, within }
+impl Descriptor {
+    pub(crate) fn new(send_id: usize, block: Extent, within: u64) -> Self {
+        Self { offset_and_id: block.offset + send_id as u64, block_len: block.len, within }
     }
 
-    pub(crate) fn is_loan(&self) -> bool {
+    pub(crate) fn is_zero_copy(&self) -> bool {
         self.block_len > 0
     }
 
-    pub(crate) fn loan(&self) -> usize {
-        self.offset_and_loan as usize % LOANS
+    pub(crate) fn send_id(&self) -> usize {
+        self.offset_and_id as usize % SEND_IDS
     }
 
     pub(crate) fn extent(&self) -> Extent {
-        Extent { offset: self.offset_and_loan - self.loan() as u64, len: self.block_len }
+        Extent { offset: self.offset_and_id - self.send_id() as u64, len: self.block_len }
     }
 }

@@ -106,7 +106,8 @@ impl Segment {
                 let start = geometry.channel(from, to) / page * page;
                 let len = geometry.channel(from + 1, to) - start;
                 let advice = rustix::mm::Advice::LinuxPopulateWrite;
-                // SAFETY: the pages lie in the mapping, and keep their contents. An old kernel refuses.
+                // SAFETY: the pages lie in the mapping, and keep their contents. An old kernel
+                // refuses.
                 let _ = unsafe { rustix::mm::madvise(self.pool(0).add(start).cast(), len, advice) };
             }
         }
@@ -176,7 +177,7 @@ pub(crate) struct Bell {
     /// The loopback port that wakes it, if it does not sleep on the word itself.
     pub(crate) port: AtomicU32,
     /// Grows when a word that it may be waiting for, in the arena, has been written.
-    pub(crate) knocks: AtomicU32,
+    pub(crate) wakeups: AtomicU32,
 }
 
 /// What a channel's reader writes.

@@ -50,7 +50,7 @@ impl Drop for Turn {
 /// The segments of a host and of its visitors, who all come at once.
 fn hand_out(host: Host, ranks: usize, flavour: Flavour) -> Vec<Segment> {
     let address = host.address();
-    let (first, _door) = host.serve().unwrap();
+    let (first, _acceptor) = host.serve().unwrap();
     thread::scope(|scope| {
         let attach = || Segment::attach(&address, Geometry::new(ranks), flavour).unwrap();
         let visitors: Vec<_> = (1..ranks).map(|_| scope.spawn(attach)).collect();

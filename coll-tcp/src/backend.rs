@@ -42,15 +42,15 @@ impl Tcp {
 }
 
 // SAFETY: a passing payload lies in its link's buffer, which only `poll` and `hear` change, and the
-// engine releases it before either. A loan or a fetch leaves its half of the link as it is reported
-// or cancelled.
+// engine releases it before either. A zero-copy send or a fetch leaves its half of the link as it
+// is reported or cancelled.
 unsafe impl Backend for Tcp {
     /// A link has at most one fetch under way, and a send holds no queue credit.
     fn queue_depth(&self) -> u32 {
         u32::MAX
     }
 
-    /// A message is complete once the kernel has all of it, and is lent until then. Nothing is
+    /// A message is complete once the kernel has all of it, and is borrowed until then. Nothing is
     /// accepted before the link is open.
     #[inline]
     unsafe fn post(&mut self, message: &Outgoing) -> Posted {
@@ -69,7 +69,7 @@ unsafe impl Backend for Tcp {
 
     unsafe fn fetch(&mut self, link: Link, token: u64, into: *mut u8, ticket: Ticket) -> Posted {
         let (key, mut rest) = (token as usize, into);
-        let is_whole = self.common.parcels.remove(key, |arrived| {
+        let is_whole = self.common.unexpected.remove(key, |arrived| {
             // SAFETY: `into` has room for the whole payload, and is not the backend's memory.
             unsafe { ptr::copy_nonoverlapping(arrived.as_ptr(), into, arrived.len()) };
             rest = into.wrapping_add(arrived.len());
@@ -88,7 +88,7 @@ unsafe impl Backend for Tcp {
     #[inline]
     fn release(&mut self, link: Link, token: u64) {
         if token != IN_BUFFER
-            && !self.common.parcels.remove(token as usize, |_| {})
+            && !self.common.unexpected.remove(token as usize, |_| {})
             && let Some(peer) = &mut self.peers[link.index()]
         {
             // SAFETY: the rest goes nowhere.

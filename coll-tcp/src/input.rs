@@ -8,7 +8,7 @@ use std::{io, ptr};
 use coll_core::backend::{Header, Place, Tag};
 
 use crate::frame::{HEAD, Head, MAX_PAYLOAD};
-use crate::parcels::Parcels;
+use crate::unexpected::Unexpected;
 use crate::wire::{Wire, part};
 
 /// The longest payload that is read into the buffer. Copying as much costs about one system call.
@@ -17,13 +17,13 @@ const BUFFER: usize = HEAD + SHORT;
 /// What is read along with the end of a long payload: the next head, or a few tiny frames.
 const GLIMPSE: usize = 256;
 
-/// The token of a message in the buffer. Any other is a parcel's key.
+/// The token of a message in the buffer. Any other is an unexpected payload's key.
 pub(crate) const IN_BUFFER: u64 = u64::MAX;
 
 /// Where the rest of a long payload goes.
 #[derive(Clone, Copy)]
 enum Sink {
-    Parcel(usize),
+    Payload(usize),
     Fetch { into: *mut u8, tag: Tag },
     Nowhere,
 }
@@ -66,16 +66,20 @@ pub(crate) struct Input {
 impl Input {
     /// Reads until there is something to report, or nothing to read.
     #[inline]
-    pub(crate) fn next(&mut self, wire: &mut Wire, parcels: &mut Parcels) -> Result<Step, Fault> {
+    pub(crate) fn next(
+        &mut self,
+        wire: &mut Wire,
+        unexpected: &mut Unexpected,
+    ) -> Result<Step, Fault> {
         loop {
             if let Some((sink, left)) = self.body {
-                if !self.read_body(wire, parcels, sink, left)? {
+                if !self.read_body(wire, unexpected, sink, left)? {
                     return Ok(Step::Dry);
                 }
                 if let (Sink::Fetch { tag, .. }, None) = (sink, self.body) {
                     return Ok(Step::Fetched(tag));
                 }
-            } else if let Some(message) = self.cut(parcels)? {
+            } else if let Some(message) = self.cut(unexpected)? {
                 return Ok(message);
             } else if !self.read_ahead(wire)? {
                 return Ok(Step::Dry);
@@ -84,7 +88,7 @@ impl Input {
     }
 
     #[inline]
-    fn cut(&mut self, parcels: &mut Parcels) -> Result<Option<Step>, Fault> {
+    fn cut(&mut self, unexpected: &mut Unexpected) -> Result<Option<Step>, Fault> {
         let unused = &self.buffer[self.start..self.end];
         let Some(head) = Head::read(unused) else { return Ok(None) };
         let (header, len) = (head.header, head.len());
@@ -96,8 +100,8 @@ impl Input {
             None if len <= SHORT => return Ok(None),
             None if len > MAX_PAYLOAD => return Err(Fault::TooLong(len)),
             None => {
-                let key = parcels.announce(len);
-                self.body = Some((Sink::Parcel(key), len));
+                let key = unexpected.announce(len);
+                self.body = Some((Sink::Payload(key), len));
                 (Place::Coming, key as u64)
             }
         };
@@ -135,12 +139,12 @@ impl Input {
     fn read_body(
         &mut self,
         wire: &mut Wire,
-        parcels: &mut Parcels,
+        unexpected: &mut Unexpected,
         mut sink: Sink,
         left: usize,
     ) -> Result<bool, Fault> {
         let into = match sink {
-            Sink::Parcel(key) => Some(parcels.room(key).ok_or(Fault::NoMemory(left))?),
+            Sink::Payload(key) => Some(unexpected.room(key).ok_or(Fault::NoMemory(left))?),
             Sink::Fetch { into, .. } => Some(into),
             Sink::Nowhere => None,
         };
@@ -166,7 +170,7 @@ impl Input {
         };
         match &mut sink {
             // SAFETY: they have just been written.
-            Sink::Parcel(key) => unsafe { parcels.fill(*key, count) },
+            Sink::Payload(key) => unsafe { unexpected.fill(*key, count) },
             Sink::Fetch { into, .. } => *into = into.wrapping_add(count),
             Sink::Nowhere => {}
         }
@@ -187,13 +191,14 @@ impl Input {
         }
     }
 
-    /// Sends the rest of a parcel to `into`, or nowhere. Says whether the stream is in that parcel.
+    /// Sends the rest of an unexpected payload to `into`, or nowhere. Says whether the stream is in
+    /// that one.
     ///
     /// # Safety
     /// `into` must have room for the rest, until the tag has been reported or cancelled.
     pub(crate) unsafe fn redirect(&mut self, key: usize, to: Option<(*mut u8, Tag)>) -> bool {
         let Some((sink, _)) = &mut self.body else { return false };
-        let is_current = matches!(*sink, Sink::Parcel(current) if current == key);
+        let is_current = matches!(*sink, Sink::Payload(current) if current == key);
         if is_current {
             *sink = to.map_or(Sink::Nowhere, |(into, tag)| Sink::Fetch { into, tag });
         }

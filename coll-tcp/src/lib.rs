@@ -3,7 +3,7 @@
 //! Each pair of ranks that talks has one non-blocking connection. A frame is a length, the engine's
 //! header and the payload. A short one costs one `send` and one `recv`. A long one is written from
 //! the sender's buffer and read into the receiver's, with no round trip before it: the engine's
-//! windows bound what can arrive unexpected.
+//! receive credits bound what can arrive unexpected.
 //!
 //! [`Tcp`] neither listens nor dials. It [asks](Tcp::take_dials) for a connection on first use,
 //! and is [given](Tcp::connected) one whose other end has already proved who it is.
@@ -16,10 +16,10 @@ mod frame;
 mod input;
 mod links;
 mod output;
-mod parcels;
 mod peer;
 mod readiness;
 pub mod socket;
+mod unexpected;
 mod wire;
 
 use coll_core::Profile;

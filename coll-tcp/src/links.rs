@@ -17,7 +17,8 @@ const FEW: usize = 3;
 /// After this many arrivals with no sleep, a few connections leave the poll set.
 const WAKEFUL: u32 = 64;
 
-/// The letters between backends: "take all that I have sent, for I am leaving", and "I have".
+/// The out-of-band messages between backends: "take all that I have sent, for I am leaving", and "I
+/// have".
 const HURRY: &[u8] = b"h";
 const TAKEN: &[u8] = b"t";
 
@@ -39,12 +40,12 @@ pub struct Tcp {
     /// How many links have been served since the others were looked at.
     pub(crate) turns: usize,
     dials: Vec<Link>,
-    letters: Vec<(Link, Vec<u8>)>,
+    out_of_band: Vec<(Link, Vec<u8>)>,
     connections: u64,
     process_id: u32,
 }
 
-// SAFETY: the raw pointers are into buffers that the engine has lent, which no thread owns.
+// SAFETY: the raw pointers are into buffers that the engine has posted, which no thread owns.
 unsafe impl Send for Tcp {}
 
 impl Tcp {
@@ -64,16 +65,16 @@ impl Tcp {
             arrivals_awake: 0,
             turns: 0,
             dials: Vec::new(),
-            letters: Vec::new(),
+            out_of_band: Vec::new(),
             connections: 0,
             process_id: process::id(),
         })
     }
 
-    /// Whether there are dials or letters to take.
+    /// Whether there are dials or out-of-band messages to take.
     #[inline]
     pub fn has_requests(&self) -> bool {
-        !self.dials.is_empty() || !self.letters.is_empty()
+        !self.dials.is_empty() || !self.out_of_band.is_empty()
     }
 
     /// The links that have come to need their one connection, whose ends must go to
@@ -84,7 +85,7 @@ impl Tcp {
 
     /// What must reach the peers' [`hear`](Self::hear), even while those make no calls.
     pub fn take_letters(&mut self) -> Vec<(Link, Vec<u8>)> {
-        mem::take(&mut self.letters)
+        mem::take(&mut self.out_of_band)
     }
 
     /// Takes a link's connection, which must be non-blocking and [tuned](crate::socket::tune), or
@@ -108,13 +109,14 @@ impl Tcp {
         self.enqueue(link);
     }
 
-    /// Takes in a peer's letter. A thread that sleeps on the watch must be woken afterwards.
-    pub fn hear(&mut self, from: Link, letter: &[u8]) {
+    /// Takes in a peer's out-of-band message. A thread that sleeps on the watch must be woken
+    /// afterwards.
+    pub fn hear(&mut self, from: Link, message: &[u8]) {
         let peer = self.peers.get_mut(from.index()).and_then(Option::as_mut);
-        if letter == HURRY {
+        if message == HURRY {
             peer.into_iter().for_each(|peer| peer.hoard());
             self.enqueue(from);
-            self.letters.push((from, TAKEN.into()));
+            self.out_of_band.push((from, TAKEN.into()));
         } else if let Some(peer) = peer {
             peer.is_hurried = false;
         }
@@ -125,7 +127,7 @@ impl Tcp {
     ///
     /// A closed socket is reset by whatever it had not read or is sent later, and that destroys
     /// what it had not delivered. So this waits until the peers' kernels have it all. A peer need
-    /// make no call for that: it is asked by letter to make room.
+    /// make no call for that: it is asked out of band to make room.
     pub fn drain(&mut self) -> Progress {
         let mut progress = Progress::Complete;
         for &link in &self.live {
@@ -133,7 +135,7 @@ impl Tcp {
             if peer.live_stream().is_some_and(|stream| holds(stream, Backlog::Unacknowledged)) {
                 progress = Progress::Started;
                 if !mem::replace(&mut peer.is_hurried, true) {
-                    self.letters.push((link, HURRY.into()));
+                    self.out_of_band.push((link, HURRY.into()));
                 }
             }
         }
@@ -163,7 +165,7 @@ impl Tcp {
             writes: sum(|it| it.writes),
             reads: sum(|it| it.reads),
         };
-        let (connections, bytes_spilled) = (self.connections, self.common.parcels.spilled);
+        let (connections, bytes_spilled) = (self.connections, self.common.unexpected.spilled);
         Counters { traffic, connections, bytes_spilled }
     }
 

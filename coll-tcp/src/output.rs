@@ -1,5 +1,5 @@
 //! The sending half of a link. A frame that the kernel does not take at once waits here, its
-//! payload lent.
+//! payload borrowed.
 
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
@@ -81,7 +81,8 @@ impl Output {
         Ok(posted)
     }
 
-    /// Writes once, and reports each loan that this ends. Says if the kernel may have more room.
+    /// Writes once, and reports each zero-copy send that this ends. Says if the kernel may have
+    /// more room.
     pub(crate) fn write(&mut self, wire: &mut Wire, mut done: impl FnMut(Tag)) -> io::Result<bool> {
         let (mut parts, mut count) = ([part(ptr::null(), 0); 2 * BATCH], 0);
         let all = self.queue.iter().take(BATCH).flat_map(Unsent::parts);
@@ -90,7 +91,7 @@ impl Output {
             count += 1;
         }
         let offered: usize = parts.iter().map(|part| part.iov_len).sum();
-        // SAFETY: each part is the queue's own, or lent until it is reported.
+        // SAFETY: each part is the queue's own, or borrowed until it is reported.
         let sent = unsafe { wire.send(&mut parts[..count]) }?;
         let mut left = sent;
         while let Some(unsent) = self.queue.front_mut() {
@@ -106,8 +107,8 @@ impl Output {
         Ok(sent == offered)
     }
 
-    /// Ends the loans under `tag`, and says how many there were. The rest of a half-sent frame is
-    /// copied out, since other teams' frames must follow it.
+    /// Ends the zero-copy sends under `tag`, and says how many there were. The rest of a half-sent
+    /// frame is copied out, since other teams' frames must follow it.
     pub(crate) fn cancel(&mut self, tag: Tag) -> usize {
         let mut count = 0;
         self.queue.retain_mut(|unsent| {
@@ -123,7 +124,7 @@ impl Output {
         count
     }
 
-    /// Gives all frames up, and yields the loans among them.
+    /// Gives all frames up, and yields the zero-copy sends among them.
     pub(crate) fn abandon(&mut self) -> impl Iterator<Item = Tag> {
         self.queue.drain(..).filter_map(|unsent| unsent.tag)
     }

@@ -13,7 +13,7 @@ use coll_core::{Error, ErrorKind, Link};
 
 use crate::input::{Fault, Input, Step};
 use crate::output::Output;
-use crate::parcels::Parcels;
+use crate::unexpected::Unexpected;
 use crate::wire::Wire;
 use crate::{MAX_PAYLOAD, Traffic};
 
@@ -24,7 +24,7 @@ const GRACE: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(crate) struct Common {
     pub(crate) events: VecDeque<Event>,
-    pub(crate) parcels: Parcels,
+    pub(crate) unexpected: Unexpected,
 }
 
 impl Common {
@@ -125,7 +125,7 @@ impl Peer {
         let Some(stream) = &self.stream else { return self.await_end(common, false) };
         let (link, before) = (self.link, self.traffic.reads);
         let wire = &mut Wire { stream, traffic: &mut self.traffic };
-        match self.input.next(wire, &mut common.parcels) {
+        match self.input.next(wire, &mut common.unexpected) {
             Ok(Step::Message { header, len, place, token }) => {
                 self.traffic.messages_received += 1;
                 self.note_life();

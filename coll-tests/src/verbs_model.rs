@@ -106,60 +106,60 @@ impl Arbitrary for Settings {
 /// One rank's backend, which the network can reach too, as a service thread does.
 pub struct End(Rc<RefCell<Verbs<Model>>>);
 
-/// The modelled devices, and a control plane for their letters that is in no hurry.
+/// The modelled devices, and a control plane for their out-of-band messages that is in no hurry.
 ///
-/// Without `LENDS`, no message is read from its sender. Then no failed call can break a link, as
+/// Without `ZERO_COPY`, no message is read from its sender. Then no failed call can break a link, as
 /// one does whose buffer is being read when it takes that back.
-pub struct ModelNetwork<const LENDS: bool = true> {
+pub struct ModelNetwork<const ZERO_COPY: bool = true> {
     fabric: Fabric,
     ends: Vec<Weak<RefCell<Verbs<Model>>>>,
-    letters: BTreeMap<(usize, usize), VecDeque<Vec<u8>>>,
+    out_of_band: BTreeMap<(usize, usize), VecDeque<Vec<u8>>>,
     carried: u64,
     rng: SmallRng,
 }
 
-impl<const LENDS: bool> ModelNetwork<LENDS> {
+impl<const ZERO_COPY: bool> ModelNetwork<ZERO_COPY> {
     fn ends(&self) -> impl Iterator<Item = Rc<RefCell<Verbs<Model>>>> {
         self.ends.iter().filter_map(Weak::upgrade)
     }
 
-    fn carry_letter(&mut self) -> bool {
+    fn carry_out_of_band(&mut self) -> bool {
         for (from, end) in self.ends.iter().enumerate() {
-            let letters = end.upgrade().map(|end| end.borrow_mut().take_letters());
-            for (to, letter) in letters.into_iter().flatten() {
-                self.letters.entry((from, to.index())).or_default().push_back(letter);
+            let out_of_band = end.upgrade().map(|end| end.borrow_mut().take_letters());
+            for (to, message) in out_of_band.into_iter().flatten() {
+                self.out_of_band.entry((from, to.index())).or_default().push_back(message);
             }
         }
-        let nth = self.rng.random_range(0..self.letters.len().max(1));
-        let Some((&(from, to), queue)) = self.letters.iter_mut().nth(nth) else { return false };
-        if let (Some(letter), Some(end)) = (queue.pop_front(), self.ends[to].upgrade()) {
-            end.borrow_mut().hear(Link(from as u32), &letter);
+        let nth = self.rng.random_range(0..self.out_of_band.len().max(1));
+        let Some((&(from, to), queue)) = self.out_of_band.iter_mut().nth(nth) else { return false };
+        if let (Some(message), Some(end)) = (queue.pop_front(), self.ends[to].upgrade()) {
+            end.borrow_mut().hear(Link(from as u32), &message);
         }
-        self.letters.retain(|_, queue| !queue.is_empty());
+        self.out_of_band.retain(|_, queue| !queue.is_empty());
         self.carried += 1;
         true
     }
 }
 
-impl<const LENDS: bool> Network for ModelNetwork<LENDS> {
+impl<const ZERO_COPY: bool> Network for ModelNetwork<ZERO_COPY> {
     type Backend = End;
     type Settings = Settings;
 
     fn connect(ranks: usize, settings: &Settings, seed: u64) -> (Self, Vec<End>) {
-        let rendezvous_bytes = if LENDS { settings.rendezvous_bytes } else { usize::MAX };
+        let rendezvous_bytes = if ZERO_COPY { settings.rendezvous_bytes } else { usize::MAX };
         let settings = Settings { rendezvous_bytes, ..*settings };
         let fabric = Fabric::new((0..ranks).map(|rank| settings.host(rank)).collect(), seed);
         let open = |rank| fabric.open(rank, settings.options(rank)).expect("the device is usable");
         let backends: Vec<_> = (0..ranks).map(|rank| End(Rc::new(open(rank).into()))).collect();
         let ends = backends.iter().map(|end| Rc::downgrade(&end.0)).collect();
         let rng = SmallRng::seed_from_u64(seed);
-        (Self { fabric, ends, letters: BTreeMap::new(), carried: 0, rng }, backends)
+        (Self { fabric, ends, out_of_band: BTreeMap::new(), carried: 0, rng }, backends)
     }
 
     fn step(&mut self) -> bool {
-        (self.rng.random_ratio(1, 8) && self.carry_letter())
+        (self.rng.random_ratio(1, 8) && self.carry_out_of_band())
             || self.fabric.step()
-            || self.carry_letter()
+            || self.carry_out_of_band()
     }
 
     fn activity(&self) -> u64 {

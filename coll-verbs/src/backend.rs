@@ -6,7 +6,7 @@ use coll_core::backend::{Direct, Event, Outgoing, Posted, Tag, Ticket, Work};
 use coll_core::{Backend, Link, Progress};
 
 use crate::device::Device;
-use crate::links::{PATIENCE, Slot};
+use crate::links::{MOST_PAUSES, Slot};
 use crate::peer::Peer;
 use crate::{Verbs, errors};
 
@@ -113,7 +113,7 @@ unsafe impl<D: Device> Backend for Verbs<D> {
             }
         }
         self.doorbell();
-        let mut pauses = 0..PATIENCE;
+        let mut pauses = 0..MOST_PAUSES;
         for link in self.used.clone() {
             while self.touch(link).is_some_and(|(peer, _)| peer.abandon(tag)) {
                 if pauses.next().is_none() {

@@ -1,9 +1,9 @@
 //! The RDMA backend of coll, for InfiniBand and RoCE.
 //!
 //! Each pair of ranks that talks has one reliable queue pair, and a registered ring each way. A
-//! small message is one RDMA write into the ring. A large one is advertised there, and the
-//! receiver reads it from the sender's buffer. Waits and reductions run in software. Gets
-//! and puts are RDMA reads and writes of memory that the target has exposed.
+//! small message is one RDMA write into the ring. A large one is described there by a rendezvous
+//! descriptor, and the receiver reads it from the sender's buffer. Waits and reductions run in
+//! software. Gets and puts are RDMA reads and writes of memory that the target has exposed.
 //!
 //! A failed call revokes its buffer's key before it returns. If a peer is reading the buffer just
 //! then, the device ends their queue pair, and every team that needs that link fails.
@@ -18,7 +18,7 @@ mod completions;
 mod counters;
 pub mod device;
 mod errors;
-mod letter;
+mod handshake;
 mod links;
 mod memory;
 #[cfg(feature = "model")]

@@ -15,7 +15,7 @@ use crate::sleeper::Shared;
 use crate::{Buffer, Choice, Counters, Options, Pin, Sleeper};
 
 /// How many of the device's pauses to wait for it to finish, before a link is torn down.
-pub(crate) const PATIENCE: u32 = 4000;
+pub(crate) const MOST_PAUSES: u32 = 4000;
 
 pub(crate) enum Slot<D: Device> {
     Unused,
@@ -49,7 +49,7 @@ pub struct Verbs<D: Device> {
     pub(crate) touched: Vec<Link>,
     pub(crate) latest: Weak<Registered<D>>,
     pub(crate) empty_polls: u16,
-    letters: Vec<(Link, Vec<u8>)>,
+    out_of_band: Vec<(Link, Vec<u8>)>,
 }
 
 impl<D: Device> Verbs<D> {
@@ -84,7 +84,7 @@ impl<D: Device> Verbs<D> {
             touched: Vec::new(),
             latest: Weak::new(),
             empty_polls: 0,
-            letters: Vec::new(),
+            out_of_band: Vec::new(),
         };
         backend.rehearse().map_err(startup)?;
         Ok(backend)
@@ -188,7 +188,7 @@ impl<D: Device> Drop for Verbs<D> {
             return;
         }
         self.solicit();
-        for _ in 0..PATIENCE {
+        for _ in 0..MOST_PAUSES {
             self.reap_all();
             self.doorbell();
             if self.is_drained() {

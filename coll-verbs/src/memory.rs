@@ -71,7 +71,7 @@ impl<D: Device> Registered<D> {
         Ok(Self { _region, backing, keys, start, len })
     }
 
-    /// Whether its key outlives a task, so that a loan needs a lease.
+    /// Whether its key outlives a task, so that a zero-copy send needs a lease.
     pub(crate) fn is_lasting(&self) -> bool {
         !matches!(self.backing, Backing::Borrowed(..))
     }
@@ -125,7 +125,8 @@ pub(crate) struct Registry<D: Device> {
     /// By address and length. The memory of an entry that is still alive has not been unmapped.
     buffers: BTreeMap<(usize, usize), Weak<Registered<D>>>,
     borrowed: Arc<AtomicUsize>,
-    /// The most for buffers, pins and loans together, which leaves room for the rings of peers yet to connect.
+    /// The most for buffers, pins and zero-copy sends together, which leaves room for the rings of
+    /// peers yet to connect.
     allowance: usize,
     pub(crate) registrations: u64,
 }

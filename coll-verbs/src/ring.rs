@@ -31,8 +31,8 @@ impl Ring {
         (self.cells / 4).max(1) as usize * CELL
     }
 
-    /// The length of the pieces of a long message: half a ring makes a chain of eight.
-    pub(crate) fn piece(&self) -> usize {
+    /// The length of the chunks of a long message: half a ring makes a chain of eight.
+    pub(crate) fn chunk(&self) -> usize {
         (self.cells / 16).max(1) as usize * CELL
     }
 

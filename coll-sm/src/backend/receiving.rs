@@ -6,10 +6,10 @@ use coll_core::backend::{Event, Header, Incoming, Peek, Peeked, Place};
 use coll_core::transfer::Reassembly;
 use coll_core::{Error, ErrorKind, memory};
 
-use super::{Health, IN_PIECES, IN_RING, Peer, SharedMemory};
+use super::{Health, IN_CHUNKS, IN_RING, Peer, SharedMemory};
 use crate::pool::{UNIT, UNITS};
 use crate::record::{HEADER_FROM, Kind, LINE, Record};
-use crate::rendezvous::Advert;
+use crate::rendezvous::Descriptor;
 
 /// Starts on a payload's cache misses while the engine finds out what it is for.
 #[inline(always)]
@@ -74,15 +74,15 @@ impl SharedMemory {
                 self.pass_reference(index);
                 (place, slot as u64)
             }
-            Kind::Announcement | Kind::Piece => {
-                return self.read_piece(index, record, header, carried);
+            Kind::Descriptor | Kind::Chunk => {
+                return self.read_chunk(index, record, header, carried);
             }
         };
         Some(Event::Arrived(Incoming { link, header, len, place, token }))
     }
 
     #[cold]
-    fn read_piece(
+    fn read_chunk(
         &mut self,
         index: usize,
         record: Record,
@@ -90,16 +90,16 @@ impl SharedMemory {
         carried: *const u8,
     ) -> Option<Event> {
         let inflow = &mut self.peers[index].inflow;
-        if record.kind == Kind::Announcement {
-            // SAFETY: that is what an announcement carries.
-            let advert = unsafe { carried.cast::<Advert>().read_unaligned() };
-            if advert.is_loan() {
+        if record.kind == Kind::Descriptor {
+            // SAFETY: that is what such a record carries.
+            let descriptor = unsafe { carried.cast::<Descriptor>().read_unaligned() };
+            if descriptor.is_zero_copy() {
                 self.pass_reference(index);
-                return self.borrow(index, header, advert, record.len);
+                return self.receive_descriptor(index, header, descriptor, record.len);
             }
             let Some(fresh) = Reassembly::new(record.len) else { return self.break_link(index) };
             *inflow = fresh;
-        // SAFETY: `read` checked that the piece lies within its record.
+        // SAFETY: `read` checked that the chunk lies within its record.
         } else if !inflow.add(unsafe { slice::from_raw_parts(carried.cast(), record.len) }) {
             return self.break_link(index);
         }
@@ -107,7 +107,7 @@ impl SharedMemory {
         let Peer { link, ref inflow, .. } = self.peers[index];
         let whole = inflow.whole()?;
         let place = Place::Passing(whole.as_ptr().cast());
-        Some(Event::Arrived(Incoming { link, header, len: whole.len(), place, token: IN_PIECES }))
+        Some(Event::Arrived(Incoming { link, header, len: whole.len(), place, token: IN_CHUNKS }))
     }
 
     #[inline(always)]

@@ -1,5 +1,5 @@
 //! Writing to a peer's ring. A message goes in the ring if it is small, else through the sender's
-//! pool, and if other teams hold that for long, through the ring in pieces.
+//! pool, and if other teams hold that for long, through the ring in chunks.
 
 use coll_core::backend::{Event, Header, Outgoing, Posted, Tag, Ticket, Work};
 use coll_core::memory::{self, Stores};
@@ -8,10 +8,10 @@ use coll_core::transfer::Remainder;
 use super::SharedMemory;
 use crate::pool::{Pool, UNIT};
 use crate::record::{HEADER_FROM, Kind, LINE, MAX_LEN, Record};
-use crate::rendezvous::Advert;
+use crate::rendezvous::Descriptor;
 
 /// How often a team without a slot is refused before it takes the slow way round.
-pub(super) const PATIENCE: u32 = 1000;
+pub(super) const MOST_REFUSALS: u32 = 1000;
 
 /// How many lines ahead a writer takes from the reader's cache, at most.
 const LINES_CLAIMED: usize = 8;
@@ -67,13 +67,13 @@ impl SharedMemory {
         if peer.writer.reserve(&peer.outward, 1).is_none() {
             return Posted::Refused;
         }
-        if self.lending.is_on
-            && let Some(posted) = self.lend(index, message)
+        if self.zero_copy.is_on
+            && let Some(posted) = self.post_zero_copy(index, message)
         {
             return posted;
         }
         let peer = &self.peers[index];
-        let shared = self.latest_slot.filter(|&slot| message.repeat && !peer.loans.has(slot));
+        let shared = self.latest_slot.filter(|&slot| message.repeat && !peer.held.has(slot));
         self.latest_slot = shared.or_else(|| {
             let slot = self.take_slot(&header, len)?;
             // SAFETY: the slot lies in the pool, has room, and nobody reads it yet.
@@ -82,9 +82,9 @@ impl SharedMemory {
         });
         let Some(slot) = self.latest_slot else {
             // SAFETY: the caller vouches for the payload.
-            return self.post_in_pieces(index, message, unsafe { Remainder::new(data, len) });
+            return self.post_in_chunks(index, message, unsafe { Remainder::new(data, len) });
         };
-        self.pool.lend(slot, &mut self.peers[index].loans);
+        self.pool.share(slot, &mut self.peers[index].held);
         let slot = (slot as u32).to_ne_bytes();
         // SAFETY: that is what such a record carries. Its room was reserved above.
         unsafe { self.write(index, Record { kind: Kind::Pooled, len }, &header, slot.as_ptr()) };
@@ -93,8 +93,8 @@ impl SharedMemory {
 
     fn take_slot(&mut self, header: &Header, len: usize) -> Option<usize> {
         let slot = self.pool.take(header.team(), len).or_else(|| {
-            for peer in self.peers.iter_mut().filter(|peer| !peer.loans.is_empty()) {
-                self.pool.reclaim(&mut peer.loans, peer.outward.slots_given_back());
+            for peer in self.peers.iter_mut().filter(|peer| !peer.held.is_empty()) {
+                self.pool.reclaim(&mut peer.held, peer.outward.slots_given_back());
             }
             self.pool.take(header.team(), len)
         })?;
@@ -107,13 +107,13 @@ impl SharedMemory {
     /// A team that holds slots waits for them, since its own members will give them back. One that
     /// holds none may be waiting for a stalled team, so in the end it does without the pool.
     #[cold]
-    fn post_in_pieces(&mut self, index: usize, message: &Outgoing, mut rest: Remainder) -> Posted {
+    fn post_in_chunks(&mut self, index: usize, message: &Outgoing, mut rest: Remainder) -> Posted {
         if Pool::could_hold(message.len) {
             if self.pool.held_by(message.header.team()) > 0 {
                 return Posted::Refused;
             }
             self.starved = Some(message.header.team());
-            if self.refusals < PATIENCE {
+            if self.refusals < MOST_REFUSALS {
                 self.refusals += 1;
                 return Posted::Refused;
             }
@@ -122,28 +122,28 @@ impl SharedMemory {
             return Posted::Refused;
         };
         assert!(message.len <= MAX_LEN, "a fragment of {} bytes is too long", message.len);
-        let record = Record { kind: Kind::Announcement, len: message.len };
-        let no_loan = Advert::default();
-        // SAFETY: that is what an announcement carries. Its room was reserved by `post_large`.
-        unsafe { self.write(index, record, &message.header, (&raw const no_loan).cast()) };
+        let record = Record { kind: Kind::Descriptor, len: message.len };
+        let empty = Descriptor::default();
+        // SAFETY: that is what such a record carries. Its room was reserved by `post_large`.
+        unsafe { self.write(index, record, &message.header, (&raw const empty).cast()) };
         rest.detach();
         self.peers[index].outflow = Some(Box::new(Outflow { header: message.header, tag, rest }));
         self.outflows += 1;
-        self.send_pieces(index);
+        self.send_chunks(index);
         Posted::Lent
     }
 
     #[cold]
-    pub(super) fn send_pieces(&mut self, index: usize) {
+    pub(super) fn send_chunks(&mut self, index: usize) {
         let Some(mut outflow) = self.peers[index].outflow.take() else { return };
         loop {
-            let piece = outflow.rest.next(self.inline_bytes);
-            let record = Record { kind: Kind::Piece, len: piece.len() };
-            if piece.is_empty() {
+            let chunk = outflow.rest.next(self.inline_bytes);
+            let record = Record { kind: Kind::Chunk, len: chunk.len() };
+            if chunk.is_empty() {
                 return self.end_outflow(index, outflow.tag, true);
             }
-            // SAFETY: the piece is as long as the record says, and fits one.
-            if !unsafe { self.write(index, record, &outflow.header, piece.as_ptr().cast()) } {
+            // SAFETY: the chunk is as long as the record says, and fits one.
+            if !unsafe { self.write(index, record, &outflow.header, chunk.as_ptr().cast()) } {
                 self.peers[index].outflow = Some(outflow);
                 return;
             }

@@ -17,8 +17,8 @@ struct NaiveSlot {
     units: std::ops::Range<usize>,
     /// The peers that have not given it back.
     reading: Vec<usize>,
-    /// The peers whose loan the owner has not seen end.
-    lent: Vec<usize>,
+    /// The peers that hold it, as far as the owner has seen.
+    shared: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -38,9 +38,9 @@ impl Naive {
 
     fn reclaim(&mut self, peer: usize) {
         for slot in self.0.iter_mut().filter(|slot| !slot.reading.contains(&peer)) {
-            slot.lent.retain(|&other| other != peer);
+            slot.shared.retain(|&other| other != peer);
         }
-        self.0.retain(|slot| !slot.lent.is_empty());
+        self.0.retain(|slot| !slot.shared.is_empty());
     }
 }
 
@@ -50,7 +50,7 @@ fn slots_are_taken_lent_and_reclaimed_as_in_a_naive_list() {
     for seed in 0..40 {
         let mut random = SmallRng::seed_from_u64(seed);
         let (mut pool, mut naive) = (Pool::new(), Naive::default());
-        let mut loans: [Loans; PEERS] = Default::default();
+        let mut held: [HeldSlots; PEERS] = Default::default();
         let mut given_back = [Units::default(); PEERS];
         let longest = [3, 20, 70, 150][seed as usize % 4] * UNIT;
         for _ in 0..1500 {
@@ -66,14 +66,14 @@ fn slots_are_taken_lent_and_reclaimed_as_in_a_naive_list() {
                         continue;
                     };
                     taken += 1;
-                    let lent: Vec<_> =
+                    let shared: Vec<_> =
                         (0..PEERS).filter(|&other| other == peer || random.random()).collect();
-                    lent.iter().for_each(|&peer| pool.lend(slot, &mut loans[peer]));
+                    shared.iter().for_each(|&peer| pool.share(slot, &mut held[peer]));
                     let units = slot..slot + units;
-                    naive.0.push(NaiveSlot { team, units, reading: lent.clone(), lent });
+                    naive.0.push(NaiveSlot { team, units, reading: shared.clone(), shared });
                 }
                 1 => {
-                    pool.reclaim(&mut loans[peer], given_back[peer]);
+                    pool.reclaim(&mut held[peer], given_back[peer]);
                     naive.reclaim(peer);
                 }
                 _ if naive.0.is_empty() => {}
@@ -88,13 +88,13 @@ fn slots_are_taken_lent_and_reclaimed_as_in_a_naive_list() {
                 assert_eq!(pool.held_by(team), naive.held_by(team), "seed {seed}");
             }
             for slot in &naive.0 {
-                let has = loans[peer].has(slot.units.start);
-                assert_eq!(has, slot.lent.contains(&peer), "seed {seed}");
+                let has = held[peer].has(slot.units.start);
+                assert_eq!(has, slot.shared.contains(&peer), "seed {seed}");
             }
         }
-        for loans in &mut loans {
-            pool.reclaim(loans, loans.settled());
-            assert!(loans.is_empty(), "seed {seed}");
+        for held in &mut held {
+            pool.reclaim(held, held.settled());
+            assert!(held.is_empty(), "seed {seed}");
         }
         assert!(pool.used == Units::default() && pool.by_team.is_empty(), "seed {seed}");
     }

@@ -152,7 +152,7 @@ fn stalled_teams_that_hold_the_pool_do_not_stop_another_and_can_resume() {
         let stalled = stall(&mut ranks[0]);
         let teams = pair(&mut ranks);
 
-        // Only a message in pieces is still in flight once it has been posted.
+        // Only a message in chunks is still in flight once it has been posted.
         ranks[0].backend().lose_patience();
         let calls = [0, 1]
             .map(|rank| Running::start(&mut ranks[rank], teams[rank], Collective::Bcast, 1 << 18));

@@ -106,7 +106,7 @@ fn a_team_whose_messages_fit_the_pool_does_not_starve_one_whose_messages_do_not(
 }
 
 #[test]
-fn a_message_too_long_for_the_pool_crosses_in_pieces_and_is_reported_once() {
+fn a_message_too_long_for_the_pool_crosses_in_chunks_and_is_reported_once() {
     let mut ranks = backends(2, 128, Flavour::Native);
     assert_eq!(post(&mut ranks[0], 1, 0, &payload(HUGE)), Posted::Lent);
     let received = (0..10_000).find_map(|_| {
@@ -123,7 +123,7 @@ fn a_message_too_long_for_the_pool_crosses_in_pieces_and_is_reported_once() {
 }
 
 #[test]
-fn closing_delivers_what_was_sent_then_ends_the_loans_then_reports() {
+fn closing_delivers_what_was_sent_then_ends_the_zero_copy_sends_then_reports() {
     let mut ranks = backends(2, 2, Flavour::Native);
     post(&mut ranks[1], 0, 0, &payload(8));
     post(&mut ranks[1], 0, 0, &payload(LARGE));
@@ -147,7 +147,7 @@ fn closing_frees_the_slots_that_the_peer_had() {
 }
 
 #[test]
-fn a_corrupt_ring_ends_the_loans_and_then_closes_the_link_with_an_error() {
+fn a_corrupt_ring_ends_the_zero_copy_sends_and_then_closes_the_link_with_an_error() {
     let mut ranks = backends(2, 2, Flavour::Native);
     assert_eq!(post(&mut ranks[0], 1, 0, &payload(HUGE)), Posted::Lent);
     post(&mut ranks[1], 0, 0, &[]);

@@ -2,9 +2,9 @@
 
 mod engines;
 mod links;
-#[cfg(target_os = "linux")]
-mod loans;
 mod sleeping;
+#[cfg(target_os = "linux")]
+mod zero_copy;
 
 use coll_sm::{Flavour, Geometry, Host, Segment, SharedMemory};
 
@@ -16,7 +16,7 @@ fn backends(used: usize, ranks: usize, flavour: Flavour) -> Vec<SharedMemory> {
     let host = Host::new(geometry, flavour).unwrap();
     let address = host.address();
     let attach = |_| Segment::attach(&address, geometry, flavour).unwrap();
-    let (first, _door) = host.serve().unwrap();
+    let (first, _acceptor) = host.serve().unwrap();
     let segments = [first].into_iter().chain((1..used).map(attach)).enumerate();
     // SAFETY: each rank of this new segment is used once.
     segments.map(|(rank, segment)| unsafe { SharedMemory::new(segment, rank) }.unwrap()).collect()

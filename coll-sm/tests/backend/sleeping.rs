@@ -54,7 +54,7 @@ fn room_in_the_ring_or_the_pool_wakes_the_writer() {
 }
 
 #[test]
-fn a_rank_that_sends_its_last_piece_after_its_last_poll_does_not_sleep() {
+fn a_rank_that_sends_its_last_chunk_after_its_last_poll_does_not_sleep() {
     for flavour in FLAVOURS {
         let mut ranks = backends(2, 2, flavour);
         let sleeper = ranks[0].sleeper();

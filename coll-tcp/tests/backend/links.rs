@@ -68,7 +68,7 @@ fn cancelling_copies_out_a_half_sent_frame_and_drops_those_behind_it() {
 }
 
 #[test]
-fn a_peer_that_goes_ends_the_loans_and_the_link_waits_for_the_engines_word() {
+fn a_peer_that_goes_ends_the_zero_copy_sends_and_the_link_waits_for_the_engines_word() {
     let ((mut hub, [mut one]), payload) = (star(), pattern(HUGE));
     post(&mut hub, ONE, &payload, 3);
     post(&mut one, HUB, b"last words", 0);
@@ -129,8 +129,8 @@ fn after_draining_nothing_is_lost_though_the_peer_never_polled_and_provokes_a_re
     assert_eq!(hub.drain(), Progress::Started);
     while hub.drain() == Progress::Started {
         assert!(start.elapsed() < LONG);
-        hub.take_letters().iter().for_each(|(_, letter)| one.hear(HUB, letter));
-        one.take_letters().iter().for_each(|(_, letter)| hub.hear(ONE, letter));
+        hub.take_letters().iter().for_each(|(_, message)| one.hear(HUB, message));
+        one.take_letters().iter().for_each(|(_, message)| hub.hear(ONE, message));
     }
     drop(hub);
     (0..count).for_each(|_| assert!(receive(&mut one, || {}) == payload));

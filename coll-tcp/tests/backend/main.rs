@@ -40,11 +40,11 @@ fn star<const N: usize>() -> (Tcp, [Tcp; N]) {
     (hub, others)
 }
 
-/// The payload must outlive a loan.
+/// The payload must outlive a zero-copy send.
 fn post(from: &mut Tcp, link: Link, payload: &[u8], tag: usize) -> Posted {
     let (header, ticket) = (Header::zeroed(), Some(Ticket::new(Tag(tag), false)));
     let (data, len) = (payload.as_ptr(), payload.len());
-    // SAFETY: each test keeps its payloads until their loans have ended.
+    // SAFETY: each test keeps its payloads until their zero-copy sends have ended.
     unsafe { from.post(&Outgoing::new(link, header, data, len, ticket)) }
 }
 

@@ -79,11 +79,11 @@ fn a_fatal_event_that_a_sleeper_took_ends_the_links_and_a_harmless_one_does_not(
 }
 
 #[test]
-fn a_letter_that_makes_no_sense_ends_only_its_link() {
-    for letter in [&[][..], &[0, 1, 2], &[0; 62], &[1], &[9]] {
+fn an_out_of_band_message_that_makes_no_sense_ends_only_its_link() {
+    for message in [&[][..], &[0, 1, 2], &[0; 62], &[1], &[9]] {
         let mut job = Job::new(2, Host::roce);
-        job.engines[0].backend().hear(Link(7), letter);
-        job.engines[0].backend().hear(Link(1), letter);
+        job.engines[0].backend().hear(Link(7), message);
+        job.engines[0].backend().hear(Link(1), message);
         for outcome in job.attempt(Case::new(Barrier)) {
             assert_says(&outcome.unwrap_err(), &["handshake"]);
         }
@@ -103,7 +103,7 @@ fn a_peer_that_cannot_lock_a_ring_says_so_to_the_rank_that_asked() {
 }
 
 #[test]
-fn a_message_over_the_limit_ends_its_link_whether_it_is_advertised_or_comes_in_pieces() {
+fn a_message_over_the_limit_ends_its_link_whether_it_is_zero_copy_or_comes_in_chunks() {
     let payload = vec![0; (64 << 20) + 1];
     for refusals in [0.0, 1.0] {
         let mut job = Job::connected(0);

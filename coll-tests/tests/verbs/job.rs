@@ -83,8 +83,8 @@ impl Job {
         started.clone()?.map_or(Ok(Progress::Complete), |key| self.engines[*rank].status(key))
     }
 
-    /// Runs the devices, the letters and the engines of `awake` until nothing moves. Letters reach
-    /// every rank. The engines' notices reach none.
+    /// Runs the devices, the out-of-band messages and the engines of `awake` until nothing moves.
+    /// Out-of-band messages reach every rank, and the engines' notices none.
     pub(crate) fn settle(&mut self, awake: &[usize]) {
         let activity = |job: &Self| {
             job.fabric.activity() + job.engines.iter().map(Engine::activity).sum::<u64>()
@@ -92,9 +92,9 @@ impl Job {
         loop {
             let (before, mut has_carried) = (activity(self), false);
             for from in 0..self.engines.len() {
-                for (to, letter) in self.engines[from].backend().take_letters() {
+                for (to, message) in self.engines[from].backend().take_letters() {
                     if let Some(engine) = self.engines.get_mut(to.index()) {
-                        engine.backend().hear(Link(from as u32), &letter);
+                        engine.backend().hear(Link(from as u32), &message);
                         has_carried = true;
                     }
                 }

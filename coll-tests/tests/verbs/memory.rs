@@ -119,7 +119,7 @@ fn an_abort_revokes_the_key_at_once_and_spares_the_link() {
 }
 
 #[test]
-fn a_loan_that_is_taken_back_during_its_read_is_never_mistaken_for_the_message() {
+fn a_zero_copy_send_that_is_taken_back_during_its_read_is_never_mistaken_for_the_message() {
     let mut ends = [0; 2];
     for seed in 0..64 {
         let (mut job, mut borrowed, mut received) =

@@ -74,7 +74,7 @@ fn random_jobs_with_aborts_and_deaths_end_rightly() {
 }
 
 #[test]
-fn an_abort_or_a_death_amid_loans_hangs_nobody_and_spoils_no_result() {
+fn an_abort_or_a_death_amid_zero_copy_sends_hangs_nobody_and_spoils_no_result() {
     let mut failed = 0;
     for seed in 0..300 {
         let (ranks, settings) = (2 + seed % 3, [Settings::FAULTY, Settings::TINY][seed % 2]);

@@ -1,4 +1,4 @@
-//! The life of a link, from its handshake by letters to its end.
+//! The life of a link, from its out-of-band handshake to its end.
 
 use std::mem;
 
@@ -7,7 +7,7 @@ use coll_core::{Error, Link, Result};
 use super::{Slot, Verbs};
 use crate::device::Device;
 use crate::errors;
-use crate::letter::Letter;
+use crate::handshake::OutOfBand;
 use crate::peer::{News, Peer, Stage};
 
 /// The most queue pairs on one completion queue. More queues are made as peers connect.
@@ -20,41 +20,41 @@ impl<D: Device> Verbs<D> {
         Peer::new(&self.common.shared.device, &self.site, &queue, Link(self.rank as u32)).map(drop)
     }
 
-    /// Whether there are letters to carry.
+    /// Whether there are out-of-band messages to carry.
     #[inline]
     pub fn has_letters(&self) -> bool {
-        !self.letters.is_empty()
+        !self.out_of_band.is_empty()
     }
 
-    /// The letters for other ranks' backends, each with the link to its receiver.
+    /// The out-of-band messages for other ranks' backends, each with the link to its receiver.
     pub fn take_letters(&mut self) -> Vec<(Link, Vec<u8>)> {
-        mem::take(&mut self.letters)
+        mem::take(&mut self.out_of_band)
     }
 
-    /// Takes in a letter, and does all that it asks. A failure ends the link. The owner must then
-    /// wake the rank, if that sleeps.
-    pub fn hear(&mut self, link: Link, letter: &[u8]) {
+    /// Takes in an out-of-band message, and does all that it asks. A failure ends the link. The
+    /// owner must then wake the rank, if that sleeps.
+    pub fn hear(&mut self, link: Link, message: &[u8]) {
         if link.index() >= self.slots.len() || link.index() == self.rank {
             return;
         }
-        match Letter::from_bytes(letter) {
-            Some(Letter::Card(card)) => {
+        match OutOfBand::from_bytes(message) {
+            Some(OutOfBand::RankInfo(info)) => {
                 self.offer(link);
                 if let Slot::Used(peer) = &mut self.slots[link.index()] {
-                    match peer.connect(&self.common.shared.device, &self.site, &card) {
-                        Ok(()) => self.letters.push((link, Letter::Ready.to_bytes())),
+                    match peer.connect(&self.common.shared.device, &self.site, &info) {
+                        Ok(()) => self.out_of_band.push((link, OutOfBand::Ready.to_bytes())),
                         Err(cause) => self.fail(link, &cause),
                     }
                 }
             }
-            Some(Letter::Ready) => match &mut self.slots[link.index()] {
+            Some(OutOfBand::Ready) => match &mut self.slots[link.index()] {
                 Slot::Used(peer) if peer.stage != Stage::Offered => {
                     peer.stage = Stage::Open;
                     self.touch(link);
                 }
                 _ => self.fail(link, &errors::transport("the handshake is out of order")),
             },
-            Some(Letter::Broken(why)) => {
+            Some(OutOfBand::Broken(why)) => {
                 self.reap_all();
                 self.end(link, Some(errors::transport(why)));
             }
@@ -90,11 +90,11 @@ impl<D: Device> Verbs<D> {
         }
         let queue = &self.completions[self.completions.len() - 1];
         self.vacancies -= 1;
-        let (peer, card) = Peer::new(&self.common.shared.device, &self.site, queue, link)?;
+        let (peer, info) = Peer::new(&self.common.shared.device, &self.site, queue, link)?;
         self.common.counters.queue_pairs += 1;
         self.slots[link.index()] = Slot::Used(Box::new(peer));
         self.used.push(link);
-        self.letters.push((link, Letter::Card(card).to_bytes()));
+        self.out_of_band.push((link, OutOfBand::RankInfo(info).to_bytes()));
         Ok(())
     }
 
@@ -104,7 +104,7 @@ impl<D: Device> Verbs<D> {
         let (rank, peer, device) = (self.rank, link.0, &self.site.choice.device);
         let why = format!("RDMA from rank {rank} ({device}) to rank {peer} failed: {cause}");
         if self.end(link, Some(Error::new(cause.kind(), why.clone()))) {
-            self.letters.push((link, Letter::Broken(why).to_bytes()));
+            self.out_of_band.push((link, OutOfBand::Broken(why).to_bytes()));
         }
     }
 

@@ -9,10 +9,10 @@ use coll_core::{Link, Result};
 use super::queue::{self, RECEIVE, SendQueue};
 use super::{Peer, Stage};
 use crate::device::{Access, Capacities, Device, Keyed, Path, Protocol, Route};
-use crate::letter::Card;
+use crate::handshake::RankInfo;
 use crate::memory::Registered;
 use crate::options::is_mtu;
-use crate::record::{LOANS, SPARE_RECEIVES};
+use crate::record::{SEND_IDS, SPARE_RECEIVES};
 use crate::ring::{CELL, MOST_CELLS, Ring};
 use crate::{Choice, Options, errors};
 
@@ -60,11 +60,11 @@ impl Site {
         self.choice.limits.reads.min(READS)
     }
 
-    fn path(&self, card: &Card) -> Result<Path> {
+    fn path(&self, info: &RankInfo) -> Result<Path> {
         let Choice { port, gid, mtu, .. } = &self.choice;
-        let destination = Ipv6Addr::from(card.gid);
+        let destination = Ipv6Addr::from(info.gid);
         let is_ipv4 = |gid: Ipv6Addr| gid.to_ipv4_mapped().is_some();
-        if card.protocol != gid.protocol as u8
+        if info.protocol != gid.protocol as u8
             || (gid.protocol == Protocol::RoceV2 && is_ipv4(destination) != is_ipv4(gid.value))
         {
             return Err(errors::transport(format!(
@@ -75,31 +75,31 @@ impl Site {
         }
         let is_routed = port.is_ethernet
             || port.requires_route
-            || card.requires_route != 0
-            || card.gid[..8] != gid.value.octets()[..8];
+            || info.requires_route != 0
+            || info.gid[..8] != gid.value.octets()[..8];
         let Options { service_level, traffic_class, .. } = self.options;
         let route = Route { source: gid.index, destination, hops: 255, traffic_class };
         Ok(Path {
             port: port.number,
-            number: card.number,
-            lid: card.lid,
+            number: info.number,
+            lid: info.lid,
             route: is_routed.then_some(route),
-            mtu: card.mtu.min(*mtu),
+            mtu: info.mtu.min(*mtu),
             service_level,
-            reads: card.reads.min(self.reads()),
+            reads: info.reads.min(self.reads()),
             retries: RETRIES,
         })
     }
 }
 
 impl<D: Device> Peer<D> {
-    /// A peer with its receives posted, and the card to send to it.
+    /// A peer with its receives posted, and the rank info to send to it.
     pub(crate) fn new(
         device: &D,
         site: &Site,
         completions: &D::Completions,
         link: Link,
-    ) -> Result<(Self, Card)> {
+    ) -> Result<(Self, RankInfo)> {
         let Choice { port, gid, mtu, .. } = &site.choice;
         // The queue pair may need locked memory too, and unlike the rings it cannot shrink.
         let create = |inline| {
@@ -113,7 +113,7 @@ impl<D: Device> Peer<D> {
         if granted.sends == 0 || granted.receives <= SPARE_RECEIVES {
             return Err(errors::transport("the device made a queue pair that is too short"));
         }
-        let words = 2 * LOANS * size_of::<u32>();
+        let words = 2 * SEND_IDS * size_of::<u32>();
         let leases = Registered::allocate(device, words, Access::RemoteReadLocalWrite)?;
         let mut cells = site.cells.min(granted.receives - SPARE_RECEIVES);
         let (ring, staging) = loop {
@@ -127,7 +127,7 @@ impl<D: Device> Peer<D> {
         (device.post_receives(&mut pair, queue::id(link, RECEIVE), cells + SPARE_RECEIVES))
             .map_err(|cause| errors::failed("post a receive", &cause))?;
         let (to_write, to_read) = (ring.remote(ring.start), leases.remote(leases.start));
-        let card = Card {
+        let info = RankInfo {
             gid: gid.value.octets(),
             ring_address: to_write.address,
             leases_address: to_read.address,
@@ -165,34 +165,34 @@ impl<D: Device> Peer<D> {
             owed: 0,
             consumed: 0,
             inflow: None,
-            adverts: [None; LOANS],
+            descriptors: [None; SEND_IDS],
             their_leases: Keyed::default(),
             fetches: Vec::new(),
             transfers: VecDeque::new(),
             ended_shares: 0,
             read_credits: 0,
         };
-        Ok((peer, card))
+        Ok((peer, info))
     }
 
-    pub(crate) fn connect(&mut self, device: &D, site: &Site, card: &Card) -> Result<()> {
-        let is_sound = (1..=MOST_CELLS).contains(&{ card.cells })
-            && is_mtu(card.mtu)
-            && card.max_message as usize >= CELL
-            && card.reads > 0;
+    pub(crate) fn connect(&mut self, device: &D, site: &Site, info: &RankInfo) -> Result<()> {
+        let is_sound = (1..=MOST_CELLS).contains(&{ info.cells })
+            && is_mtu(info.mtu)
+            && info.max_message as usize >= CELL
+            && info.reads > 0;
         let (Some(pair), Stage::Offered, true) = (&mut self.pair, self.stage, is_sound) else {
             return Err(errors::transport("the handshake makes no sense"));
         };
-        let path = site.path(card)?;
+        let path = site.path(info)?;
         device.connect(pair, &path).map_err(|cause| {
-            let (from, to) = (site.choice.gid.value, Ipv6Addr::from(card.gid));
+            let (from, to) = (site.choice.gid.value, Ipv6Addr::from(info.gid));
             errors::failed(&format!("connect a queue pair from {from} to {to}"), &cause)
         })?;
         self.stage = Stage::Connected;
-        self.max_message = card.max_message.min(site.choice.port.max_message) as usize;
-        self.outward = Ring::new(card.cells);
-        self.their_ring = Keyed { address: card.ring_address, key: card.ring_key };
-        self.their_leases = Keyed { address: card.leases_address, key: card.leases_key };
+        self.max_message = info.max_message.min(site.choice.port.max_message) as usize;
+        self.outward = Ring::new(info.cells);
+        self.their_ring = Keyed { address: info.ring_address, key: info.ring_key };
+        self.their_leases = Keyed { address: info.leases_address, key: info.leases_key };
         self.read_credits = path.reads;
         Ok(())
     }

@@ -127,7 +127,7 @@ impl<D: Device> Peer<D> {
         let (local, len, spot) = if let Some(memory) = straight {
             (memory.local(local.wrapping_add(stretch.offset)), stretch.len, Spot::default())
         } else {
-            let (span, wanted) = transfer.span(self.queue.staging.piece().min(self.max_message));
+            let (span, wanted) = transfer.span(self.queue.staging.chunk().min(self.max_message));
             let spot = self.queue.staging.find(span.len())?;
             let cells = self.staging.start.wrapping_add(spot.offset);
             if is_put {

@@ -1,5 +1,5 @@
-//! Reading a peer's loan: straight into place, or where that cannot be registered, by way of the
-//! staging ring.
+//! Reading a peer's zero-copy send: straight into place, or where that cannot be registered, by way
+//! of the staging ring.
 
 use std::ptr;
 use std::sync::Arc;
@@ -10,12 +10,12 @@ use super::queue::{Purpose, Work};
 use super::{Common, Peer};
 use crate::device::{Access, Device, Keyed, Operation};
 use crate::memory::Registered;
-use crate::record::{Kind, LOANS};
+use crate::record::{Kind, SEND_IDS};
 use crate::ring::Spot;
 
 pub(super) struct Fetch<D: Device> {
     pub(super) tag: Tag,
-    loan: usize,
+    send_id: usize,
     from: Keyed,
     into: *mut u8,
     memory: Option<Arc<Registered<D>>>,
@@ -42,24 +42,25 @@ impl<D: Device> Peer<D> {
     pub(crate) unsafe fn fetch(
         &mut self,
         common: &mut Common<D>,
-        loan: usize,
+        send_id: usize,
         into: *mut u8,
         tag: Tag,
     ) -> Posted {
-        let (advert, stands) = self.adverts[loan].take().expect("a token is given back once");
-        let (len, device) = (advert.len as usize, &common.shared.device);
+        let (descriptor, stands) =
+            self.descriptors[send_id].take().expect("a token is given back once");
+        let (len, device) = (descriptor.len as usize, &common.shared.device);
         // SAFETY: `into` has room, and outlives the fetch, with which the registration goes.
         let cover = || unsafe { common.registry.cover(device, into, len, Access::LocalWrite) };
         self.fetches.push(Fetch {
             tag,
-            loan,
-            from: Keyed { address: advert.address, key: advert.key },
+            send_id,
+            from: Keyed { address: descriptor.address, key: descriptor.key },
             into,
             memory: stands.then(cover).flatten(),
             len,
             issued: 0,
-            lease: advert.lease,
-            must_check: advert.lease != 0,
+            lease: descriptor.lease,
+            must_check: descriptor.lease != 0,
             outstanding: 0,
             is_void: !stands,
         });
@@ -67,8 +68,8 @@ impl<D: Device> Peer<D> {
         Posted::Started
     }
 
-    pub(super) fn is_fetching(&self, loan: usize) -> bool {
-        self.fetches.iter().any(|fetch| fetch.loan == loan)
+    pub(super) fn is_fetching(&self, send_id: usize) -> bool {
+        self.fetches.iter().any(|fetch| fetch.send_id == send_id)
     }
 
     pub(super) fn issue_reads(&mut self) {
@@ -84,49 +85,49 @@ impl<D: Device> Peer<D> {
     }
 
     fn next_read(&mut self, nth: usize) -> Option<Work> {
-        let copy = self.leases.local(self.lease(LOANS + self.fetches[nth].loan).cast());
+        let copy = self.leases.local(self.lease(SEND_IDS + self.fetches[nth].send_id).cast());
         let fetch = &mut self.fetches[nth];
-        let (loan, offset) = (fetch.loan, fetch.issued);
+        let (send_id, offset) = (fetch.send_id, fetch.issued);
         let mut read = Work {
             operation: Operation::Read { fenced: offset == fetch.len },
             local: copy,
             remote: fetch.from.at(offset),
             len: (fetch.len - offset).min(self.max_message),
             spot: Spot::default(),
-            purpose: Purpose::Read(loan),
+            purpose: Purpose::Read(send_id),
             is_urgent: true,
         };
         if offset == fetch.len {
             fetch.must_check = false;
             let len = size_of::<u32>();
-            return Some(Work { remote: self.their_leases.at(loan * len), len, ..read });
+            return Some(Work { remote: self.their_leases.at(send_id * len), len, ..read });
         }
         if let Some(memory) = &fetch.memory {
             read.local = memory.local(fetch.into).at(offset);
         } else {
-            read.len = read.len.min(self.queue.staging.piece());
+            read.len = read.len.min(self.queue.staging.chunk());
             read.spot = self.queue.staging.find(read.len)?;
             read.local = self.staging.local(self.staging.start).at(read.spot.offset);
-            read.purpose = Purpose::Bounce { loan, offset, len: read.len };
+            read.purpose = Purpose::Bounce { send_id, offset, len: read.len };
         }
         fetch.issued += read.len;
         Some(read)
     }
 
-    pub(super) fn end_bounce(&mut self, loan: usize, spot: Spot, offset: usize, len: usize) {
-        if let Some(fetch) = self.fetches.iter().find(|fetch| fetch.loan == loan) {
+    pub(super) fn end_bounce(&mut self, send_id: usize, spot: Spot, offset: usize, len: usize) {
+        if let Some(fetch) = self.fetches.iter().find(|fetch| fetch.send_id == send_id) {
             // SAFETY: the read has ended, its cells are not reused yet, and the fetch is not over.
             unsafe {
                 let from = self.staging.start.add(spot.offset);
                 ptr::copy_nonoverlapping(from, fetch.into.add(offset), len);
             }
         }
-        self.end_read(loan);
+        self.end_read(send_id);
     }
 
-    pub(super) fn end_read(&mut self, loan: usize) {
+    pub(super) fn end_read(&mut self, send_id: usize) {
         self.read_credits += 1;
-        if let Some(fetch) = self.fetches.iter_mut().find(|fetch| fetch.loan == loan) {
+        if let Some(fetch) = self.fetches.iter_mut().find(|fetch| fetch.send_id == send_id) {
             fetch.outstanding -= 1;
         }
         self.end_fetches();
@@ -136,21 +137,21 @@ impl<D: Device> Peer<D> {
     fn end_fetches(&mut self) {
         let is_over = |fetch: &Fetch<D>| fetch.outstanding == 0 && !fetch.wants_read();
         while let Some(nth) = self.fetches.iter().position(is_over) {
-            let Fetch { tag, loan, lease, is_void, .. } = self.fetches.remove(nth);
+            let Fetch { tag, send_id, lease, is_void, .. } = self.fetches.remove(nth);
             // SAFETY: the word is within the leases, and no read into it is outstanding.
-            let seen = unsafe { self.lease(LOANS + loan).read_volatile() };
+            let seen = unsafe { self.lease(SEND_IDS + send_id).read_volatile() };
             let is_good = !is_void && (lease == 0 || seen == lease);
             let kind = if is_good { Kind::Taken } else { Kind::Declined };
-            self.signals.push_back((kind, loan, Some(tag)));
+            self.signals.push_back((kind, send_id, Some(tag)));
         }
     }
 
-    /// The peer has taken a loan back.
-    pub(super) fn withdraw(&mut self, loan: usize) {
-        if let Some((_, stands)) = &mut self.adverts[loan] {
+    /// The peer has taken a zero-copy send back.
+    pub(super) fn withdraw(&mut self, send_id: usize) {
+        if let Some((_, stands)) = &mut self.descriptors[send_id] {
             *stands = false;
         }
-        self.void(|fetch| fetch.loan == loan);
+        self.void(|fetch| fetch.send_id == send_id);
     }
 
     /// Starts no more reads under `tag`. Says whether some are still outstanding.

@@ -23,7 +23,7 @@ use send::Outflow;
 
 use crate::device::{Device, Keyed, Operation};
 use crate::memory::{Registered, Registry};
-use crate::record::{Advert, Immediate, Kind, LOANS};
+use crate::record::{Descriptor, Immediate, Kind, SEND_IDS};
 use crate::ring::{Ring, Spot};
 use crate::sleeper::Shared;
 use crate::{Counters, errors};
@@ -58,7 +58,7 @@ impl<D: Device> Common<D> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stage {
-    /// This rank has sent its card.
+    /// This rank has sent its rank info.
     Offered,
     /// It has connected to the peer's queue pair, which may not be connected yet.
     Connected,
@@ -75,7 +75,8 @@ pub(crate) struct Peer<D: Device> {
     pub(crate) is_touched: bool,
     queue: SendQueue,
     staging: Registered<D>,
-    /// A word for each loan to the peer, and then a copy of the peer's word for each loan from it.
+    /// A word for each zero-copy send to the peer, and then a copy of the peer's word for each
+    /// zero-copy send from it.
     leases: Registered<D>,
     max_message: usize,
 
@@ -83,7 +84,7 @@ pub(crate) struct Peer<D: Device> {
     their_ring: Keyed,
     outflows: VecDeque<Outflow>,
     /// Each keeps the registration whose key its descriptor holds.
-    sends: ZeroCopySends<LOANS, Arc<Registered<D>>>,
+    sends: ZeroCopySends<SEND_IDS, Arc<Registered<D>>>,
     latest_lease: u32,
     /// Writes without bytes that wait for an entry, each with the fetch that it ends.
     signals: VecDeque<(Kind, usize, Option<Tag>)>,
@@ -97,8 +98,9 @@ pub(crate) struct Peer<D: Device> {
     /// Receives that have been consumed, and not yet replaced.
     consumed: u32,
     inflow: Option<(Header, Reassembly)>,
-    /// The peer's loans that the engine has yet to fetch or release, and whether each still stands.
-    adverts: [Option<(Advert, bool)>; LOANS],
+    /// The peer's zero-copy sends that the engine has yet to fetch or release, and whether each
+    /// still stands.
+    descriptors: [Option<(Descriptor, bool)>; SEND_IDS],
     their_leases: Keyed,
     fetches: Vec<Fetch<D>>,
     transfers: VecDeque<Transfer<D>>,
@@ -138,15 +140,15 @@ impl<D: Device> Peer<D> {
         }
         self.issue_reads();
         while self.queue.has_room()
-            && let Some((kind, loan, fetch)) = self.signals.pop_front()
+            && let Some((kind, send_id, fetch)) = self.signals.pop_front()
         {
-            self.signal(Some(kind), loan);
-            // Only now is the lender sure to hear, if this rank makes no more calls.
+            self.signal(Some(kind), send_id);
+            // Only now is the sender sure to hear, if this rank makes no more calls.
             if let Some(tag) = fetch {
                 common.finish(self.link, tag, Work::Fetch, kind == Kind::Taken);
             }
         }
-        self.send_pieces(common);
+        self.send_chunks(common);
         self.issue_transfers(common);
         if self.owed >= self.inward.half() && self.queue.has_room() {
             self.signal(Some(Kind::Credits), 0);
@@ -167,8 +169,8 @@ impl<D: Device> Peer<D> {
     }
 
     /// Writes no bytes. Without a kind the peer does not notice, and it only draws a completion.
-    fn signal(&mut self, kind: Option<Kind>, loan: usize) {
-        let operation = Operation::Write(kind.map(|kind| self.immediate(kind, loan)));
+    fn signal(&mut self, kind: Option<Kind>, send_id: usize) {
+        let operation = Operation::Write(kind.map(|kind| self.immediate(kind, send_id)));
         self.queue.push(queue::Work {
             operation,
             local: Keyed::default(),
@@ -181,10 +183,10 @@ impl<D: Device> Peer<D> {
     }
 
     /// Pays what is owed, on whatever write is going.
-    fn immediate(&mut self, kind: Kind, loan: usize) -> u32 {
+    fn immediate(&mut self, kind: Kind, send_id: usize) -> u32 {
         let credits = mem::take(&mut self.owed);
         self.inward.give_back(credits);
-        Immediate { kind, loan, credits }.pack()
+        Immediate { kind, send_id, credits }.pack()
     }
 
     /// Takes in the completion of a request, which stands for all before it too.
@@ -196,9 +198,9 @@ impl<D: Device> Peer<D> {
                 (Purpose::Nothing, _) => {}
                 (Purpose::Send(tag), _) => common.finish(self.link, tag, Work::Send, true),
                 (Purpose::Transfer(share), spot) => self.end_share(common, share, spot),
-                (Purpose::Read(loan), _) => self.end_read(loan),
-                (Purpose::Bounce { loan, offset, len }, spot) => {
-                    self.end_bounce(loan, spot, offset, len);
+                (Purpose::Read(send_id), _) => self.end_read(send_id),
+                (Purpose::Bounce { send_id, offset, len }, spot) => {
+                    self.end_bounce(send_id, spot, offset, len);
                     common.counters.bytes_copied += len as u64;
                 }
             }

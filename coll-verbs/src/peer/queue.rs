@@ -27,11 +27,11 @@ pub(super) fn id(link: Link, serial: u32) -> u64 {
 pub(super) enum Purpose {
     Nothing,
     Send(Tag),
-    /// Part of the fetch of this loan.
+    /// Part of the fetch of this zero-copy send.
     Read(usize),
     /// The same, into the staging ring, from where it is copied to `offset` in the payload.
     Bounce {
-        loan: usize,
+        send_id: usize,
         offset: usize,
         len: usize,
     },

@@ -10,12 +10,12 @@ use coll_core::{Error, Result};
 use super::{Common, News, Peer, Stage};
 use crate::device::{Completion, Device};
 use crate::errors;
-use crate::record::{Advert, HEADER, Immediate, Kind, MAX_PAYLOAD, Opening};
+use crate::record::{Descriptor, FirstChunk, HEADER, Immediate, Kind, MAX_PAYLOAD};
 use crate::ring::Spot;
 
-/// A token below this is the number of a loan. From here, it is a record's cells.
+/// A token below this is the id of a zero-copy send. From here, it is a record's cells.
 const IN_RING: u64 = 1 << 32;
-const IN_PIECES: u64 = 1 << 33;
+const IN_CHUNKS: u64 = 1 << 33;
 
 fn corrupt() -> Error {
     errors::transport("what was written to the ring breaks the protocol")
@@ -29,24 +29,24 @@ fn claimed(len: u64) -> Result<usize> {
 impl<D: Device> Peer<D> {
     /// Takes in a receive's completion. Records wait their turn, since cells go back in order.
     pub(crate) fn receive(&mut self, common: &mut Common<D>, done: &Completion) -> Result<()> {
-        let immediate @ Immediate { kind, loan, credits } = Immediate::unpack(done.immediate);
+        let immediate @ Immediate { kind, send_id, credits } = Immediate::unpack(done.immediate);
         self.consumed += 1;
         if self.stage == Stage::Offered || !self.outward.give_back(credits) {
             return Err(corrupt());
         }
-        // A write can overtake the letter that says the peer is ready.
+        // A write can overtake the out-of-band message that says the peer is ready.
         self.stage = Stage::Open;
         let (len, mut spot) = (done.len as usize, Spot::default());
         match kind {
             Kind::Credits => return Ok(()),
             Kind::Taken | Kind::Declined => {
-                let is_known = self.end_loan(common, loan, kind == Kind::Taken);
+                let is_known = self.end_zero_copy(common, send_id, kind == Kind::Taken);
                 // The number is free now, so a revocation that has not gone must never go.
-                self.signals.retain(|&(kind, of, _)| (kind, of) != (Kind::Revoked, loan));
+                self.signals.retain(|&(kind, of, _)| (kind, of) != (Kind::Revoked, send_id));
                 return is_known.then_some(()).ok_or_else(corrupt);
             }
             Kind::Revoked => {}
-            Kind::Whole | Kind::Advert | Kind::Opening | Kind::Piece => {
+            Kind::Whole | Kind::Descriptor | Kind::FirstChunk | Kind::Chunk => {
                 let fits = len <= self.inward.longest();
                 spot = self.inward.find(len).filter(|_| fits).ok_or_else(corrupt)?;
                 self.inward.take(spot);
@@ -60,17 +60,17 @@ impl<D: Device> Peer<D> {
     pub(crate) fn read(
         &mut self,
         common: &mut Common<D>,
-        Immediate { kind, loan, .. }: Immediate,
+        Immediate { kind, send_id, .. }: Immediate,
         spot: Spot,
         len: usize,
     ) -> Result<Option<Incoming>> {
         let prefix = match kind {
             Kind::Whole => HEADER,
-            Kind::Advert => size_of::<Advert>(),
-            Kind::Opening => size_of::<Opening>(),
-            Kind::Piece => 0,
+            Kind::Descriptor => size_of::<Descriptor>(),
+            Kind::FirstChunk => size_of::<FirstChunk>(),
+            Kind::Chunk => 0,
             _ => {
-                self.withdraw(loan);
+                self.withdraw(send_id);
                 return Ok(None);
             }
         };
@@ -92,17 +92,19 @@ impl<D: Device> Peer<D> {
             return Ok(Some(Incoming { link, header, len, place, token }));
         }
         self.owed += spot.cost;
-        if kind == Kind::Advert {
-            let advert: Advert = pod_read_unaligned(prefix);
-            let len = claimed(advert.len)?;
-            if self.is_fetching(loan) || self.adverts[loan].replace((advert, true)).is_some() {
+        if kind == Kind::Descriptor {
+            let descriptor: Descriptor = pod_read_unaligned(prefix);
+            let len = claimed(descriptor.len)?;
+            if self.is_fetching(send_id)
+                || self.descriptors[send_id].replace((descriptor, true)).is_some()
+            {
                 return Err(corrupt());
             }
-            let (header, token) = (advert.header, loan as u64);
+            let (header, token) = (descriptor.header, send_id as u64);
             return Ok(Some(Incoming { link, header, len, place: Place::Remote, token }));
         }
-        if kind == Kind::Opening {
-            let Opening { header, len } = pod_read_unaligned(prefix);
+        if kind == Kind::FirstChunk {
+            let FirstChunk { header, len } = pod_read_unaligned(prefix);
             self.inflow = Some((header, Reassembly::new(claimed(len)?).ok_or_else(corrupt)?));
         }
         let &mut (header, ref mut inflow) = self.inflow.as_mut().ok_or_else(corrupt)?;
@@ -112,15 +114,15 @@ impl<D: Device> Peer<D> {
         common.counters.bytes_copied += len as u64;
         let Some(whole) = inflow.whole() else { return Ok(None) };
         let place = Place::Passing(whole.as_ptr().cast());
-        Ok(Some(Incoming { link, header, len: whole.len(), place, token: IN_PIECES }))
+        Ok(Some(Incoming { link, header, len: whole.len(), place, token: IN_CHUNKS }))
     }
 
     pub(crate) fn release(&mut self, token: u64) {
-        if token == IN_PIECES {
+        if token == IN_CHUNKS {
             self.inflow = None;
         } else if token >= IN_RING {
             self.owed += token as u32;
-        } else if self.adverts[token as usize].take().is_some() && self.is_alive() {
+        } else if self.descriptors[token as usize].take().is_some() && self.is_alive() {
             self.signals.push_back((Kind::Declined, token as usize, None));
         }
     }

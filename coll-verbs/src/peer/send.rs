@@ -1,4 +1,4 @@
-//! The three ways out: whole in the ring, as a loan that the peer reads, or in pieces.
+//! The three ways out: whole in the ring, as a zero-copy send that the peer reads, or in chunks.
 
 use std::ptr;
 use std::sync::atomic::{Ordering, fence};
@@ -12,22 +12,23 @@ use super::queue::{self, Purpose};
 use super::{Common, Peer};
 use crate::device::{Access, Device, Operation};
 use crate::memory::Registered;
-use crate::record::{Advert, HEADER, Kind, Opening};
+use crate::record::{Descriptor, FirstChunk, HEADER, Kind};
 use crate::ring::Spot;
 
 /// A write that ends no task, and whose completion nothing waits for.
 const QUIET: (Purpose, bool) = (Purpose::Nothing, false);
 
-/// A payload on its way through the ring in pieces.
+/// A payload on its way through the ring in chunks.
 pub(super) struct Outflow {
     pub(super) tag: Tag,
-    /// Until the first piece has gone.
-    opening: Option<Opening>,
+    /// Until the first chunk has gone.
+    first: Option<FirstChunk>,
     rest: Remainder,
 }
 
 impl<D: Device> Peer<D> {
-    /// `latest` is the registration of the last message that was accepted, if that was a loan.
+    /// `latest` is the registration of the last message that was accepted, if that was a zero-copy
+    /// send.
     ///
     /// # Safety
     /// As for `Backend::post`.
@@ -56,57 +57,59 @@ impl<D: Device> Peer<D> {
             *latest = Weak::new();
             return if ticket.is_some() { Posted::Started } else { Posted::Complete };
         };
-        // A stalled team may hold every loan, so a message that finds none goes in pieces.
-        if is_large && let Some(loan) = self.sends.vacant() {
-            if self.room(size_of::<Advert>()).is_none() {
+        // A stalled team may hold every id, so a message that finds none goes in chunks.
+        if is_large && let Some(send_id) = self.sends.vacant() {
+            if self.room(size_of::<Descriptor>()).is_none() {
                 return Posted::Refused;
             }
             let memory = latest.upgrade().filter(|_| message.repeat).or_else(|| {
                 let device = &common.shared.device;
-                // SAFETY: the payload outlives the loan, and the registration goes with that.
+                // SAFETY: the payload outlives the zero-copy send, and the registration goes with
+                // that.
                 unsafe { common.registry.cover(device, data, len, Access::RemoteRead) }
             });
             if let Some(memory) = memory {
                 *latest = Arc::downgrade(&memory);
-                self.advertise(loan, message, &memory);
-                self.sends.start(loan, ticket.tag, memory);
+                self.send_descriptor(send_id, message, &memory);
+                self.sends.start(send_id, ticket.tag, memory);
                 return Posted::Lent;
             }
         }
-        let opening = Some(Opening { header, len: len as u64 });
-        self.outflows.push_back(Outflow { tag: ticket.tag, opening, rest });
+        let first = Some(FirstChunk { header, len: len as u64 });
+        self.outflows.push_back(Outflow { tag: ticket.tag, first, rest });
         *latest = Weak::new();
         Posted::Lent
     }
 
     /// There must be room for it.
-    fn advertise(&mut self, loan: usize, message: &Outgoing, memory: &Registered<D>) {
+    fn send_descriptor(&mut self, send_id: usize, message: &Outgoing, memory: &Registered<D>) {
         self.latest_lease = self.latest_lease.checked_add(1).unwrap_or(1);
         let lease = if memory.is_lasting() { self.latest_lease } else { 0 };
-        self.set_lease(loan, lease);
+        self.set_lease(send_id, lease);
         let (Outgoing { header, len, .. }, at) = (*message, memory.remote(message.data));
-        let advert = Advert { header, address: at.address, len: len as u64, key: at.key, lease };
-        self.write((Kind::Advert, loan), bytes_of(&advert), &[], QUIET);
+        let descriptor =
+            Descriptor { header, address: at.address, len: len as u64, key: at.key, lease };
+        self.write((Kind::Descriptor, send_id), bytes_of(&descriptor), &[], QUIET);
     }
 
-    fn set_lease(&mut self, loan: usize, lease: u32) {
+    fn set_lease(&mut self, send_id: usize, lease: u32) {
         // SAFETY: the word is within the leases, and only the device shares it.
-        unsafe { self.lease(loan).write_volatile(lease) };
+        unsafe { self.lease(send_id).write_volatile(lease) };
         // Pairs with the peer's fenced read: if that follows a read of what the user writes
         // after this, it sees this.
         fence(Ordering::SeqCst);
     }
 
-    /// Waits for half of everything to be free, so that a doorbell sets off a chain, not a piece.
-    pub(super) fn send_pieces(&mut self, common: &mut Common<D>) {
+    /// Waits for half of everything to be free, so that a doorbell sets off a chain, not a chunk.
+    pub(super) fn send_chunks(&mut self, common: &mut Common<D>) {
         if self.outflows.is_empty() || !self.queue.is_half_free() || !self.outward.is_half_free() {
             return;
         }
-        let most = self.outward.piece().min(self.queue.staging.piece()).min(self.max_message);
+        let most = self.outward.chunk().min(self.queue.staging.chunk()).min(self.max_message);
         while let Some(mut outflow) = self.outflows.pop_front() {
-            let (kind, prefix) = match &outflow.opening {
-                Some(opening) => (Kind::Opening, bytes_of(opening)),
-                None => (Kind::Piece, &[][..]),
+            let (kind, prefix) = match &outflow.first {
+                Some(first) => (Kind::FirstChunk, bytes_of(first)),
+                None => (Kind::Chunk, &[][..]),
             };
             let chunk = outflow.rest.next(most - prefix.len());
             if !self.write((kind, 0), prefix, chunk, QUIET) {
@@ -117,7 +120,7 @@ impl<D: Device> Peer<D> {
             if outflow.rest.is_empty() {
                 common.finish(self.link, outflow.tag, Work::Loan, true);
             } else {
-                self.outflows.push_front(Outflow { opening: None, ..outflow });
+                self.outflows.push_front(Outflow { first: None, ..outflow });
             }
         }
     }
@@ -131,7 +134,7 @@ impl<D: Device> Peer<D> {
     /// Stages a record and queues its write, if there is room.
     fn write(
         &mut self,
-        (kind, loan): (Kind, usize),
+        (kind, send_id): (Kind, usize),
         prefix: &[u8],
         payload: &Chunk,
         (purpose, is_urgent): (Purpose, bool),
@@ -149,7 +152,7 @@ impl<D: Device> Peer<D> {
             );
         }
         self.outward.take(there);
-        let operation = Operation::Write(Some(self.immediate(kind, loan)));
+        let operation = Operation::Write(Some(self.immediate(kind, send_id)));
         self.queue.push(queue::Work {
             operation,
             local: self.staging.local(start),
@@ -162,21 +165,26 @@ impl<D: Device> Peer<D> {
         true
     }
 
-    /// Takes in the peer's answer to a loan. Says whether there was such a loan.
-    pub(super) fn end_loan(&mut self, common: &mut Common<D>, loan: usize, is_taken: bool) -> bool {
-        let is_known = self.sends.unanswered() >> loan & 1 == 1;
-        if let Some(tag) = self.sends.answer(loan) {
+    /// Takes in the peer's answer to a zero-copy send. Says whether there was such a send.
+    pub(super) fn end_zero_copy(
+        &mut self,
+        common: &mut Common<D>,
+        send_id: usize,
+        is_taken: bool,
+    ) -> bool {
+        let is_known = self.sends.unanswered() >> send_id & 1 == 1;
+        if let Some(tag) = self.sends.answer(send_id) {
             common.finish(self.link, tag, Work::Loan, is_taken);
         }
         is_known
     }
 
-    /// Takes back all that is lent under `tag`. A borrowed buffer's key goes with its last loan, so
-    /// a read that is already on its way fails, and the link with it.
+    /// Takes back the sends under `tag`. A borrowed buffer's key goes with its last zero-copy send,
+    /// so a read that is already on its way fails, and the link with it.
     pub(crate) fn revoke(&mut self, common: &mut Common<D>, tag: Tag) {
-        while let Some((loan, _)) = self.sends.revoke(Some(tag)) {
-            self.set_lease(loan, 0);
-            self.signals.push_back((Kind::Revoked, loan, None));
+        while let Some((send_id, _)) = self.sends.revoke(Some(tag)) {
+            self.set_lease(send_id, 0);
+            self.signals.push_back((Kind::Revoked, send_id, None));
             common.finish(self.link, tag, Work::Loan, false);
         }
         let before = self.outflows.len();

@@ -7,29 +7,29 @@ use slab::Slab;
 /// The most memory that is kept for reuse.
 const SPARE_BYTES: usize = 8 << 20;
 
-struct Parcel {
+struct Payload {
     len: usize,
     /// What has arrived. It has no memory until something has.
     bytes: Vec<u8>,
 }
 
 #[derive(Default)]
-pub(crate) struct Parcels {
-    all: Slab<Parcel>,
+pub(crate) struct Unexpected {
+    all: Slab<Payload>,
     spare: Vec<Vec<u8>>,
     /// Bytes that were copied because their destination was not known in time.
     pub(crate) spilled: u64,
 }
 
-impl Parcels {
+impl Unexpected {
     pub(crate) fn announce(&mut self, len: usize) -> usize {
-        self.all.insert(Parcel { len, bytes: Vec::new() })
+        self.all.insert(Payload { len, bytes: Vec::new() })
     }
 
-    /// Where the next bytes of a parcel go, with room for all that is missing. `None` if there is
-    /// no such memory.
+    /// Where the next bytes of an unexpected payload go, with room for all that is missing. `None`
+    /// if there is no such memory.
     pub(crate) fn room(&mut self, key: usize) -> Option<*mut u8> {
-        let Parcel { len, bytes } = &mut self.all[key];
+        let Payload { len, bytes } = &mut self.all[key];
         if bytes.capacity() == 0 {
             *bytes = self.spare.pop().unwrap_or_default();
             bytes.try_reserve_exact(*len).ok()?;
@@ -38,7 +38,7 @@ impl Parcels {
     }
 
     /// # Safety
-    /// That many bytes must have been written to the parcel's [`room`](Self::room).
+    /// That many bytes must have been written to the unexpected payload's [`room`](Self::room).
     pub(crate) unsafe fn fill(&mut self, key: usize, count: usize) {
         let bytes = &mut self.all[key].bytes;
         // SAFETY: as the caller promises.
@@ -46,9 +46,10 @@ impl Parcels {
         self.spilled += count as u64;
     }
 
-    /// Removes a parcel, once `read` has seen what has arrived. Says whether that was all of it.
+    /// Removes an unexpected payload, once `read` has seen what has arrived. Says whether that was
+    /// all of it.
     pub(crate) fn remove(&mut self, key: usize, read: impl FnOnce(&[u8])) -> bool {
-        let Parcel { len, mut bytes } = self.all.remove(key);
+        let Payload { len, mut bytes } = self.all.remove(key);
         read(&bytes);
         let is_whole = bytes.len() == len;
         let kept: usize = self.spare.iter().map(Vec::capacity).sum();

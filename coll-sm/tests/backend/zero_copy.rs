@@ -27,7 +27,7 @@ fn post(sender: &mut SharedMemory, block: &Block) -> Posted {
     unsafe { sender.post(&Outgoing::new(Link(1), header, data, LARGE, ticket)) }
 }
 
-fn advert(receiver: &mut SharedMemory) -> u64 {
+fn descriptor(receiver: &mut SharedMemory) -> u64 {
     match receiver.poll() {
         Some(Event::Arrived(message)) if matches!(message.place, Place::Remote) => message.token,
         other => panic!("{other:?}"),
@@ -47,12 +47,12 @@ fn report(at: &mut SharedMemory) -> Option<(Work, bool)> {
 }
 
 #[test]
-fn a_loan_is_read_where_it_lies_and_ends_when_it_is_fetched_or_released() {
+fn a_zero_copy_send_is_read_where_it_lies_and_ends_when_it_is_fetched_or_released() {
     let (mut sender, mut receiver, block) = pair();
     for round in 0..200 {
         assert_eq!(post(&mut sender, &block), Posted::Lent);
         fill(&block, round);
-        let (token, is_fetched) = (advert(&mut receiver), round % 3 > 0);
+        let (token, is_fetched) = (descriptor(&mut receiver), round % 3 > 0);
         assert_eq!(report(&mut sender), None);
         match is_fetched {
             true => assert!(fetch(&mut receiver, token) == (Posted::Complete, vec![round; LARGE])),
@@ -64,14 +64,14 @@ fn a_loan_is_read_where_it_lies_and_ends_when_it_is_fetched_or_released() {
 }
 
 #[test]
-fn a_cancelled_loan_is_not_delivered_even_if_the_block_is_lent_again() {
+fn a_cancelled_zero_copy_send_is_not_delivered_even_if_the_block_is_sent_again() {
     let (mut sender, mut receiver, block) = pair();
     assert_eq!(post(&mut sender, &block), Posted::Lent);
     sender.cancel(TICKET.tag);
     assert_eq!(report(&mut sender), Some((Work::Loan, false)));
     fill(&block, 2);
     assert_eq!(post(&mut sender, &block), Posted::Lent);
-    let [stale, fresh] = [(); 2].map(|()| advert(&mut receiver));
+    let [stale, fresh] = [(); 2].map(|()| descriptor(&mut receiver));
     assert_eq!(fetch(&mut receiver, stale).0, Posted::Started);
     assert_eq!(report(&mut receiver), Some((Work::Fetch, false)));
     assert_eq!(report(&mut sender), None);
@@ -80,7 +80,7 @@ fn a_cancelled_loan_is_not_delivered_even_if_the_block_is_lent_again() {
 }
 
 #[test]
-fn the_pool_serves_while_every_loan_is_out_and_a_closed_link_ends_them_all() {
+fn the_pool_serves_while_every_zero_copy_send_is_out_and_a_closed_link_ends_them_all() {
     let (mut sender, _receiver, block) = pair();
     assert!((0..64).all(|_| post(&mut sender, &block) == Posted::Lent));
     assert_eq!(post(&mut sender, &block), Posted::Complete);

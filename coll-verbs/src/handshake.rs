@@ -1,15 +1,15 @@
 //! The handshake, which travels on the control plane.
 //!
-//! Each side sends a card once its queue pair has its receives, and `Ready` once it has connected
-//! that to the other's. It writes only after the other's `Ready`. So it does not matter who begins,
-//! or if both do.
+//! Each side sends its rank info once its queue pair has its receives, and `Ready` once it has
+//! connected that to the other's. It writes only after the other's `Ready`. So it does not matter
+//! who begins, or if both do.
 
 use bytemuck::{Pod, Zeroable};
 
 /// What a peer needs to reach this rank.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
-pub(crate) struct Card {
+pub(crate) struct RankInfo {
     pub(crate) gid: [u8; 16],
     pub(crate) ring_address: u64,
     pub(crate) leases_address: u64,
@@ -25,17 +25,17 @@ pub(crate) struct Card {
     pub(crate) reads: u8,
 }
 
-pub(crate) enum Letter {
-    Card(Card),
+pub(crate) enum OutOfBand {
+    RankInfo(RankInfo),
     Ready,
     /// The link has failed, which a rank that only receives would not notice.
     Broken(String),
 }
 
-impl Letter {
+impl OutOfBand {
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         match self {
-            Self::Card(card) => [&[0], bytemuck::bytes_of(card)].concat(),
+            Self::RankInfo(info) => [&[0], bytemuck::bytes_of(info)].concat(),
             Self::Ready => vec![1],
             Self::Broken(why) => [&[2], why.as_bytes()].concat(),
         }
@@ -43,7 +43,7 @@ impl Letter {
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
         match bytes {
-            [0, card @ ..] => bytemuck::try_pod_read_unaligned(card).ok().map(Self::Card),
+            [0, info @ ..] => bytemuck::try_pod_read_unaligned(info).ok().map(Self::RankInfo),
             [1] => Some(Self::Ready),
             [2, why @ ..] => Some(Self::Broken(String::from_utf8_lossy(why).into_owned())),
             _ => None,
