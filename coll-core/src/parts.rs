@@ -26,14 +26,24 @@ use crate::{Call, Collective, Result};
 pub struct Parts(Arc<Table>);
 
 /// With all that a call must know worked out once, so that checking one takes constant time.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default)]
 pub(crate) struct Table {
-    parts: Box<[Range<usize>]>,
+    parts: Vec<Range<usize>>,
     longest: usize,
     /// The entry that is not empty and ends last.
     last: Option<usize>,
     overlap: Option<(usize, usize)>,
+    /// The entries by their offsets, as of the last time that those did not rise.
+    order: Vec<usize>,
 }
+
+impl PartialEq for Table {
+    fn eq(&self, other: &Self) -> bool {
+        self.parts == other.parts
+    }
+}
+
+impl Eq for Table {}
 
 impl Parts {
     /// Rank `i` has `counts[i]` elements, from `offsets[i]` on. The lists are in MPI's order.
@@ -47,22 +57,35 @@ impl Parts {
                 "`counts` has {counts} entries, but `offsets` has {offsets}"
             )));
         }
-        let part = |(nth, (&count, &offset)): (usize, (&usize, &usize))| {
-            let overflow =
-                || invalid(format!("part {nth}, of {count} elements at {offset}, overflows"));
-            Ok(offset..offset.checked_add(count).ok_or_else(overflow)?)
-        };
-        let parts: Box<[_]> =
-            counts.iter().zip(offsets).enumerate().map(part).collect::<Result<_>>()?;
-        let mut filled: Vec<usize> = (0..parts.len()).filter(|&nth| counts[nth] > 0).collect();
-        filled.sort_by_key(|&nth| offsets[nth]);
-        let overlap = filled.windows(2).find(|pair| parts[pair[0]].end > parts[pair[1]].start);
-        Ok(Self(Arc::new(Table {
-            longest: counts.iter().copied().max().unwrap_or(0),
-            last: filled.iter().copied().max_by_key(|&nth| parts[nth].end),
-            overlap: overlap.map(|pair| (pair[0].min(pair[1]), pair[0].max(pair[1]))),
-            parts,
-        })))
+        let mut parts = Self::default();
+        parts.assign(counts.iter().copied().zip(offsets.iter().copied()))?;
+        Ok(parts)
+    }
+
+    /// Replaces the blocks by a `(count, offset)` for each rank. Clones keep the old ones.
+    ///
+    /// Without clones it reuses its memory. It takes linear time if the offsets rise, or come in
+    /// the same order as the last time.
+    ///
+    /// ```
+    /// # use coll_core::Parts;
+    /// let mut parts = Parts::packed(&[2, 0, 3])?;
+    /// let before = parts.clone();
+    /// parts.assign([(1, 4), (2, 0)].into_iter())?;
+    /// assert_eq!((parts.part(0), parts.extent(), before.part(0)), (4..5, 5, 0..2));
+    /// # Ok::<(), coll_core::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If an entry's end overflows. It then describes no rank.
+    #[inline(always)]
+    pub fn assign(&mut self, parts: impl ExactSizeIterator<Item = (usize, usize)>) -> Result<()> {
+        loop {
+            if let Some(table) = Arc::get_mut(&mut self.0) {
+                return table.fill(parts);
+            }
+            *self = Self::default();
+        }
     }
 
     /// Rank `i` has `counts[i]` elements, right after those of the rank before it.
@@ -99,6 +122,50 @@ impl Parts {
 }
 
 impl Table {
+    #[inline(always)]
+    fn fill(&mut self, entries: impl ExactSizeIterator<Item = (usize, usize)>) -> Result<()> {
+        // The table is empty meanwhile, so that an error or a panic leaves a valid one.
+        let mut parts = std::mem::take(&mut self.parts);
+        (self.longest, self.last, self.overlap) = (0, None, None);
+        parts.clear();
+        parts.reserve(entries.len());
+        let (mut longest, mut last, mut extent, mut rises) = (0, None, 0, true);
+        for (count, offset) in entries {
+            let nth = parts.len();
+            let end = offset.checked_add(count).ok_or_else(|| overflow(nth, count, offset))?;
+            if count > 0 {
+                rises &= offset >= extent;
+                (longest, last, extent) = (longest.max(count), Some(nth), end);
+            }
+            parts.push(offset..end);
+        }
+        (self.parts, self.longest, self.last) = (parts, longest, last);
+        if !rises {
+            self.survey();
+        }
+        Ok(())
+    }
+
+    /// Finds the last entry and the first overlap, where offsets do not rise.
+    #[inline(never)]
+    fn survey(&mut self) {
+        let Self { parts, order, .. } = self;
+        if order.len() != parts.len() {
+            order.clear();
+            order.extend(0..parts.len());
+        }
+        let filled = |nth: &usize| !parts[*nth].is_empty();
+        let place = |nth: usize| (parts[nth].start, nth);
+        if !order.iter().copied().filter(filled).is_sorted_by_key(place) {
+            order.sort_unstable_by_key(|&nth| place(nth));
+        }
+        let rising = order.iter().copied().filter(filled);
+        self.last = rising.clone().max_by_key(|&nth| parts[nth].end);
+        let mut pairs = rising.clone().zip(rising.skip(1));
+        let overlap = pairs.find(|&(a, b)| parts[a].end > parts[b].start);
+        self.overlap = overlap.map(|(a, b)| (a.min(b), a.max(b)));
+    }
+
     fn extent(&self) -> usize {
         self.last.map_or(0, |last| self.parts[last].end)
     }
@@ -126,6 +193,11 @@ impl Table {
             _ => Ok(()),
         }
     }
+}
+
+#[cold]
+fn overflow(nth: usize, count: usize, offset: usize) -> crate::Error {
+    invalid(format!("part {nth}, of {count} elements at {offset}, overflows"))
 }
 
 /// The blocks of an uneven call's buffers, on one rank. A buffer without a table has one block.
@@ -210,5 +282,37 @@ impl Uneven {
         let (offset, len) = self.block(span);
         let done = (fragment * width).min(len);
         (offset + done, width.min(len - done))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn refilled_parts_know_their_extent_and_overlaps_whatever_they_held_before() {
+        let mut parts = Parts::default();
+        for code in 0..12_usize.pow(4) {
+            let entry = |nth| code / 12_usize.pow(nth) % 12;
+            let entries = Vec::from_iter((0..4).map(entry).map(|it| (it % 3, it / 3)));
+            let entries = &entries[..4 - usize::from(code % 7 == 0)];
+            parts.assign(entries.iter().copied()).unwrap();
+            let elements = entries.iter().flat_map(|&(count, offset)| offset..offset + count);
+            let is_shared = |element| elements.clone().filter(|&it| it == element).count() > 1;
+            assert_eq!(parts.ranks(), entries.len());
+            assert_eq!(parts.extent(), elements.clone().max().map_or(0, |last| last + 1));
+            assert_eq!(parts.0.longest, entries.iter().map(|it| it.0).max().unwrap());
+            assert_eq!(parts.0.overlap.is_some(), elements.clone().any(is_shared), "{entries:?}");
+        }
+    }
+
+    #[test]
+    fn parts_without_clones_are_refilled_in_place_and_an_overflow_empties_them() {
+        let mut parts = Parts::packed(&[1, 2]).unwrap();
+        let memory = (parts.table(), parts.0.parts.as_ptr());
+        parts.assign([(3, 0), (4, 5)].into_iter()).unwrap();
+        assert_eq!((parts.table(), parts.0.parts.as_ptr()), memory);
+        assert!(parts.assign([(1, 0), (2, usize::MAX)].into_iter()).is_err());
+        assert_eq!((parts.ranks(), parts.extent()), (0, 0));
     }
 }
