@@ -25,8 +25,16 @@ pub(crate) fn world_has_failed() -> bool {
 /// Runs `action`, and makes an error of a panic, which must not unwind into C.
 #[inline(always)]
 pub(crate) fn contain<T, E: From<Error>>(action: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
-    let outcome = panic::catch_unwind(AssertUnwindSafe(action));
-    outcome.unwrap_or_else(|payload| Err(describe(payload).into()))
+    contain_or(action, |error| Err(error.into()))
+}
+
+/// The same, and gives that error to `recover`.
+#[inline(always)]
+pub(crate) fn contain_or<T>(action: impl FnOnce() -> T, recover: impl FnOnce(Error) -> T) -> T {
+    match panic::catch_unwind(AssertUnwindSafe(action)) {
+        Ok(outcome) => outcome,
+        Err(payload) => recover(describe(payload)),
+    }
 }
 
 #[cold]

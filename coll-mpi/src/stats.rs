@@ -1,5 +1,6 @@
 //! What `COLL_STATS=1` prints.
 
+use std::ffi::c_int;
 use std::fmt::Write;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -7,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use coll::{Config, Result};
 use parking_lot::Mutex;
 
+use crate::host::abi::SUCCESS;
 use crate::outcome::Reason;
 
 // Relaxed throughout: MPI orders every call after initialisation and before finalisation.
@@ -46,6 +48,13 @@ impl Tally {
         if ENABLED.load(Relaxed) {
             self.count(&self.served);
         }
+    }
+
+    /// The same, for a call that then returns what this does.
+    #[inline(always)]
+    pub(crate) fn count_success(&'static self) -> c_int {
+        self.count_served();
+        SUCCESS
     }
 
     #[inline]

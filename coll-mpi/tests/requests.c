@@ -95,6 +95,49 @@ static void many_calls_may_be_pending(void) {
     for (int i = 0; i < LENGTH(requests); i++) CHECK(numbers[i] == i * ranks);
 }
 
+/* A wait of ours hands the host's request on to a later call, which any form may then complete. */
+static void a_request_may_be_used_again(void) {
+    for (int form = 0; form < FORMS; form++) {
+        MPI_Request request;
+        MPI_Status status = {.MPI_ERROR = 77};
+        int is_cancelled;
+        SERVED(MPI_Ibarrier(WORLD, &request));
+        OK(MPI_Wait(&request, &status));
+        MPI_Test_cancelled(&status, &is_cancelled);
+        CHECK(request == MPI_REQUEST_NULL && status.MPI_ERROR == 77 && !is_cancelled);
+
+        MPI_Request requests[REQUESTS];
+        MPI_Status statuses[REQUESTS];
+        int sums[REQUESTS];
+        for (int i = 0; i < REQUESTS; i++) {
+            sums[i] = form + i;
+            SERVED(MPI_Iallreduce(MPI_IN_PLACE, &sums[i], 1, MPI_INT, MPI_SUM, WORLD, &requests[i]));
+        }
+        complete(form, requests, statuses);
+        for (int i = 0; i < REQUESTS; i++) CHECK(sums[i] == (form + i) * ranks && statuses[i].MPI_ERROR == MPI_SUCCESS);
+    }
+}
+
+/* The others start only once rank 0 has started all, so that its calls are all pending at once. */
+static void pending_uneven_calls_keep_their_own_counts(void) {
+    enum { CALLS = 6 };
+    MPI_Request requests[CALLS];
+    int counts[CALLS][8], places[CALLS][8], all[CALLS][8 * 4];
+    if (rank > 0) MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    for (int c = 0; c < CALLS; c++) {
+        for (int r = 0; r < ranks; r++) counts[c][r] = (c + r) % 4, places[c][r] = 4 * ((c + r) % ranks);
+        for (int i = 0; i < 4 * ranks; i++) all[c][i] = i / 4 == (c + rank) % ranks ? 100 * c + rank : -1;
+        SERVED(MPI_Iallgatherv(MPI_IN_PLACE, 0, MPI_INT, all[c], counts[c], places[c], MPI_INT, WORLD, &requests[c]));
+    }
+    for (int r = 1; r < ranks && rank == 0; r++) MPI_Send(NULL, 0, MPI_INT, r, 0, WORLD);
+    for (int c = CALLS; c-- > 0;) {
+        OK(MPI_Wait(&requests[c], MPI_STATUS_IGNORE));
+        for (int r = 0; r < ranks; r++)
+            for (int i = 0; i < 4; i++)
+                CHECK(all[c][places[c][r] + i] == (r == rank || i < counts[c][r] ? 100 * c + r : -1));
+    }
+}
+
 /* A program such as mpi4py calls these only if it finds them. */
 static void the_newest_forms_exist_only_if_the_host_has_them(void) {
     int (*any)(int, MPI_Request *, int *, int *, MPI_Status *) = dlsym(RTLD_DEFAULT, "MPI_Request_get_status_any");
@@ -153,6 +196,8 @@ int main(void) {
     if (ranks > 1) a_wait_for_any_returns_for_either_kind();
     if (ranks > 1) a_call_advances_while_its_rank_is_blocked_in_the_host();
     a_call_advances_while_its_rank_sleeps();
+    a_request_may_be_used_again();
+    for (int round = 0; round < 2; round++) pending_uneven_calls_keep_their_own_counts();
     many_calls_may_be_pending();
     the_newest_forms_exist_only_if_the_host_has_them();
 #ifdef MPICH

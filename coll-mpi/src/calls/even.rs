@@ -15,7 +15,7 @@ pub(super) fn moving(collective: Collective, block: Block) -> Call {
     Call::new(collective).elements(block.bytes(), Datatype::U8)
 }
 
-impl Serving<'_> {
+impl<const PLAIN: bool> Serving<'_, PLAIN> {
     #[inline(always)]
     pub(crate) unsafe fn barrier(self) -> Outcome {
         // SAFETY: there are no buffers.

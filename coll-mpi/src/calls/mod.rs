@@ -1,7 +1,12 @@
 //! Turns the arguments of each MPI collective into calls of the engine.
 //!
 //! Every unsafe function in this module has one demand: the arguments must be as MPI says for the
-//! call. A blocking call on predefined types is inlined into its export, and allocates nothing.
+//! call.
+//!
+//! Each collective is written once and compiled twice. The copy in its export serves *plain* calls:
+//! valid ones on predefined types, whose buffers the engine can use where they lie. It calls
+//! nothing but the engine, and remembers nothing of earlier calls. At the first sign of any other
+//! call it gives up, before it has had any effect, and the complete copy starts over.
 
 mod even;
 mod reduce;
@@ -11,25 +16,58 @@ mod user;
 use std::ffi::c_int;
 
 use coll::raw::{Call, Collective};
-use coll::{Error, ErrorKind};
-pub(crate) use reduce::{Arithmetic, Reduction};
+use coll::{Error, ErrorKind, Result, Team};
+pub(crate) use reduce::Reduction;
 pub(crate) use uneven::{Datatypes, Spread};
 
 use crate::communicators::{self, Served};
 use crate::data::{Block, Data, Leftovers, Shape};
 use crate::host::Host;
-use crate::host::abi::{Handle, SUCCESS};
+use crate::host::abi::Handle;
 use crate::outcome::{INVALID, Outcome, Unserved};
 use crate::stats::Tally;
 use crate::{errors, requests};
 
-/// One call on a served communicator.
-pub(crate) struct Serving<'a> {
+/// One call on a served communicator. If `PLAIN`, it has no code for any but a plain call.
+pub(crate) struct Serving<'a, const PLAIN: bool> {
     on: &'a mut Served,
     comm: Handle,
     /// Where a non-blocking call puts its request.
     request: Option<*mut Handle>,
     leftovers: Leftovers,
+}
+
+/// As [`serve`] for a plain call, and leaves any other to `otherwise`.
+///
+/// # Safety
+/// As for [`serve`].
+#[inline(always)]
+pub(crate) unsafe fn serve_plain(
+    tally: &'static Tally,
+    comm: Handle,
+    request: Option<*mut Handle>,
+    collective: impl FnOnce(Serving<'_, true>) -> Outcome,
+    otherwise: impl FnOnce() -> c_int,
+) -> c_int {
+    // SAFETY: as the caller promises, here and below.
+    let fail = |error| unsafe { fail(tally, comm, request, error) };
+    // Only a code leaves the closure, since whatever does goes through memory.
+    errors::contain_or(
+        #[inline(always)]
+        || {
+            // SAFETY: as above.
+            let found = unsafe { communicators::find_cached(comm) };
+            let (Some(on), false) = (found, request.is_some_and(<*mut Handle>::is_null)) else {
+                return otherwise();
+            };
+            match collective(Serving { on, comm, request, leftovers: Leftovers::default() }) {
+                Ok(()) => tally.count_success(),
+                Err(Unserved::Passed(_)) => otherwise(),
+                Err(Unserved::Failed(error)) => fail(error),
+            }
+        },
+        fail,
+    )
 }
 
 /// Runs or starts `collective` if `comm` is served. Returns the call's code, or nothing to pass it on.
@@ -41,7 +79,7 @@ pub(crate) unsafe fn serve(
     tally: &'static Tally,
     comm: Handle,
     request: Option<*mut Handle>,
-    collective: impl FnOnce(Serving<'_>) -> Outcome,
+    collective: impl FnOnce(Serving<'_, false>) -> Outcome,
 ) -> Option<c_int> {
     let outcome = errors::contain(|| {
         // SAFETY: as the caller promises.
@@ -52,10 +90,7 @@ pub(crate) unsafe fn serve(
         collective(Serving { on, comm, request, leftovers: Leftovers::default() })
     });
     match outcome {
-        Ok(()) => {
-            tally.count_served();
-            Some(SUCCESS)
-        }
+        Ok(()) => Some(tally.count_success()),
         Err(Unserved::Passed(reason)) => {
             tally.count_passed(reason);
             None
@@ -86,17 +121,47 @@ unsafe fn fail(
     errors::raise(comm, &error)
 }
 
-impl Serving<'_> {
+/// The one copy of the engine's blocking path, which all collectives share in the instruction
+/// cache. `.ci/instructions` tells the engine's work from this library's by the function's name.
+#[inline(never)]
+unsafe fn run_in_engine(team: &mut Team, call: &Call) -> Result<()> {
+    // SAFETY: the caller vouches for the call.
+    unsafe { team.run_raw(call) }
+}
+
+impl<const PLAIN: bool> Serving<'_, PLAIN> {
+    /// Comes before whatever a plain call does not need.
+    #[inline(always)]
+    fn unless_plain(&self) -> Outcome {
+        if PLAIN { Err(INVALID) } else { Ok(()) }
+    }
+
     #[inline(always)]
     unsafe fn submit(self, call: Call) -> Outcome {
+        let Self { on, comm, request, leftovers } = self;
         // SAFETY: as the caller promises, and the leftovers outlive the call.
         unsafe {
-            if let Some(request) = self.request {
-                return Ok(requests::start(self.on, self.comm, &call, self.leftovers, request)?);
+            if let Some(request) = request {
+                return Ok(requests::start(on, comm, &call, leftovers, request)?);
             }
-            self.on.team.run_raw(&call)?;
-            Ok(self.leftovers.finish(self.on.runtime)?)
+            if PLAIN {
+                // There are none, and dropping them after a panic would keep them in memory.
+                std::mem::forget(leftovers);
+                return Ok(run_in_engine(&mut on.team, &call)?);
+            }
+            run_in_engine(&mut on.team, &call)?;
+            Ok(leftovers.finish(on.runtime)?)
         }
+    }
+
+    /// The same for a call that has the communicator's parts, which the next call refills.
+    #[inline(always)]
+    unsafe fn submit_uneven(mut self, call: Call) -> Outcome {
+        if self.request.is_some() {
+            self.leftovers.keep(&mut self.on.parts);
+        }
+        // SAFETY: as the caller promises.
+        unsafe { self.submit(call) }
     }
 
     #[inline(always)]
@@ -121,7 +186,10 @@ impl Serving<'_> {
 
     #[inline(always)]
     fn shape(&self, datatype: Handle) -> Option<Shape> {
-        Shape::of(datatype, self.on.host, self.on.runtime)
+        match Shape::predefined(datatype, self.on.host) {
+            None if !PLAIN => Shape::derived(datatype, self.on.runtime),
+            shape => shape,
+        }
     }
 
     #[inline(always)]
@@ -146,6 +214,7 @@ impl Serving<'_> {
 
     #[inline(always)]
     unsafe fn pack(&mut self, block: Block) -> Outcome<*mut u8> {
+        self.unless_plain()?;
         // SAFETY: as the caller promises.
         Ok(unsafe { self.leftovers.pack(&[block], self.on.runtime) }?)
     }
@@ -156,6 +225,7 @@ impl Serving<'_> {
         if block.shape.is_dense {
             return Ok(block.address);
         }
+        self.unless_plain()?;
         Ok(self.leftovers.unpack_later(&[block], self.on.runtime)?)
     }
 }

@@ -6,10 +6,10 @@ use coll::raw::Collective::{self, Exscan, Reduce, ReduceScatter, ReduceScatterv}
 use coll::raw::{Call, Operator};
 
 use super::Serving;
-use super::uneven::{Side, end_to_end};
-use crate::data::{Block, List};
-use crate::host::abi::Handle;
-use crate::host::{Basic, Host};
+use super::uneven::{Side, end_to_end, with_parts};
+use crate::data::{List, Results};
+use crate::host::Basic;
+use crate::host::abi::{Abi, Handle};
 use crate::outcome::{INVALID, Outcome, Reason};
 
 /// The arguments of any reduction.
@@ -19,30 +19,6 @@ pub(crate) struct Reduction {
     pub(crate) output: *mut u8,
     pub(crate) datatype: Handle,
     pub(crate) op: Handle,
-}
-
-/// A datatype and an operator that the engine has.
-#[derive(Clone, Copy)]
-pub(crate) struct Arithmetic {
-    datatype: Handle,
-    op: Handle,
-    basic: Basic,
-    operator: Operator,
-}
-
-impl Arithmetic {
-    /// Nothing if the operator is the program's own.
-    #[inline(never)]
-    fn look_up(host: &Host, datatype: Handle, op: Handle) -> Outcome<Option<Self>> {
-        let operator = match host.operators.get(host.abi.clean(op)) {
-            Some(Some(operator)) => operator,
-            None if host.is_user_operator(op) => return Ok(None),
-            _ => return Err(INVALID),
-        };
-        let basic = host.datatypes.get(host.abi.clean(datatype));
-        let basic = basic.filter(|basic| basic.takes(operator)).ok_or(Reason::Datatype)?;
-        Ok(Some(Self { datatype, op, basic, operator }))
-    }
 }
 
 /// What a reduction means on this rank.
@@ -62,14 +38,15 @@ pub(super) struct Role {
 
 impl Role {
     /// The elements of each rank's result, in a reduce-scatter of either kind.
-    pub(super) unsafe fn shares(self, size: usize) -> impl Iterator<Item = usize> {
+    #[inline(always)]
+    pub(super) unsafe fn shares(self, size: usize) -> impl ExactSizeIterator<Item = usize> {
         // SAFETY: the caller vouches for the list.
         let listed = move |rank| self.counts.and_then(|counts| unsafe { counts.get(rank) }.ok());
         (0..size).map(move |rank| listed(rank).map_or(self.count, |count| count as usize))
     }
 }
 
-impl Serving<'_> {
+impl<const PLAIN: bool> Serving<'_, PLAIN> {
     /// Any reduction but a reduce-scatterv. One without a root takes 0.
     #[inline(always)]
     pub(crate) unsafe fn reduce(
@@ -86,13 +63,13 @@ impl Serving<'_> {
             Exscan => self.rank() != 0,
             _ => true,
         };
-        let is_in_place = self.is_in_place(of.input) && (receives || collective == Exscan);
-        let operand = if is_in_place { of.output } else { of.input };
+        let operand = self.operand(of, receives || collective == Exscan)?;
         let role = Role { collective, root, count, counts: None, receives, operand };
         // SAFETY: as the caller promises.
         unsafe { self.reduce_as(role, of, count > 0) }
     }
 
+    #[inline(always)]
     pub(crate) unsafe fn reduce_scatterv(self, of: Reduction, counts: List) -> Outcome {
         let (mut count, mut has_data) = (0, false);
         for rank in 0..self.size() {
@@ -103,58 +80,89 @@ impl Serving<'_> {
                 count = share;
             }
         }
-        let operand = if self.is_in_place(of.input) { of.output } else { of.input };
+        let operand = self.operand(of, true)?;
         let (collective, counts) = (ReduceScatterv, Some(counts));
         let role = Role { collective, root: 0, count, counts, receives: count > 0, operand };
         // SAFETY: as the caller promises.
         unsafe { self.reduce_as(role, of, has_data) }
     }
 
+    /// Where this rank's operand is. In a plain call that is a buffer, unless it is the output.
+    #[inline(always)]
+    fn operand(&self, of: Reduction, may_be_in_place: bool) -> Outcome<*mut u8> {
+        match Abi::is_buffer(of.input) {
+            true => Ok(of.input),
+            false if may_be_in_place && self.is_in_place(of.input) => Ok(of.output),
+            false => self.unless_plain().map(|()| of.input),
+        }
+    }
+
     #[inline(always)]
     unsafe fn reduce_as(mut self, role: Role, of: Reduction, has_data: bool) -> Outcome {
         let (host, Role { collective, count, receives, operand, .. }) = (self.on.host, role);
-        let Arithmetic { basic, operator, .. } = match self.on.arithmetic {
-            Some(latest) if (latest.datatype, latest.op) == (of.datatype, of.op) => latest,
-            _ => match Arithmetic::look_up(host, of.datatype, of.op)? {
-                Some(found) => *self.on.arithmetic.insert(found),
-                // SAFETY: as the caller promises.
-                None => return unsafe { self.reduce_by_user(role, of) },
+        let op = match host.operators.find(host.abi.clean(of.op)) {
+            Some(&op) => op,
+            // SAFETY: as the caller promises.
+            None if !PLAIN && host.is_user_operator(of.op) => unsafe {
+                return self.reduce_by_user(role, of);
             },
+            _ => return Err(INVALID),
         };
-        let has_buffers =
-            host.abi.is_buffer(operand) && (!receives || host.abi.is_buffer(of.output));
-        if has_data && !has_buffers {
-            return Err(INVALID);
+        let basic = match host.datatypes.find(host.abi.clean(of.datatype)) {
+            Some(basic) if basic.takes_unpadded(op) || !PLAIN && basic.takes(op) => basic,
+            _ if op.is_usable() => return Err(Reason::Datatype.into()),
+            _ => return Err(INVALID),
+        };
+        let operator = op.operator;
+        let has_buffers = match receives {
+            true => Abi::is_buffer(of.output) && (PLAIN || Abi::is_buffer(operand)),
+            false => Abi::is_buffer(operand),
+        };
+        if !has_buffers {
+            self.unless_plain()?;
+            if has_data {
+                return Err(INVALID);
+            }
         }
         let mut call =
             Call::new(collective).elements(count, basic.element).operator(operator).root(role.root);
         if collective == ReduceScatterv {
-            let size = self.size();
             // SAFETY: as the caller promises.
-            call =
-                self.with_parts(call, Side::Input, || end_to_end(unsafe { role.shares(size) }))?;
+            let shares = unsafe { role.shares(self.size()) };
+            call = with_parts(&mut self.on.parts, call, Side::Input, end_to_end(shares))?;
         }
         // The engine writes the gaps in pairs, where the program may keep something else. And in
         // place, it would put a reduce-scatter's result in this rank's own block, not the first.
         let is_dealt_in_place =
             matches!(collective, ReduceScatter | ReduceScatterv) && operand == of.output;
         let output = match receives {
-            true if basic.is_padded || is_dealt_in_place => {
-                self.staged_sink(of, count, operator.element_size(basic.element))?
+            true if !PLAIN && basic.is_padded || is_dealt_in_place => {
+                self.unless_plain()?;
+                self.staged_sink(of.output, count, *basic, operator)?
             }
             true => of.output,
             false => std::ptr::null_mut(),
         };
+        let call = call.input(operand).output(output);
         // SAFETY: as the caller promises. To the engine, an input at the output means in place.
-        unsafe { self.submit(call.input(operand).output(output)) }
+        unsafe { if collective.is_uneven() { self.submit_uneven(call) } else { self.submit(call) } }
     }
 
     /// Memory that is laid out like the output, and is copied there afterwards.
     #[inline(never)]
-    fn staged_sink(&mut self, of: Reduction, count: usize, element: usize) -> Outcome<*mut u8> {
-        let to = Block::new(self.on.host, of.output, count as i64, self.shape(of.datatype))?;
-        let address = self.leftovers.allocate(count.saturating_mul(element))?;
-        self.leftovers.copy_later(Block { address, ..to }, to);
-        Ok(address)
+    fn staged_sink(
+        &mut self,
+        to: *mut u8,
+        count: usize,
+        basic: Basic,
+        operator: Operator,
+    ) -> Outcome<*mut u8> {
+        let stride = operator.element_size(basic.element);
+        let bytes = count.checked_mul(stride).filter(|&bytes| bytes <= isize::MAX as usize);
+        let from = self.leftovers.allocate(bytes.ok_or(INVALID)?)?;
+        if count > 0 {
+            self.leftovers.deliver_later(Results { from, to, count, stride, basic });
+        }
+        Ok(from)
     }
 }

@@ -13,8 +13,8 @@ use coll::raw::Collective::{
 use coll::raw::{Call, Datatype};
 use coll::{Parts, Result};
 
-use super::Serving;
 use super::reduce::{Reduction, Role};
+use super::{Serving, run_in_engine};
 use crate::data::{Block, Staging};
 use crate::host::abi::Handle;
 use crate::host::check;
@@ -31,7 +31,7 @@ enum Division {
     Shared { shares: Parts, operands: Parts },
 }
 
-impl Serving<'_> {
+impl<const PLAIN: bool> Serving<'_, PLAIN> {
     #[inline(never)]
     pub(super) unsafe fn reduce_by_user(mut self, role: Role, of: Reduction) -> Outcome {
         if self.request.is_some() {
@@ -81,7 +81,7 @@ impl Serving<'_> {
                 }
             };
             let deal = deal.input(self.source(from)?).output(operands.address);
-            self.on.team.run_raw(&deal)?;
+            run_in_engine(&mut self.on.team, &deal)?;
             self.accumulate(operands, Block { count: counts[rank], shape, ..operands }, of.op)?;
 
             let result = operands.nth(size - 1);

@@ -20,21 +20,22 @@ pub(crate) use freeing::freeing;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::calls::Arithmetic;
+use crate::data::Block;
 use crate::host::abi::{Handle, SUCCESS};
 use crate::host::{Host, check};
 use crate::lifetime::Runtime;
 use crate::outcome::{INVALID, Outcome, Reason};
 
 /// A communicator whose collectives the engine runs.
+#[repr(C)] // The team comes first, which saves each call an addition.
 pub(crate) struct Served {
     pub(crate) team: Team,
     pub(crate) host: &'static Host,
     pub(crate) runtime: &'static Runtime,
-    /// The parts of the latest uneven call's input and output, which the next one mostly repeats.
-    pub(crate) recent: [Parts; 2],
-    /// Likewise, what the latest reduction with a predefined operator did.
-    pub(crate) arithmetic: Option<Arithmetic>,
+    /// The parts of an uneven call's input and output. Each such call refills them.
+    pub(crate) parts: [Parts; 2],
+    /// Likewise its blocks, if they are not all of one dense datatype.
+    pub(crate) blocks: [Vec<Block>; 2],
     pub(crate) serial: Serial,
 }
 
@@ -44,7 +45,7 @@ pub(crate) struct Serial(u64);
 
 struct Communicator {
     served: Result<Served, Reason>,
-    place: Option<&'static cache::Place>,
+    place: Option<cache::Place>,
     /// It was made by a collective call, perhaps while the host was freeing the communicator. The
     /// host would then never delete it, so it stays out of the cache.
     is_late: bool,
@@ -115,6 +116,16 @@ pub(crate) unsafe fn stop() -> Result<()> {
     world.map_or(Ok(()), |world| world.team.close())
 }
 
+/// The team of `comm`, if it has one that is found without the host.
+///
+/// # Safety
+/// As for [`find`].
+#[inline(always)]
+pub(crate) unsafe fn find_cached<'a>(comm: Handle) -> Option<&'a mut Served> {
+    // SAFETY: as the caller promises.
+    Some(unsafe { cache::get_served(comm)?.as_mut() })
+}
+
 /// The team of `comm`. Only a call that `may_wait` for the other ranks can give it one.
 ///
 /// # Safety
@@ -153,7 +164,14 @@ unsafe fn find_through_host(
             }
         };
         if !record.as_ref().is_late {
-            record.as_mut().place = cache::insert(comm, record);
+            // With the record's own provenance, which its other uses leave valid.
+            let served = match (*record.as_ptr()).served {
+                Ok(ref served) => {
+                    record.as_ptr().cast::<Served>().with_addr(std::ptr::from_ref(served).addr())
+                }
+                Err(_) => null_mut(),
+            };
+            record.as_mut().place = cache::insert(comm, record, served);
         }
         Ok(record)
     }
@@ -187,8 +205,8 @@ impl Shared {
             team,
             host: runtime.host,
             runtime,
-            recent: Default::default(),
-            arithmetic: None,
+            parts: Default::default(),
+            blocks: Default::default(),
             serial,
         });
         let record = Communicator { served, place: None, is_late: false };

@@ -2,6 +2,8 @@
 
 use std::ffi::c_int;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::Shape;
 use crate::host::Host;
 use crate::host::abi::{Handle, SUCCESS};
@@ -14,15 +16,17 @@ const CONTIGUOUS: c_int = 2;
 const STRUCT: c_int = 11;
 const RESIZED: c_int = 17;
 
-/// Nothing if the datatype is not valid.
-#[inline(never)]
-pub(super) fn shape(runtime: &Runtime, datatype: Handle) -> Option<Shape> {
-    let host = runtime.host;
-    // SAFETY: the host checks the handle. This call refuses a bad one quietly, where the others
-    // would call the program's error handler.
-    unsafe {
-        let is_valid = (host.mpi.pack_size)(0, datatype, runtime.alone, &mut 0) == SUCCESS;
-        is_valid.then(|| measure(host, datatype))
+impl Shape {
+    /// Nothing if the datatype is not valid.
+    #[inline(never)]
+    pub(crate) fn derived(datatype: Handle, runtime: &Runtime) -> Option<Self> {
+        let host = runtime.host;
+        // SAFETY: the host checks the handle. This call refuses a bad one quietly, where the others
+        // would call the program's error handler.
+        unsafe {
+            let is_valid = (host.mpi.pack_size)(0, datatype, runtime.alone, &mut 0) == SUCCESS;
+            is_valid.then(|| measure(host, datatype))
+        }
     }
 }
 
@@ -49,8 +53,9 @@ unsafe fn is_in_order(host: &Host, datatype: Handle) -> bool {
         _ => return false,
     };
     let [a, b, c] = lengths;
-    let (mut integers, mut offsets) = (vec![0; a as usize + 1], vec![0; b as usize + 1]);
-    let mut members = vec![Handle::default(); c as usize];
+    let mut integers: SmallVec<[c_int; 16]> = smallvec![0; a as usize + 1];
+    let mut offsets: SmallVec<[isize; 16]> = smallvec![0; b as usize + 1];
+    let mut members: SmallVec<[Handle; 16]> = smallvec![Handle::default(); c as usize];
     let (mut end, mut is_in_order) = (0, true);
     // SAFETY: the arrays are as long as the envelope says. The members are ours to free, unless
     // they are predefined.

@@ -6,11 +6,10 @@ mod staging;
 
 use std::ffi::c_int;
 
-pub(crate) use staging::{Leftovers, Staging};
+pub(crate) use staging::{Leftovers, Results, Staging};
 
 use crate::host::Host;
 use crate::host::abi::Handle;
-use crate::lifetime::Runtime;
 use crate::outcome::{INVALID, Outcome};
 
 /// One block of a buffer, as the program describes it.
@@ -31,7 +30,7 @@ pub(crate) enum List {
 impl List {
     /// # Safety
     /// The array must be null, or reach to `rank`.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn get(self, rank: usize) -> Outcome<i64> {
         // SAFETY: as the caller promises.
         unsafe {
@@ -78,12 +77,11 @@ impl Shape {
         Self { datatype, size, extent: size as isize, first_byte: 0, span: size, is_dense: true }
     }
 
+    /// That of a predefined datatype without gaps.
     #[inline(always)]
-    pub(crate) fn of(datatype: Handle, host: &Host, runtime: &Runtime) -> Option<Self> {
-        match host.datatypes.get(host.abi.clean(datatype)) {
-            Some(basic) if !basic.is_padded => Some(Self::dense(datatype, basic.size.into())),
-            _ => derived::shape(runtime, datatype),
-        }
+    pub(crate) fn predefined(datatype: Handle, host: &Host) -> Option<Self> {
+        let basic = host.datatypes.find(host.abi.clean(datatype))?;
+        (!basic.is_padded).then(|| Self::dense(datatype, basic.size.into()))
     }
 }
 

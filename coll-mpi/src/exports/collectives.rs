@@ -46,12 +46,22 @@ macro_rules! form {
                     .unwrap_or_else(|| $no_twin)
             }
 
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn $name($($argument: $type,)* $comm: Handle $(, $request: *mut Handle)?) -> c_int {
+            #[inline(never)]
+            unsafe extern "C" fn any_call($($argument: $type,)* $comm: Handle $(, $request: *mut Handle)?) -> c_int {
                 // SAFETY: the program keeps MPI's rules for arguments and for threads.
                 unsafe {
                     calls::serve(&$tally, $comm, None$(.or(Some($request)))?, |$serving| $serve)
                         .unwrap_or_else(|| pass_on($($argument,)* $comm $(, $request)?))
+                }
+            }
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn $name($($argument: $type,)* $comm: Handle $(, $request: *mut Handle)?) -> c_int {
+                // SAFETY: as above.
+                unsafe {
+                    let request = None$(.or(Some($request)))?;
+                    let otherwise = || any_call($($argument,)* $comm $(, $request)?);
+                    calls::serve_plain(&$tally, $comm, request, #[inline(always)] |$serving| $serve, otherwise)
                 }
             }
         };

@@ -11,9 +11,10 @@ use crate::requests::{self, Claim, Statuses};
 type Status = *mut c_int;
 
 /// Exports functions that go straight to their twin unless one of the `$count` `$requests` is ours.
+/// `$first` may give the code without a claim.
 macro_rules! forms {
     ($(
-        $name:ident($($argument:ident: $type:ty),*) on ($count:expr, $requests:expr)
+        $name:ident($($argument:ident: $type:ty),*) on ($count:expr, $requests:expr) $(first $first:expr)?
         => |$claim:ident, $host:ident| $body:expr;
     )*) => {$(
         const _: () = {
@@ -27,6 +28,9 @@ macro_rules! forms {
                 let $host = || pass_on($($argument),*);
                 // SAFETY: the program passes what MPI demands.
                 unsafe {
+                    $(if let Some(code) = $first {
+                        return code;
+                    })?
                     let Some(mut $claim) = Claim::new($count, $requests) else { return $host() };
                     $body
                 }
@@ -45,12 +49,14 @@ macro_rules! forms {
 }
 
 forms! {
-    MPI_Wait(request: *mut Handle, status: Status) on (1, request) => |claim, host| {
+    MPI_Wait(request: *mut Handle, status: Status)
+    on (1, request) first requests::wait(request, status) => |claim, host| {
         claim.wait_for_all();
         claim.end_one(host(), false)
     };
     MPI_Test(request: *mut Handle, flag: *mut c_int, status: Status) on (1, request) => |claim, host| {
-        claim.test(true);
+        // Open MPI sets the error in a null request's status, which this form must leave alone.
+        if claim.ignores(status) { claim.test_all() } else { claim.test(true) }
         claim.end_one(host(), false)
     };
     MPI_Waitall(count: c_int, requests: *mut Handle, statuses: Status)
@@ -63,7 +69,7 @@ forms! {
     };
     MPI_Testall(count: c_int, requests: *mut Handle, flag: *mut c_int, statuses: Status)
     on (count, requests) => |claim, host| {
-        claim.test(true);
+        claim.test_all();
         claim.end_many(host(), Statuses::All(statuses))
     };
     MPI_Waitany(count: c_int, requests: *mut Handle, index: *mut c_int, status: Status)

@@ -119,10 +119,10 @@ impl Abi {
         address.addr() == self.in_place
     }
 
-    /// Whether data can start at `address`.
+    /// Whether data can start at `address`: it is not null, nor either interface's `MPI_IN_PLACE`.
     #[inline(always)]
-    pub(crate) fn is_buffer(&self, address: *mut u8) -> bool {
-        !address.is_null() && !self.is_in_place(address)
+    pub(crate) fn is_buffer(address: *mut u8) -> bool {
+        address.addr().wrapping_add(1) > 2
     }
 
     /// # Safety
@@ -140,6 +140,7 @@ impl Abi {
 
     /// # Safety
     /// As for [`read`](Self::read).
+    #[inline]
     pub(crate) unsafe fn write(&self, array: *mut Handle, index: usize, handle: Handle) {
         // SAFETY: as the caller promises.
         unsafe {

@@ -80,6 +80,7 @@ functions! {
         iprobe = c"PMPI_Iprobe" (c_int, c_int, Handle, &mut c_int, *mut c_int);
         pack_size = c"PMPI_Pack_size" (c_int, Handle, Handle, &mut c_int);
         reduce_local = c"PMPI_Reduce_local" (*const u8, *mut u8, c_int, Handle, Handle);
+        request_free = c"PMPI_Request_free" (&mut Handle);
         sendrecv = c"PMPI_Sendrecv"
             (*const u8, c_int, Handle, c_int, c_int,
              *mut u8, c_int, Handle, c_int, c_int, Handle, *mut c_int);

@@ -106,6 +106,8 @@ pub(crate) struct Basic {
     pub(crate) element: Datatype,
     /// A bit for each operator that the engine can apply to it.
     operators: u16,
+    /// The same, but none if it has a gap.
+    unpadded_operators: u16,
 }
 
 impl Basic {
@@ -131,48 +133,93 @@ impl Basic {
         };
         let operators = OPERATORS.iter().filter_map(|&(_, operator)| operator).filter(suits);
         let operators = operators.filter(|op| element.is_some_and(|element| op.accepts(element)));
+        let operators = operators.map(|operator| Op::from(operator).bit).sum();
+        let is_padded = matches!(class, Pair(value) if value.size() != 4);
         Self {
             size: size as u8,
-            is_padded: matches!(class, Pair(value) if value.size() != 4),
+            is_padded,
             element: element.unwrap_or(U8),
-            operators: operators.map(|operator| 1 << operator as u16).sum(),
+            operators,
+            unpadded_operators: if is_padded { 0 } else { operators },
         }
     }
 
     #[inline(always)]
-    pub(crate) fn takes(self, operator: Operator) -> bool {
-        self.operators >> operator as u16 & 1 != 0
+    pub(crate) fn takes(&self, op: impl Into<Op>) -> bool {
+        self.operators & op.into().bit != 0
+    }
+
+    /// The same, and that it has no gap, in one test.
+    #[inline(always)]
+    pub(crate) fn takes_unpadded(&self, op: Op) -> bool {
+        self.unpadded_operators & op.bit != 0
     }
 }
 
-/// A map from a few clean handles, which mostly answers at its first probe.
-pub(crate) struct Table<T, const PLACES: usize>([Option<(Handle, T)>; PLACES]);
+/// A predefined operator.
+#[derive(Clone, Copy)]
+pub(crate) struct Op {
+    pub(crate) operator: Operator,
+    /// Its bit in a datatype's set of operators.
+    bit: u16,
+}
+
+impl Op {
+    /// One that no reduction may use, and so no datatype takes.
+    const UNUSABLE: Self = Self { operator: Operator::Sum, bit: 0 };
+
+    pub(crate) fn is_usable(self) -> bool {
+        self.bit != 0
+    }
+}
+
+impl From<Operator> for Op {
+    fn from(operator: Operator) -> Self {
+        Self { operator, bit: 1 << operator as u16 }
+    }
+}
+
+/// A map from a few clean handles, in which no two share a place, so that one probe answers.
+pub(crate) struct Table<T, const PLACES: usize> {
+    multiplier: u64,
+    /// A free place repeats a handle that belongs elsewhere, and so matches none.
+    handles: [Handle; PLACES],
+    values: [T; PLACES],
+}
 
 impl<T: Copy, const PLACES: usize> Table<T, PLACES> {
+    /// Tries multipliers until one fits: about a hundred, with 70 entries in 512 places.
     fn new(entries: impl Iterator<Item = (Handle, T)>) -> Self {
-        let mut table = Self([None; PLACES]);
-        entries.for_each(|entry| table.0[table.place(entry.0)] = Some(entry));
-        table
+        const STEP: u64 = 0x9E37_79B9_7F4A_7C15;
+        let entries = Vec::from_iter(entries);
+        let (handles, values) = ([entries[0].0; PLACES], [entries[0].1; PLACES]);
+        let mut table = Self { multiplier: STEP, handles, values };
+        loop {
+            for &(handle, value) in &entries {
+                let place = table.place(handle);
+                (table.handles[place], table.values[place]) = (handle, value);
+            }
+            if entries.iter().all(|&(handle, _)| table.find(handle).is_some()) {
+                return table;
+            }
+            table.multiplier = table.multiplier.wrapping_mul(STEP);
+        }
     }
 
     #[inline(always)]
     fn place(&self, handle: Handle) -> usize {
-        let mut place = handle.place(PLACES.ilog2());
-        while self.0[place].is_some_and(|(other, _)| other != handle) {
-            place = (place + 1) % PLACES;
-        }
-        place
+        ((handle.0 as u64).wrapping_mul(self.multiplier) >> (64 - PLACES.ilog2())) as usize
     }
 
     #[inline(always)]
-    pub(crate) fn get(&self, handle: Handle) -> Option<T> {
-        self.0[self.place(handle)].map(|(_, value)| value)
+    pub(crate) fn find(&self, handle: Handle) -> Option<&T> {
+        let place = self.place(handle);
+        (self.handles[place] == handle).then_some(&self.values[place])
     }
 }
 
 pub(crate) type Datatypes = Table<Basic, 512>;
-/// Nothing stands for an operator that no reduction may use.
-pub(crate) type Operators = Table<Option<Operator>, 128>;
+pub(crate) type Operators = Table<Op, 128>;
 
 fn object(library: &Library, name: &str) -> Option<Handle> {
     let name = CString::new(format!("ompi_mpi_{name}")).ok()?;
@@ -205,7 +252,7 @@ pub(super) fn operators(abi: &Abi, library: &Library) -> Operators {
             (Family::Mpich, _) => Handle(0x5800_0000 + number),
             (Family::OpenMpi, _) => object(library, &format!("op_{name}"))?,
         };
-        Some((handle, operator))
+        Some((handle, operator.map_or(Op::UNUSABLE, Op::from)))
     }))
 }
 
@@ -224,6 +271,6 @@ mod tests {
     fn handles_that_share_a_place_are_all_found() {
         let handle = |nth: usize| Handle(nth << 32 | 7);
         let table = Table::<usize, 8>::new((0..5).map(|nth| (handle(nth), nth)));
-        assert_eq!([0, 4, 5].map(|nth| table.get(handle(nth))), [Some(0), Some(4), None]);
+        assert_eq!([0, 4, 5].map(|nth| table.find(handle(nth)).copied()), [Some(0), Some(4), None]);
     }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use coll::{Error, ErrorKind};
 use smallvec::SmallVec;
 
-use super::{Entry, Origin, with_table};
+use super::{Entry, Origin, Running, Slot, table};
 use crate::errors;
 use crate::host::abi::{Handle, SUCCESS};
 use crate::lifetime::Runtime;
@@ -25,8 +25,16 @@ pub(crate) struct Claim {
     runtime: &'static Runtime,
     requests: *const Handle,
     count: usize,
-    /// Each one's index in the array, its handle, and its entry until that is done with.
-    ours: SmallVec<[(usize, Handle, Option<Entry>); 2]>,
+    ours: SmallVec<[Claimed; 4]>,
+    /// How many more requests may be retired.
+    room: usize,
+}
+
+struct Claimed {
+    /// Its place in the program's array.
+    index: usize,
+    slot: Box<Slot>,
+    is_retired: bool,
 }
 
 /// Where a form that completes several requests puts their errors.
@@ -44,16 +52,21 @@ impl Claim {
     /// `requests` must be null, or have `count` entries for as long as the claim lasts.
     pub(crate) unsafe fn new(count: c_int, requests: *const Handle) -> Option<Self> {
         let runtime = Runtime::get().filter(|_| !requests.is_null())?;
-        let mut claim =
-            Self { runtime, requests, count: count.try_into().ok()?, ours: SmallVec::new() };
-        with_table(|table| {
-            for index in 0..claim.count {
-                let handle = claim.handle(index);
-                if let Some(entry) = table.remove(&handle) {
-                    claim.ours.push((index, handle, Some(entry)));
-                }
+        let mut claim = Self {
+            runtime,
+            requests,
+            count: count.try_into().ok()?,
+            ours: SmallVec::new(),
+            room: 0,
+        };
+        let mut table = table::lock();
+        claim.room = table.room();
+        for index in 0..claim.count {
+            if let Some(slot) = table.remove(claim.handle(index)) {
+                claim.ours.push(Claimed { index, slot, is_retired: false });
             }
-        });
+        }
+        drop(table);
         (!claim.ours.is_empty()).then_some(claim)
     }
 
@@ -62,21 +75,55 @@ impl Claim {
         unsafe { self.runtime.host.abi.read(self.requests, index) }
     }
 
+    pub(crate) fn ignores(&self, status: *mut c_int) -> bool {
+        status == self.runtime.host.abi.status_ignore()
+    }
+
     fn running(&self) -> usize {
-        self.ours.iter().filter(|(.., entry)| matches!(entry, Some(Entry::Running { .. }))).count()
+        self.ours.iter().filter(|it| it.slot.is_running()).count()
     }
 
     pub(crate) fn wait_for_all(&mut self) {
-        for (_, handle, entry) in &mut self.ours {
-            *entry = entry.take().and_then(|entry| entry.settle(*handle, self.runtime));
+        for Claimed { slot, .. } in &mut self.ours {
+            slot.settle(self.runtime, false);
+        }
+    }
+
+    /// The same, for a form that completes all its requests. To the host, those that are retired
+    /// are null requests, whose statuses are as empty as ours.
+    ///
+    /// # Safety
+    /// The array must be writable.
+    unsafe fn retire_all(&mut self) {
+        let abi = &self.runtime.host.abi;
+        for Claimed { index, slot, is_retired } in &mut self.ours {
+            if slot.settle(self.runtime, self.room > 0) {
+                (*is_retired, self.room) = (true, self.room - 1);
+                // SAFETY: as the caller promises.
+                unsafe { abi.write(self.requests.cast_mut(), *index, abi.request_null) };
+            }
+        }
+    }
+
+    /// As [`test`](Self::test) for all, but retires them if all are ours and have ended.
+    ///
+    /// # Safety
+    /// The array must be writable.
+    pub(crate) unsafe fn test_all(&mut self) {
+        if self.running() != self.active() {
+            return self.test(true);
+        }
+        if !self.ours.iter_mut().any(|it| it.slot.is_still_running()) {
+            // SAFETY: as the caller promises.
+            unsafe { self.retire_all() };
         }
     }
 
     /// Settles those that have ended: if `needs_all`, only up to the first that has not.
     pub(crate) fn test(&mut self, needs_all: bool) {
-        for (_, handle, entry) in &mut self.ours {
-            if !entry.as_mut().is_some_and(Entry::is_still_running) {
-                *entry = entry.take().and_then(|entry| entry.settle(*handle, self.runtime));
+        for Claimed { slot, .. } in &mut self.ours {
+            if !slot.is_still_running() {
+                slot.settle(self.runtime, false);
             } else if needs_all {
                 return;
             }
@@ -90,13 +137,17 @@ impl Claim {
 
     /// Waits for all of ours, or until `test_in_host` gives a code. MPICH advances some of its own
     /// requests, such as those for files, only while they are tested, and ours may depend on them.
-    pub(crate) fn wait_for_mixed(
+    ///
+    /// # Safety
+    /// The array must be writable.
+    pub(crate) unsafe fn wait_for_mixed(
         &mut self,
         test_in_host: impl FnMut(&Runtime) -> Option<c_int>,
     ) -> Option<c_int> {
         if self.runtime.host.mpi.polled_grequest_start.is_none() || self.running() == self.active()
         {
-            self.wait_for_all();
+            // SAFETY: as the caller promises.
+            unsafe { self.retire_all() };
             return None;
         }
         self.test_in_turns(true, test_in_host)
@@ -139,7 +190,9 @@ impl Claim {
 
     /// MPI forbids freeing a collective's request before it is complete.
     pub(crate) fn refuse_freeing(&mut self) -> Option<c_int> {
-        let (_, _, Some(Entry::Running { origin, .. })) = *self.ours.first()? else { return None };
+        let Some(Entry::Running(Running { origin, .. })) = self.ours.first()?.slot.entry else {
+            return None;
+        };
         self.release(false);
         let why = "MPI_Request_free: a collective's request must be completed, not freed";
         Some(origin.raise(self.runtime.host, &Error::new(ErrorKind::InvalidArgument, why)))
@@ -149,17 +202,20 @@ impl Claim {
     /// others, and if `peeks`, of those too.
     fn release(&mut self, peeks: bool) -> Vec<(usize, Error, Origin)> {
         let mut failures = Vec::new();
-        for (index, handle, entry) in std::mem::take(&mut self.ours) {
-            let is_kept = self.handle(index) == handle;
-            if let Some(Entry::Failed { error, origin }) = &entry
+        while let Some(Claimed { index, slot, is_retired }) = self.ours.pop() {
+            let is_kept = self.handle(index) == slot.handle;
+            if let Some(Entry::Failed { error, origin }) = &slot.entry
                 && (peeks || !is_kept)
             {
                 failures.push((index, error.clone(), *origin));
             }
-            if let Some(entry) = entry.filter(|_| is_kept) {
-                with_table(|table| table.insert(handle, entry));
+            if is_retired {
+                table::lock().spares.push(slot);
+            } else if is_kept && slot.entry.is_some() {
+                table::lock().insert(slot);
             }
         }
+        failures.reverse();
         failures
     }
 

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 
 use coll::Result;
 
-use super::{Entry, may_be_ours, with_table};
+use super::{Entry, may_be_ours, table};
 use crate::host::abi::{Handle, SUCCESS};
 use crate::host::{Host, State, check};
 use crate::lifetime::Runtime;
@@ -54,12 +54,15 @@ unsafe extern "C" fn on_poll(state: State, _: *mut c_int) -> c_int {
     // SAFETY: it is from `new_request`.
     let handle = unsafe { (*state.cast::<Cell<Handle>>()).get() };
     let (Some(runtime), true) = (Runtime::get(), may_be_ours()) else { return SUCCESS };
-    let Some(mut entry) = with_table(|table| table.remove(&handle)) else { return SUCCESS };
-    if entry.is_still_running() {
-        with_table(|table| table.insert(handle, entry));
+    let Some(mut slot) = table::lock().remove(handle) else { return SUCCESS };
+    if slot.is_still_running() {
+        table::lock().insert(slot);
         std::thread::yield_now();
-    } else if let Some(Entry::Failed { error, origin }) = entry.settle(handle, runtime) {
-        return origin.raise(runtime.host, &error);
+        return SUCCESS;
+    }
+    slot.settle(runtime, false);
+    if let Some(Entry::Failed { error, origin }) = &slot.entry {
+        return origin.raise(runtime.host, error);
     }
     SUCCESS
 }

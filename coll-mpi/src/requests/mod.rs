@@ -3,34 +3,41 @@
 //! The program holds one of the host's generalised requests. The engine runs the collective by
 //! itself, but only the program's threads may call the host. So the output is unpacked, and the
 //! host's request completed, inside the `MPI_Wait` or `MPI_Test` that finds the collective ended.
+//!
+//! Making, completing and freeing a generalised request takes longer than a small collective. So
+//! where the host need not learn of the end, the request is *retired* instead: the program gets
+//! `MPI_REQUEST_NULL`, and the host's request, still incomplete, stands for a later collective.
 
 mod claim;
 mod generalised;
+mod table;
 
 use std::any::Any;
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(crate) use claim::{Claim, Statuses};
 use coll::raw::Call;
-use coll::{Error, Request, Result};
-use parking_lot::Mutex;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use coll::{Error, Request, Result, Team};
+pub(crate) use table::may_be_ours;
 
+use self::table::Slot;
 use crate::communicators::{self, Serial, Served};
 use crate::data::Leftovers;
 use crate::errors;
 use crate::host::Host;
-use crate::host::abi::Handle;
+use crate::host::abi::{Handle, SUCCESS};
 use crate::lifetime::Runtime;
+
+/// A collective that has been started.
+struct Running {
+    request: Request<()>,
+    leftovers: Leftovers,
+    origin: Origin,
+}
 
 /// What we keep for a request that the program has yet to complete.
 enum Entry {
-    Running {
-        request: Request<()>,
-        leftovers: Leftovers,
-        origin: Origin,
-    },
+    Running(Running),
     /// The host's request is complete, and whoever finds it so must report the error.
     Failed {
         error: Error,
@@ -58,27 +65,11 @@ impl Origin {
     }
 }
 
-/// By the host's handle. A thread takes an entry out for as long as it has the request in a call.
-static TABLE: Mutex<FxHashMap<Handle, Entry>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
-/// Relaxed: it is written under the lock, and whoever has a request has seen its entry made.
-static HAS_ENTRIES: AtomicBool = AtomicBool::new(false);
-
-#[inline(always)]
-pub(crate) fn may_be_ours() -> bool {
-    HAS_ENTRIES.load(Relaxed)
-}
-
-fn with_table<T>(action: impl FnOnce(&mut FxHashMap<Handle, Entry>) -> T) -> T {
-    let mut table = TABLE.lock();
-    let result = action(&mut table);
-    HAS_ENTRIES.store(!table.is_empty(), Relaxed);
-    result
-}
-
 /// Starts a call, and gives the program its request at `place`.
 ///
 /// # Safety
 /// As for `Team::start_raw`, given that `leftovers` is kept, and `place` must be writable.
+#[inline(never)]
 pub(crate) unsafe fn start(
     on: &mut Served,
     comm: Handle,
@@ -88,21 +79,104 @@ pub(crate) unsafe fn start(
 ) -> Result<()> {
     leftovers.keep_datatypes(on.runtime)?;
     // SAFETY: as the caller promises.
-    let request = unsafe { on.team.start_raw(call) }?;
-    let handle = match generalised::new_request(on.host) {
-        Ok(handle) => handle,
-        Err(error) => {
-            // The engine must let go of the buffers.
-            on.team.abort(&error.to_string());
-            let _ = request.wait();
-            return Err(error);
+    let request = unsafe { start_in_engine(&mut on.team, call) }?;
+    let running = Running { request, leftovers, origin: Origin(comm, on.serial) };
+    let mut table = table::lock();
+    let handle = match table.spares.pop() {
+        Some(mut slot) => {
+            let handle = slot.handle;
+            slot.entry = Some(Entry::Running(running));
+            table.insert(slot);
+            drop(table);
+            handle
+        }
+        None => {
+            drop(table);
+            enter_anew(on, running)?
         }
     };
-    let entry = Entry::Running { request, leftovers, origin: Origin(comm, on.serial) };
-    with_table(|table| table.insert(handle, entry));
     // SAFETY: as the caller promises.
     unsafe { on.host.abi.write(place, 0, handle) };
     Ok(())
+}
+
+/// Has the host make a request, for want of a retired one.
+#[cold]
+fn enter_anew(on: &Served, running: Running) -> Result<Handle> {
+    match generalised::new_request(on.host) {
+        Ok(handle) => {
+            table::lock().insert_anew(handle, Entry::Running(running));
+            Ok(handle)
+        }
+        Err(error) => {
+            // The engine must let go of the buffers.
+            on.team.abort(&error.to_string());
+            let _ = wait_in_engine(running.request);
+            Err(error)
+        }
+    }
+}
+
+/// `.ci/instructions` tells the engine's work from this library's by this name and the next.
+#[inline(never)]
+unsafe fn start_in_engine(team: &mut Team, call: &Call) -> Result<Request<()>> {
+    // SAFETY: the caller vouches for the call.
+    unsafe { team.start_raw(call) }
+}
+
+#[inline(never)]
+fn wait_in_engine(request: Request<()>) -> Result<()> {
+    Ok(request.wait()?)
+}
+
+/// An `MPI_Wait` that retires its request. Returns nothing if it takes a [`Claim`].
+///
+/// # Safety
+/// The arguments must be as MPI says.
+#[inline(always)]
+pub(crate) unsafe fn wait(place: *mut Handle, status: *mut c_int) -> Option<c_int> {
+    let runtime = Runtime::get().filter(|_| !place.is_null())?;
+    let abi = &runtime.host.abi;
+    let wants_status = status != abi.status_ignore();
+    if wants_status && status.is_null() {
+        return None;
+    }
+    // SAFETY: as the caller promises.
+    let handle = unsafe { abi.read(place, 0) };
+    let mut table = table::lock();
+    let mut slot = table.remove(handle)?;
+    let may_retire = |entry: &mut Entry| matches!(entry, Entry::Running(_)) && table.room() > 0;
+    let Some(Entry::Running(running)) = slot.entry.take_if(may_retire) else {
+        table.insert(slot);
+        return None;
+    };
+    table.spares.push(slot);
+    drop(table);
+    // SAFETY: as the caller promises.
+    unsafe {
+        abi.write(place, 0, abi.request_null);
+        if wants_status {
+            abi.empty_status(status);
+        }
+    }
+    let origin = running.origin;
+    Some(
+        running
+            .finish(runtime)
+            .map_or_else(|error| origin.raise(runtime.host, &error), |()| SUCCESS),
+    )
+}
+
+/// Gives the retired requests back to the host, which is about to finalize.
+pub(crate) fn stop(host: &Host) {
+    let spares = std::mem::take(&mut table::lock().spares);
+    for mut slot in spares {
+        // SAFETY: the request is ours alone, and incomplete.
+        unsafe {
+            (host.mpi.grequest_complete)(slot.handle);
+            (host.mpi.request_free)(&mut slot.handle);
+        }
+    }
 }
 
 /// Keeps `memory` until the program has completed the host's own request at `place`.
@@ -113,27 +187,45 @@ pub(crate) unsafe fn lend(memory: Box<dyn Any + Send>, place: *mut Handle) {
     let Some(runtime) = Runtime::get() else { return std::mem::forget(memory) };
     // SAFETY: as the caller promises.
     let handle = unsafe { runtime.host.abi.read(place, 0) };
-    with_table(|table| table.insert(handle, Entry::Lent { _memory: memory }));
+    table::lock().insert_anew(handle, Entry::Lent { _memory: memory });
 }
 
-impl Entry {
+impl Running {
+    /// Waits for the collective's end, and puts its output in place.
+    #[inline(always)]
+    fn finish(self, runtime: &Runtime) -> Result<()> {
+        let Self { request, leftovers, .. } = self;
+        errors::contain(|| wait_in_engine(request))?;
+        // SAFETY: the call is complete, and its buffers are ours until its request is.
+        errors::contain(|| unsafe { leftovers.finish(runtime) })
+    }
+}
+
+impl Slot {
+    fn is_running(&self) -> bool {
+        matches!(self.entry, Some(Entry::Running(_)))
+    }
+
     /// Whether the collective runs on, after advancing it.
     fn is_still_running(&mut self) -> bool {
-        let Self::Running { request, .. } = self else { return false };
+        let Some(Entry::Running(Running { request, .. })) = &mut self.entry else { return false };
         // After a panic, waiting will find the error.
         errors::contain::<_, Error>(|| Ok(!request.test())).unwrap_or(false)
     }
 
-    /// Waits for the collective's end, and completes the host's request. Returns what must be kept.
-    fn settle(self, handle: Handle, runtime: &Runtime) -> Option<Self> {
-        let Self::Running { request, leftovers, origin } = self else { return Some(self) };
-        let outcome = errors::contain(|| {
-            request.wait()?;
-            // SAFETY: the call is complete, and its buffers are ours until its request is.
-            unsafe { leftovers.finish(runtime) }
-        });
+    /// Waits for the collective's end, and completes the host's request, unless it `may_retire`
+    /// and has succeeded. Returns whether it is retired.
+    fn settle(&mut self, runtime: &Runtime, may_retire: bool) -> bool {
+        let running = self.entry.take_if(|entry| matches!(entry, Entry::Running(_)));
+        let Some(Entry::Running(running)) = running else { return false };
+        let origin = running.origin;
+        match running.finish(runtime) {
+            Ok(()) if may_retire => return true,
+            Ok(()) => {}
+            Err(error) => self.entry = Some(Entry::Failed { error, origin }),
+        }
         // SAFETY: the request is one of ours, and only this completes it.
-        unsafe { (runtime.host.mpi.grequest_complete)(handle) };
-        outcome.err().map(|error| Self::Failed { error, origin })
+        unsafe { (runtime.host.mpi.grequest_complete)(self.handle) };
+        false
     }
 }
