@@ -1,4 +1,4 @@
-//! Ways to get the two ranks that the benchmarks run on.
+//! Ways to get the ranks that the benchmarks run on.
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
@@ -6,18 +6,32 @@ use coll::{Config, JoinStep, Result, Team};
 
 /// Two ranks for one thread to play, so that nothing depends on how far apart two cores are.
 pub(crate) fn both_ranks() -> Result<[Team; 2]> {
+    join([without_thread()?, without_thread()?])
+}
+
+pub(crate) fn without_thread() -> Result<Config> {
     let mut config = Config::default();
     config.set("COLL_PROGRESS_THREAD", "0")?;
-    let mut steps = [config.start_join(0, 2)?, config.start_join(1, 2)?];
+    Ok(config)
+}
+
+/// A rank for each of the settings, all for one thread to play.
+pub(crate) fn join<const RANKS: usize>(configs: [Config; RANKS]) -> Result<[Team; RANKS]> {
+    let starts = configs.iter().enumerate().map(|(rank, config)| config.start_join(rank, RANKS));
+    let mut steps = starts.collect::<Result<Vec<_>>>()?;
     loop {
-        steps = match steps {
-            [JoinStep::Joined(first), JoinStep::Joined(second)] => return Ok([first, second]),
-            [JoinStep::Allgather(first), JoinStep::Allgather(second)] => {
-                let all = [first.bytes(), second.bytes()].concat();
-                [first.resume(&all)?, second.resume(&all)?]
+        let (mut teams, mut joining) = (Vec::new(), Vec::new());
+        for step in steps {
+            match step {
+                JoinStep::Joined(team) => teams.push(team),
+                JoinStep::Allgather(rank) => joining.push(rank),
             }
-            _ => unreachable!("all ranks need equally many allgathers"),
-        };
+        }
+        if !teams.is_empty() {
+            return Ok(teams.try_into().expect("all ranks need equally many allgathers"));
+        }
+        let all: Vec<u8> = joining.iter().flat_map(|rank| rank.bytes()).copied().collect();
+        steps = joining.into_iter().map(|rank| rank.resume(&all)).collect::<Result<_>>()?;
     }
 }
 
