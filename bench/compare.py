@@ -4,6 +4,8 @@
 Run it after `cargo build --release`, on an idle Linux machine. "coll" is the MPICH build of the
 program with libcoll_mpi.so preloaded. A cell's ratio is the fastest peer's time over coll's, so
 above 1 coll leads. Ratios are taken within a round, because a machine's speed drifts.
+
+With --mixed the program is mixed.c, and a cell is one pass over the calls that a seed draws.
 """
 
 import argparse
@@ -34,6 +36,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--tcp", action="store_true", help="loopback TCP instead of shared memory")
     parser.add_argument("--crowded", action="store_true", help="8 ranks, unrooted collectives up to 1 MiB")
+    parser.add_argument("--mixed", action="store_true", help="a solver's mix of small calls, back to back")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5], help="the cells of --mixed")
     parser.add_argument("--only", default="all", help="collectives, comma-separated")
     parser.add_argument("--peers", default=",".join(peers.PREFIX))
     parser.add_argument("--max-bytes", type=int, default=16 << 20)
@@ -44,6 +48,10 @@ def parse_options() -> argparse.Namespace:
     if parser.parse_args().crowded:
         parser.set_defaults(**CROWDED)
     options = parser.parse_args()
+    if options.mixed and (options.chart or options.crowded or options.only != "all"):
+        parser.error("--mixed does not go with --chart, --crowded or --only")
+    if min(options.seeds) < 0:
+        parser.error("a seed cannot be negative")
     if unknown := set(options.peers.split(",")) - set(peers.PREFIX):
         parser.error(f"unknown peer {unknown.pop()!r}; the valid ones are {', '.join(peers.PREFIX)}")
     if not peers.PRELOAD.exists():
@@ -53,7 +61,8 @@ def parse_options() -> argparse.Namespace:
 
 def measure(name: str, program: Path, options: argparse.Namespace) -> dict[Cell, float]:
     """One pass over the cells. A peer that runs out of time keeps the cells that it finished."""
-    command = [str(program), str(options.seconds), options.only, str(options.max_bytes)]
+    cells = options.seeds if options.mixed else [options.only, options.max_bytes]
+    command = [str(word) for word in [program, options.seconds, *cells]]
     status, out, err = peers.run(
         "mpich" if name == "coll" else name,
         options.ranks,
@@ -87,8 +96,9 @@ def flag_exchange() -> str:
 def main() -> None:
     options = parse_options()
     rivals = options.peers.split(",")
-    programs = {name: peers.build(HERE / "collbench.c", name) for name in rivals}
-    programs["coll"] = peers.build(HERE / "collbench.c", "mpich")
+    source = HERE / ("mixed.c" if options.mixed else "collbench.c")
+    programs = {name: peers.build(source, name) for name in rivals}
+    programs["coll"] = peers.build(source, "mpich")
     before = flag_exchange()
     rounds = [
         {name: measure(name, program, options) for name, program in programs.items()} for _ in range(options.rounds)
@@ -96,7 +106,11 @@ def main() -> None:
     medians: Round = {name: {} for name in programs}
     ratios = {}
     print(f"microseconds, median of {options.rounds} rounds, {options.ranks} ranks")
-    print(f"{'':15}{'bytes':>9}" + "".join(f"{name:>11}" for name in programs) + f"{'ratio':>8}")
+    print(
+        f"{'':15}{'seed' if options.mixed else 'bytes':>9}"
+        + "".join(f"{name:>11}" for name in programs)
+        + f"{'ratio':>8}"
+    )
     for cell in rounds[0]["coll"]:
         row = f"{cell[0]:15}{cell[1]:9}"
         for name in programs:
@@ -110,10 +124,11 @@ def main() -> None:
     if not ratios:
         sys.exit("no peer finished any cell")
     worst = min(ratios, key=ratios.__getitem__)
+    where = f"seed {worst[1]}" if options.mixed else f"{worst[0]}, {worst[1]} B"
     print(f"flag_exchange {before} µs before, {flag_exchange()} µs after")
     print(
         f"geometric mean {statistics.geometric_mean(ratios.values()):.2f}x the fastest peer; "
-        f"worst cell {ratios[worst]:.2f}x ({worst[0]}, {worst[1]} B)"
+        f"worst cell {ratios[worst]:.2f}x ({where})"
     )
     if options.chart:
         options.chart.write_text(chart.draw(medians, ["allreduce", "bcast"], options.ranks))
