@@ -3,11 +3,8 @@
 //! A backend knows links, headers and bytes, and nothing of any collective. It delivers each
 //! message once and whole, in any order.
 
-use bytemuck::{Pod, Zeroable};
-
-use crate::fingerprint::Fingerprint;
-use crate::ledger::Seq;
-use crate::team::{Rank, TeamId};
+use crate::header::Class;
+pub use crate::header::Header;
 use crate::{Collective, Error, Layout};
 
 /// Whether something still has work to do.
@@ -30,43 +27,15 @@ impl Link {
     }
 }
 
-/// A message's identity, its call's fingerprint, and the credits that ride on it.
-///
-/// To a backend these are plain bytes, of which any pattern is safe to hand to the engine.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C, packed(4))]
-pub struct Header {
-    pub(crate) team: TeamId,
-    pub(crate) fingerprint: Fingerprint,
-    pub(crate) seq: Seq,
-    /// Wraps, which is harmless: few fragments of a request are active at once.
-    pub(crate) fragment: u32,
-    /// Bytes of the receiver's window that the sender gives back.
-    pub(crate) credit: u32,
-    pub(crate) source: Rank,
-    /// The plan's step, or from [`Header::FIRST_CLASS`] up, another class of message.
-    pub(crate) step: u16,
-}
-
-impl Header {
-    pub(crate) const FIRST_CLASS: u16 = 0xFFF0;
-    /// The class of a message that only returns credits.
-    pub(crate) const CREDIT: u16 = 0xFFFF;
-
-    /// The team that the message belongs to, for a backend that shares a resource among teams.
-    pub fn team(&self) -> TeamId {
-        self.team
-    }
-}
-
 /// Whether it pays to lend a message's payload to a neighbour. A reduction would copy it first, and
 /// a message that is sent eagerly would then wait for its receiver.
 pub fn suits_a_loan(header: &Header) -> bool {
-    let fingerprint = header.fingerprint;
-    !fingerprint.is_letter() && !fingerprint.collective().is_some_and(Collective::reduces)
+    let envelope = header.envelope;
+    envelope.class() != Some(Class::Ordered)
+        && !envelope.fingerprint().collective().is_some_and(Collective::reduces)
 }
 
-/// Names the fragment that a task belongs to. The engine does not reuse a tag until the backend
+/// Names what a task belongs to, such as a fragment. The engine does not reuse a tag until the backend
 /// has reported every task that was started under it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tag(pub usize);
@@ -318,9 +287,9 @@ pub unsafe trait Backend {
     /// The next thing that has happened, if any. Every link gets its turn.
     fn poll(&mut self) -> Option<Event>;
 
-    /// Looks at what is next on one link, and changes nothing. The engine asks only for a short
-    /// time, in which it may only ring the doorbell. It then releases the message unpolled, or polls.
-    /// A peeked payload is held to the rule for an arrival's.
+    /// Looks at what is next on one link, and changes nothing. The message stays there until the
+    /// engine releases it unpolled, or polls. Until then its payload is held to the rule for an
+    /// arrival's. The engine does not ask while it has a [`Place::Passing`] message.
     ///
     /// Only shared memory is asked, so this is no part of the stable interface.
     #[doc(hidden)]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::team::Rank;
+use crate::id::Rank;
 
 /// The result of anything that can fail in coll.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -7,7 +7,7 @@ use std::fmt;
 use bytemuck::{Pod, Zeroable};
 
 use crate::call::MAX_BYTES;
-use crate::team::Rank;
+use crate::id::Rank;
 use crate::{Call, Collective, Datatype, Operator};
 
 const KIND_SHIFT: u32 = 48;
@@ -15,8 +15,8 @@ const TYPE_SHIFT: u32 = 53;
 const OPERATOR_SHIFT: u32 = 59;
 /// The kind of the call that closes a team. Its size field holds a digest of all earlier calls.
 const CLOSE: u64 = 31;
-/// The kind of a letter and of a transfer on a lane.
-const LANE: u64 = 30;
+/// The kind of whatever is no collective.
+const TRANSFER: u64 = 30;
 /// The operator that stands for a user's, and the next one for a commutative user's.
 const USER: u64 = 30;
 const REPRODUCIBLE: u16 = 1 << 15;
@@ -28,10 +28,9 @@ const REPRODUCIBLE: u16 = 1 << 15;
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C, packed(4))]
 pub(crate) struct Fingerprint {
-    packed: u64,
-    root: u16,
-    /// The size of a user's element, and whether the team is reproducible.
-    reduction: u16,
+    pub(crate) packed: u64,
+    /// The root; and above it the size of a user's element, and whether the team is reproducible.
+    pub(crate) extra: u32,
 }
 
 impl Fingerprint {
@@ -51,46 +50,50 @@ impl Fingerprint {
             }
         }
         let root = if call.collective.is_rooted() { call.root as u16 } else { 0 };
-        Self { packed, root, reduction }
+        Self { packed, extra: u32::from(root) | u32::from(reduction) << 16 }
     }
 
     /// For a message of an uneven call, which is a piece of a block of `bytes`.
+    #[inline]
     pub(crate) fn for_part(self, bytes: usize) -> Self {
         Self { packed: self.packed | (bytes as u64 + 1), ..self }
     }
 
     pub(crate) fn close(digest: u64) -> Self {
-        Self { packed: digest >> (64 - KIND_SHIFT) | CLOSE << KIND_SHIFT, root: 0, reduction: 0 }
+        Self { packed: digest >> (64 - KIND_SHIFT) | CLOSE << KIND_SHIFT, extra: 0 }
     }
 
-    /// For a letter. Its kind and tag are not compared with anything, but read.
+    /// For a message that is no part of a collective. The two numbers are read, not compared.
     #[inline]
-    pub(crate) fn letter(kind: u8, tag: u32) -> Self {
-        let packed = u64::from(kind) | LANE << KIND_SHIFT;
-        Self { packed, root: tag as u16, reduction: (tag >> 16) as u16 }
+    pub(crate) fn transfer(number: usize, extra: u32) -> Self {
+        Self { packed: number as u64 & MAX_BYTES | TRANSFER << KIND_SHIFT, extra }
     }
 
-    /// A transfer of a few bytes passes for one too.
-    pub(crate) fn is_letter(self) -> bool {
-        self.packed >> u8::BITS == LANE << (KIND_SHIFT - u8::BITS)
-    }
-
-    /// A letter's kind and tag.
+    /// The bytes in a block, or a transfer's first number.
     #[inline]
-    pub(crate) fn heading(self) -> (usize, u32) {
-        (self.field(0, KIND_SHIFT), u32::from(self.root) | u32::from(self.reduction) << 16)
+    pub(crate) fn size(self) -> usize {
+        self.field(0, KIND_SHIFT)
     }
 
-    pub(crate) fn transfer(bytes: usize) -> Self {
-        Self { packed: bytes as u64 & MAX_BYTES | LANE << KIND_SHIFT, root: 0, reduction: 0 }
+    /// All of it but the size, in a word whose lowest byte is free.
+    #[inline]
+    pub(crate) fn without_size(self) -> u64 {
+        self.packed & !MAX_BYTES | u64::from(self.extra) << u8::BITS
+    }
+
+    fn root(self) -> usize {
+        usize::from(self.extra as u16)
+    }
+
+    fn reduction_bits(self) -> u16 {
+        (self.extra >> 16) as u16
     }
 
     /// Whether the two cannot belong to one call.
     #[inline]
     pub(crate) fn contradicts(self, other: Self) -> bool {
-        let sizeless = |of: Self| Self { packed: of.packed & !MAX_BYTES, ..of };
         self != other
-            && !(sizeless(self) == sizeless(other)
+            && !(self.without_size() == other.without_size()
                 && self.collective().is_some_and(Collective::is_uneven))
     }
 
@@ -99,7 +102,7 @@ impl Fingerprint {
     pub(crate) fn makes_wait(self, waiter: Rank, awaited: Rank) -> bool {
         use Collective::*;
         let Some(collective) = self.collective() else { return self.is_close() };
-        let (waiter, awaited, root) = (waiter.index(), awaited.index(), usize::from(self.root));
+        let (waiter, awaited, root) = (waiter.index(), awaited.index(), self.root());
         // An uneven call's fingerprint does not say which of its blocks are empty.
         if collective.moves_data() && self.packed & MAX_BYTES == 0 {
             return false;
@@ -121,7 +124,7 @@ impl Fingerprint {
     fn reduction(self) -> Option<(usize, String, &'static str)> {
         let operator = self.field(OPERATOR_SHIFT, 64);
         if let Some(commutes) = operator.checked_sub(USER as usize) {
-            let size = usize::from(self.reduction & !REPRODUCIBLE).max(1);
+            let size = usize::from(self.reduction_bits() & !REPRODUCIBLE).max(1);
             let name = ["the user's operator", "the user's commutative operator"][commutes];
             return Some((size, format!("{size}-byte elements"), name));
         }
@@ -137,11 +140,11 @@ impl Fingerprint {
     /// Folds this call into a digest of a sequence of calls.
     #[inline]
     pub(crate) fn fold_into(self, digest: u64) -> u64 {
-        let word =
-            self.packed ^ (u64::from(self.root) | u64::from(self.reduction) << 16).rotate_left(16);
+        let word = self.packed ^ u64::from(self.extra) << 16;
         (digest.rotate_left(23) ^ word).wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15)
     }
 
+    #[inline]
     fn field(self, from: u32, to: u32) -> usize {
         (self.packed >> from & ((1 << (to - from)) - 1)) as usize
     }
@@ -168,9 +171,10 @@ impl fmt::Display for Fingerprint {
             arguments.push(element.clone());
         }
         arguments.extend(collective.reduces().then(|| operator.into()));
-        arguments.extend((self.reduction & REPRODUCIBLE != 0).then(|| "reproducible".into()));
+        arguments
+            .extend((self.reduction_bits() & REPRODUCIBLE != 0).then(|| "reproducible".into()));
         if collective.is_rooted() {
-            arguments.push(format!("root {}", self.root));
+            arguments.push(format!("root {}", self.root()));
         }
         if arguments.is_empty() {
             write!(f, "{collective}")

@@ -1,23 +1,23 @@
 //! What engines tell each other outside their links, where no credit can hold it up.
 
-use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
+use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, pod_read_unaligned};
 
 use crate::fingerprint::Fingerprint;
-use crate::ledger::Seq;
-use crate::team::{Rank, TeamId};
+use crate::id::{Rank, Seq, TeamId};
+use crate::lineage::Lineage;
 use crate::{Error, ErrorKind};
 
-/// "In this team, this rank is making this call."
+/// "This rank is making this call."
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C, packed(2))]
 pub(crate) struct Claim {
-    pub(crate) team: TeamId,
     pub(crate) fingerprint: Fingerprint,
     pub(crate) seq: Seq,
     pub(crate) rank: Rank,
 }
 
-/// How many messages a rank has sent and had on its lanes with another. Both wrap.
+/// How many messages a rank has sent to another, and had from it. Both wrap. They match no
+/// message: they only tell a stalled peer's question that nothing is still under way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Tally {
@@ -25,38 +25,46 @@ pub(crate) struct Tally {
     pub(crate) received: u32,
 }
 
-/// What a rank waits for on its lanes with another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Expectation {
-    /// What only a send can start.
-    Message(Tally),
-    /// The next step of a transfer, or window credits.
-    Answer(Tally),
-    /// Why a loan or a fetch has failed. The answer is always `Poison`.
-    Cause,
-}
-
-impl Expectation {
-    /// Whether it is in vain, if the other rank has this tally and will send no more.
-    pub(crate) fn is_vain(self, last: Tally) -> bool {
-        match self {
-            Self::Message(asker) => asker.received == last.sent,
-            // Credits are not counted, but one who has sent more since it asked has had them.
-            Self::Answer(asker) => {
-                asker.received == last.sent && last.received.wrapping_sub(asker.sent) as i32 <= 0
-            }
-            Self::Cause => true,
+impl Tally {
+    #[must_use]
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            sent: self.sent.wrapping_add(other.sent),
+            received: self.received.wrapping_add(other.received),
         }
     }
 }
 
+/// What a rank waits for from another, and how far their traffic has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Wait {
+    /// It is for a message that only a call can send, not for an answer or for credits.
+    pub(crate) is_for_message: bool,
+    /// Of the team's collectives, or of its channel.
+    pub(crate) in_team: Tally,
+    /// Of all teams, for a rank that has forgotten this one.
+    pub(crate) on_link: Tally,
+}
+
+impl Wait {
+    /// Whether it is in vain, given the tallies of the asker and of a rank that will send no more.
+    pub(crate) fn is_vain(&self, asker: Tally, last: Tally) -> bool {
+        // Credits are not counted, but one who has sent more since it asked has had them.
+        asker.received.wrapping_sub(last.sent) as i32 >= 0
+            && (self.is_for_message || last.received.wrapping_sub(asker.sent) as i32 <= 0)
+    }
+}
+
+/// What a notice says of its team.
 #[derive(Clone, Debug)]
 pub(crate) enum Content {
-    /// The sender has waited long for the receiver, and asks if they are in the same call. If it
-    /// waits for a message, it says how many it has had from the receiver in that team.
-    Waiting(Claim, Option<u32>),
-    /// A loan or a fetch between the two has failed. The answer is always `Poison`.
-    Lost(Claim),
+    /// The sender has waited long, and asks if the receiver is in the same call.
+    Waiting(Claim, Option<Wait>),
+    /// The sender has waited long on its channel, and asks if that is in vain.
+    Expecting(Wait),
+    /// A zero-copy send or a fetch between the two has failed, in this call or on their channel.
+    /// The answer is always `Poison`.
+    Lost(Option<Claim>),
     /// The sender asks whether the receiver has made this call.
     Roll(Claim),
     /// The answer, with the claim that was asked about.
@@ -66,112 +74,111 @@ pub(crate) enum Content {
     Doubt(Claim),
     /// The answer, if it has not.
     Unmade(Claim),
-    /// The sender waits on its lanes in this team, and asks if that is in vain.
-    Expecting(TeamId, Expectation),
     /// The team has failed. Unless `told_all`, the receiver must tell the other members.
-    Poison { team: TeamId, cause: Error, told_all: bool },
+    Poison { cause: Error, told_all: bool },
+    /// The sender holds too many messages for teams that it has yet to make. Until further notice,
+    /// the receiver is to ask for credits in each team that is new between them.
+    Pause(bool),
+    /// That request.
+    AskCredits,
+    /// Its answer, once the team has been made.
+    GrantCredits,
 }
 
 /// A message for the control plane to carry from one engine to another.
 #[derive(Clone, Debug)]
-pub struct Notice(pub(crate) Content);
+pub struct Notice {
+    pub(crate) team: TeamId,
+    /// Unless the sender has dropped the team, or has never made it.
+    pub(crate) lineage: Option<Lineage>,
+    pub(crate) content: Content,
+}
 
-const WAITING: u8 = 0;
-const POISON: u8 = 1;
-const LOST: u8 = 2;
-const ROLL: u8 = 3;
-const ATTENDANCE: u8 = 4;
-const EXPECTING: u8 = 5;
-const DOUBT: u8 = 6;
-const UNMADE: u8 = 7;
-/// In place of the rank that an error blames.
-const NOBODY: u32 = u32::MAX;
+/// How every notice begins on the wire. The ancestors follow, and then the words of a cause.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+struct Start {
+    /// Below 0x80, since the control plane has other uses for the rest.
+    kind: u8,
+    /// What an option or a flag of the content says.
+    flags: [u8; 2],
+    error_kind: u8,
+    team: TeamId,
+    depth: u64,
+    ancestors: u8,
+    /// Also the rank that a cause blames.
+    claim: Claim,
+    tallies: [Tally; 2],
+}
 
 impl Notice {
     /// Whether it is sent again and again, so that losing one does no harm. An answer does not
     /// count: answers go out one by one, so the same first one could shut out the rest each time.
     pub fn is_repeated(&self) -> bool {
-        match self.0 {
-            Content::Waiting(..) | Content::Doubt(_) => true,
-            Content::Expecting(_, expectation) => expectation != Expectation::Cause,
-            _ => false,
-        }
+        matches!(self.content, Content::Waiting(..) | Content::Expecting(_) | Content::Doubt(_))
     }
 
     /// Its form on the wire.
     pub fn to_bytes(&self) -> Vec<u8> {
-        match &self.0 {
-            Content::Waiting(claim, received) => {
-                [&[WAITING], bytes_of(claim), bytemuck::cast_slice(received.as_slice())].concat()
+        let (mut start, mut words) = (Start { team: self.team, ..Start::zeroed() }, String::new());
+        let (kind, claim, wait, flag) = match self.content {
+            Content::Waiting(claim, wait) => (0, Some(claim), wait, wait.is_some()),
+            Content::Expecting(wait) => (1, None, Some(wait), false),
+            Content::Lost(claim) => (2, claim, None, claim.is_some()),
+            Content::Roll(claim) => (3, Some(claim), None, false),
+            Content::Attendance(claim, has_arrived) => (4, Some(claim), None, has_arrived),
+            Content::Doubt(claim) => (5, Some(claim), None, false),
+            Content::Unmade(claim) => (6, Some(claim), None, false),
+            Content::Poison { ref cause, told_all } => {
+                (start.error_kind, words) = (cause.kind() as u8, cause.to_string());
+                start.flags[1] = cause.rank().is_some().into();
+                let blame = |rank| Claim { rank: Rank::new(rank), ..Claim::zeroed() };
+                (7, cause.rank().map(blame), None, told_all)
             }
-            Content::Lost(claim) => [&[LOST], bytes_of(claim)].concat(),
-            Content::Roll(claim) => [&[ROLL], bytes_of(claim)].concat(),
-            Content::Doubt(claim) => [&[DOUBT], bytes_of(claim)].concat(),
-            Content::Unmade(claim) => [&[UNMADE], bytes_of(claim)].concat(),
-            Content::Attendance(claim, has_arrived) => {
-                [&[ATTENDANCE, (*has_arrived).into()], bytes_of(claim)].concat()
-            }
-            Content::Expecting(team, expectation) => {
-                let (what, tally) = match *expectation {
-                    Expectation::Message(tally) => (0, tally),
-                    Expectation::Answer(tally) => (1, tally),
-                    Expectation::Cause => (2, Tally::default()),
-                };
-                [&[EXPECTING, what], bytes_of(team), bytes_of(&tally)].concat()
-            }
-            Content::Poison { team, cause, told_all } => {
-                let start = [POISON, cause.kind() as u8, (*told_all).into()];
-                let rank = cause.rank().map_or(NOBODY, |rank| rank as u32).to_le_bytes();
-                [&start, bytes_of(team), &rank, cause.to_string().as_bytes()].concat()
-            }
+            Content::Pause(is_paused) => (8, None, None, is_paused),
+            Content::AskCredits => (9, None, None, false),
+            Content::GrantCredits => (10, None, None, false),
+        };
+        (start.kind, start.flags[0]) = (kind, flag.into());
+        start.claim = claim.unwrap_or(Claim::zeroed());
+        if let Some(Wait { is_for_message, in_team, on_link }) = wait {
+            (start.flags[1], start.tallies) = (is_for_message.into(), [in_team, on_link]);
         }
+        let (ancestors, depth) = self.lineage.as_ref().map_or((&[][..], 0), Lineage::parts);
+        (start.ancestors, start.depth) = (ancestors.len() as u8, depth);
+        [bytes_of(&start), cast_slice(ancestors), words.as_bytes()].concat()
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote. Anything else gives `None`.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        match bytes {
-            [WAITING, rest @ ..] => {
-                let (claim, received) = rest.split_at_checked(size_of::<Claim>())?;
-                let received = match received {
-                    [] => None,
-                    bytes => Some(bytemuck::try_pod_read_unaligned(bytes).ok()?),
-                };
-                Some(Content::Waiting(pod_read_unaligned(claim), received))
-            }
-            [LOST, claim @ ..] => bytemuck::try_pod_read_unaligned(claim).ok().map(Content::Lost),
-            [ROLL, claim @ ..] => bytemuck::try_pod_read_unaligned(claim).ok().map(Content::Roll),
-            [DOUBT, claim @ ..] => bytemuck::try_pod_read_unaligned(claim).ok().map(Content::Doubt),
-            [UNMADE, claim @ ..] => {
-                bytemuck::try_pod_read_unaligned(claim).ok().map(Content::Unmade)
-            }
-            [ATTENDANCE, has_arrived, claim @ ..] => {
-                let claim = bytemuck::try_pod_read_unaligned(claim).ok()?;
-                Some(Content::Attendance(claim, *has_arrived != 0))
-            }
-            [EXPECTING, what, rest @ ..] => {
-                let (team, tally) = rest.split_at_checked(size_of::<TeamId>())?;
-                let tally = bytemuck::try_pod_read_unaligned(tally).ok()?;
-                let all =
-                    [Expectation::Message(tally), Expectation::Answer(tally), Expectation::Cause];
-                let expectation = *all.get(usize::from(*what))?;
-                Some(Content::Expecting(pod_read_unaligned(team), expectation))
-            }
-            [POISON, kind, told_all, rest @ ..] => {
-                let (team, message) = rest.split_at_checked(size_of::<TeamId>())?;
-                let (rank, message) = message.split_first_chunk()?;
-                let rank = u16::try_from(u32::from_le_bytes(*rank)).ok();
+        let (start, rest) = bytes.split_at_checked(size_of::<Start>())?;
+        let Start { kind, flags, error_kind, team, depth, ancestors, claim, tallies } =
+            pod_read_unaligned(start);
+        let (ancestors, words) =
+            rest.split_at_checked(usize::from(ancestors) * size_of::<TeamId>())?;
+        let [flag, second] = flags.map(|flag| flag != 0);
+        let wait = Wait { is_for_message: second, in_team: tallies[0], on_link: tallies[1] };
+        let content = match kind {
+            0 => Content::Waiting(claim, flag.then_some(wait)),
+            1 => Content::Expecting(wait),
+            2 => Content::Lost(flag.then_some(claim)),
+            3 => Content::Roll(claim),
+            4 => Content::Attendance(claim, flag),
+            5 => Content::Doubt(claim),
+            6 => Content::Unmade(claim),
+            7 => {
                 let (rank, kind) =
-                    (rank.map(|it| Rank::new(it.into())), ErrorKind::from_code(*kind)?);
-                let cause = Error::blaming(rank, kind, String::from_utf8_lossy(message));
-                Some(Content::Poison {
-                    team: pod_read_unaligned(team),
-                    cause,
-                    told_all: *told_all != 0,
-                })
+                    (second.then_some(claim.rank), ErrorKind::from_code(error_kind)?);
+                let cause = Error::blaming(rank, kind, String::from_utf8_lossy(words));
+                Content::Poison { cause, told_all: flag }
             }
-            _ => None,
-        }
-        .map(Self)
+            8 => Content::Pause(flag),
+            9 => Content::AskCredits,
+            10 => Content::GrantCredits,
+            _ => return None,
+        };
+        let ancestors = ancestors.chunks(size_of::<TeamId>()).map(pod_read_unaligned);
+        Some(Self { team, lineage: Lineage::from_parts(ancestors.collect(), depth), content })
     }
 }
 
@@ -179,10 +186,47 @@ impl Notice {
 mod tests {
     use super::*;
 
+    fn notice(content: Content) -> Notice {
+        Notice { team: TeamId(9), lineage: Some(Lineage::world().child(TeamId(9))), content }
+    }
+
     #[test]
     fn a_question_that_each_review_asks_may_be_lost_and_its_answer_may_not() {
-        let is_repeated = |content| Notice(content).is_repeated();
+        let is_repeated = |content| notice(content).is_repeated();
         assert!(is_repeated(Content::Doubt(Claim::zeroed())));
         assert!(!is_repeated(Content::Unmade(Claim::zeroed())));
+    }
+
+    #[test]
+    fn every_notice_is_read_as_it_was_written_and_not_if_it_is_cut_short() {
+        let claim = Claim { fingerprint: Fingerprint::close(!0), seq: Seq(7), rank: Rank::new(3) };
+        let [in_team, on_link] = [1, 3].map(|sent| Tally { sent, received: sent + 1 });
+        let wait = Wait { is_for_message: true, in_team, on_link };
+        let poison = |rank, told_all| Content::Poison {
+            cause: Error::blaming(rank, ErrorKind::Aborted, "given up"),
+            told_all,
+        };
+        for content in [
+            Content::Waiting(claim, Some(wait)),
+            Content::Waiting(claim, None),
+            Content::Expecting(Wait { is_for_message: false, ..wait }),
+            Content::Lost(Some(claim)),
+            Content::Lost(None),
+            Content::Roll(claim),
+            Content::Attendance(claim, true),
+            Content::Doubt(claim),
+            Content::Unmade(claim),
+            poison(Some(claim.rank), false),
+            poison(None, true),
+            Content::Pause(true),
+            Content::AskCredits,
+            Content::GrantCredits,
+        ] {
+            let (written, bytes) = (notice(content.clone()), notice(content).to_bytes());
+            let read = Notice::from_bytes(&bytes).unwrap();
+            assert_eq!(format!("{read:?}"), format!("{written:?}"));
+            assert_eq!(read.to_bytes(), bytes);
+            assert!(Notice::from_bytes(&bytes[..size_of::<Start>() + 1]).is_none());
+        }
     }
 }

@@ -1,13 +1,11 @@
-//! A count and an offset for each rank, and how a call's are checked and used.
+//! A count and an offset for each rank.
 
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use crate::call::MAX_BYTES;
+use crate::Result;
 use crate::error::invalid;
-use crate::plan::{Area, Span};
-use crate::{Call, Collective, Result};
 
 /// Where each rank's block lies in a buffer, in elements. Blocks may be empty, leave gaps, and come
 /// in any order. They may overlap only in a buffer that is not written. Cheap to clone.
@@ -28,11 +26,11 @@ pub struct Parts(Arc<Table>);
 /// With all that a call must know worked out once, so that checking one takes constant time.
 #[derive(Debug, Default)]
 pub(crate) struct Table {
-    parts: Vec<Range<usize>>,
-    longest: usize,
+    pub(crate) parts: Vec<Range<usize>>,
+    pub(crate) longest: usize,
     /// The entry that is not empty and ends last.
-    last: Option<usize>,
-    overlap: Option<(usize, usize)>,
+    pub(crate) last: Option<usize>,
+    pub(crate) overlap: Option<(usize, usize)>,
     /// The entries by their offsets, as of the last time that those did not rise.
     order: Vec<usize>,
 }
@@ -116,6 +114,7 @@ impl Parts {
         self.0.extent()
     }
 
+    #[inline]
     pub(crate) fn table(&self) -> NonNull<Table> {
         NonNull::from(&*self.0)
     }
@@ -166,123 +165,15 @@ impl Table {
         self.overlap = overlap.map(|(a, b)| (a.min(b), a.max(b)));
     }
 
-    fn extent(&self) -> usize {
+    #[inline]
+    pub(crate) fn extent(&self) -> usize {
         self.last.map_or(0, |last| self.parts[last].end)
-    }
-
-    fn check(&self, call: &Call, name: &str, ranks: usize, is_written: bool) -> Result<()> {
-        let (entries, element) = (self.parts.len(), call.element_size());
-        if entries != ranks {
-            let why =
-                format_args!("`{name}` has {entries} entries, but the team has {ranks} ranks");
-            return Err(call.invalid(why));
-        }
-        if let (true, Some((a, b))) = (is_written, self.overlap) {
-            let (first, second) = (&self.parts[a], &self.parts[b]);
-            let why =
-                format_args!("entries {a} ({first:?}) and {b} ({second:?}) of `{name}` overlap");
-            return Err(call.invalid(why));
-        }
-        let limit = MAX_BYTES.min(isize::MAX as u64);
-        match (self.last, self.extent().checked_mul(element)) {
-            (Some(last), bytes) if bytes.is_none_or(|bytes| bytes as u64 >= limit) => {
-                let part = &self.parts[last];
-                Err(call
-                    .invalid(format_args!("entry {last} ({part:?}) of `{name}` ends past 256 TiB")))
-            }
-            _ => Ok(()),
-        }
     }
 }
 
 #[cold]
 fn overflow(nth: usize, count: usize, offset: usize) -> crate::Error {
     invalid(format!("part {nth}, of {count} elements at {offset}, overflows"))
-}
-
-/// The blocks of an uneven call's buffers, on one rank. A buffer without a table has one block.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Uneven {
-    input: Option<NonNull<Table>>,
-    output: Option<NonNull<Table>>,
-    element: usize,
-    /// The bytes in that one block.
-    own: usize,
-}
-
-impl Uneven {
-    /// Checks a call's parts on rank `rank` of `ranks`.
-    ///
-    /// # Safety
-    /// The parts must stay alive for as long as this is used.
-    pub(crate) unsafe fn of(call: &Call, own: usize, rank: usize, ranks: usize) -> Result<Self> {
-        let (collective, in_place) = (call.collective, call.is_in_place());
-        let has_tables = !collective.is_rooted() || rank == call.root;
-        let table = |table: Option<NonNull<Table>>, name, is_used: bool, is_written| {
-            if !(is_used && has_tables) {
-                return Ok(None);
-            }
-            let table = table.ok_or_else(|| call.invalid(format_args!("`{name}` is missing")))?;
-            // SAFETY: as the caller promises.
-            unsafe { table.as_ref() }.check(call, name, ranks, is_written).map(|()| Some(table))
-        };
-        let reads_parts = collective.deals() && !(in_place && collective == Collective::Alltoallv);
-        let input =
-            table(call.input_parts, "input_parts", reads_parts, in_place && collective.reduces())?;
-        let output = table(call.output_parts, "output_parts", collective.collects(), true)?;
-        let element = call.element_size();
-        let uneven = match in_place {
-            true => Self { input: None, output: output.or(input), element, own },
-            false => Self { input, output, element, own },
-        };
-        if has_tables && !in_place {
-            let kept = |area, table: Option<_>| {
-                let first = if table.is_some() { rank as u32 } else { 0 };
-                uneven.block(Span { area, first, count: 1, slot: 0 }).1 / element.max(1)
-            };
-            let (given, taken) = (kept(Area::Input, input), kept(Area::Output, output));
-            if given != taken {
-                return Err(call.invalid(format_args!(
-                    "entry {rank}, this rank's own, has {given} elements in the input and {taken} in the output"
-                )));
-            }
-        }
-        if call.output.is_null() && uneven.longest_of(uneven.output) > 0 && !call.only_sends(rank) {
-            return Err(call.invalid(format_args!("`output` is null")));
-        }
-        Ok(uneven)
-    }
-
-    fn longest_of(&self, table: Option<NonNull<Table>>) -> usize {
-        // SAFETY: whoever made this promised that the table lives.
-        table.map_or(self.own, |table| unsafe { table.as_ref() }.longest * self.element)
-    }
-
-    /// The bytes in the longest block.
-    pub(crate) fn longest(&self) -> usize {
-        let input = self.input.map_or(0, |table| self.longest_of(Some(table)));
-        input.max(self.longest_of(self.output))
-    }
-
-    /// The offset and length of a whole block, in bytes.
-    pub(crate) fn block(&self, span: Span) -> (usize, usize) {
-        let table = if span.area == Area::Input { self.input } else { self.output };
-        // SAFETY: whoever made this promised that the table lives.
-        match table.map(|table| &unsafe { table.as_ref() }.parts[span.first as usize]) {
-            None => (0, self.own),
-            // An empty part may lie anywhere.
-            Some(part) if part.is_empty() => (0, 0),
-            Some(part) => (part.start * self.element, part.len() * self.element),
-        }
-    }
-
-    /// The same for one fragment of it.
-    #[inline(never)]
-    pub(crate) fn piece(&self, span: Span, fragment: usize, width: usize) -> (usize, usize) {
-        let (offset, len) = self.block(span);
-        let done = (fragment * width).min(len);
-        (offset + done, width.min(len - done))
-    }
 }
 
 #[cfg(test)]

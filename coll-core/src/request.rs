@@ -1,59 +1,23 @@
-//! The state of a request, and of each of its fragments.
+//! Requests: what a caller holds of a call that has outlived its start.
 
-use crate::backend::Link;
-use crate::buffers::Buffer;
-use crate::cut::Cut;
-use crate::engine::Staging;
-use crate::fingerprint::Fingerprint;
-use crate::ledger::Seq;
-use crate::memory::Stores;
-use crate::parts::Uneven;
-use crate::plan::PlanKey;
-use crate::post::Errand;
-use crate::reduce::Kernel;
-use crate::team::{Rank, TeamKey};
+use std::ops::{Index, IndexMut};
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use crate::backend::Progress;
+use crate::id::{ChannelKey, Rank, RequestKey, TeamId, TeamKey};
 use crate::{Error, Result, Trigger};
-
-/// One engine's handle on one of its requests.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct RequestKey(pub(crate) usize);
 
 /// What is to be done with a request's outcome. The engine keeps it, and never calls it.
 pub type Watcher = Box<dyn FnOnce(Result<()>) + Send>;
 
-/// What calls with one fingerprint have in common, worked out once.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Prepared {
-    pub(crate) fingerprint: Fingerprint,
-    pub(crate) in_place: bool,
-    pub(crate) plan: PlanKey,
-    pub(crate) cut: Cut,
-    pub(crate) load: usize,
-    /// The scratch memory that a fragment needs.
-    pub(crate) scratch: usize,
-    pub(crate) kernel: Kernel,
-    /// How results are copied into place.
-    pub(crate) stores: Stores,
-}
-
-/// All that the executor needs to know of a call.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Job {
-    pub(crate) prepared: Prepared,
-    pub(crate) team: TeamKey,
-    pub(crate) seq: Seq,
-    pub(crate) input: *const u8,
-    pub(crate) output: *mut u8,
-    /// Where the blocks are, if they have lengths of their own.
-    pub(crate) uneven: Option<Uneven>,
-}
-
-/// One collective call on one rank, which has outlived the call that started it; or a job on a
-/// lane; or an order, which has one fragment that is never admitted, and none once it has ended.
+/// A collective, which counts its fragments twice; or a [`Transfer`], which has one fragment that
+/// is never admitted, and none once it has ended.
 ///
 /// `net_complete` ≤ `user_complete` ≤ `admitted` ≤ `fragments`.
 pub(crate) struct Request {
-    pub(crate) job: Job,
+    pub(crate) team: TeamKey,
     /// A failure cuts this down to the fragments that were admitted.
     pub(crate) fragments: usize,
     pub(crate) admitted: usize,
@@ -62,28 +26,27 @@ pub(crate) struct Request {
     /// Those of them that the backend has finished with too.
     pub(crate) net_complete: usize,
     pub(crate) has_handle: bool,
+    /// It is a collective whose deadline has passed.
+    pub(crate) is_overdue: bool,
     pub(crate) failure: Option<Error>,
-    /// If its buffer lies in pieces.
-    pub(crate) staging: Option<Box<Staging>>,
-    /// These three go when it ends.
-    pub(crate) errand: Option<Box<Errand>>,
+    /// These two go when it ends.
     pub(crate) trigger: Option<Box<Trigger>>,
     pub(crate) watcher: Option<Watcher>,
 }
 
 impl Request {
-    pub(crate) fn new(job: Job) -> Self {
+    #[inline]
+    pub(crate) fn new(team: TeamKey, fragments: usize) -> Self {
         Self {
-            job,
+            team,
             // An empty call that is triggered keeps its place by a fragment without tasks.
-            fragments: job.prepared.cut.fragments.max(1),
+            fragments: fragments.max(1),
             admitted: 0,
             user_complete: 0,
             net_complete: 0,
             has_handle: true,
+            is_overdue: false,
             failure: None,
-            staging: None,
-            errand: None,
             trigger: None,
             watcher: None,
         }
@@ -98,95 +61,152 @@ impl Request {
         self.failure.clone().map_or(Ok(()), Err)
     }
 
+    #[inline]
+    pub(crate) fn status(&self) -> Result<Progress> {
+        match &self.failure {
+            Some(failure) => Err(failure.clone()),
+            None if self.is_user_complete() => Ok(Progress::Complete),
+            None => Ok(Progress::Started),
+        }
+    }
+
+    #[inline]
     pub(crate) fn can_be_released(&self) -> bool {
         self.net_complete == self.fragments && !self.has_handle
     }
 }
 
-/// Why a fragment is not running, which says what will start it again.
+/// An unfinished request that is no collective. It has two sub-requests if it sends and receives.
+pub(crate) struct Transfer {
+    pub(crate) parts: [Option<SubRequest>; 2],
+    /// Unlike its key, this is never used again.
+    pub(crate) serial: u64,
+    /// Its deadline has passed.
+    pub(crate) is_overdue: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum State {
-    /// It has not stopped for anything yet, or is being retried.
-    Ready,
-    /// Until a message comes from this rank.
-    Awaiting(Rank),
-    /// Until this rank returns window credits.
-    WindowFull(Rank),
-    /// In the pending queue, until the link to this rank has a queue credit and a slot.
-    Parked(Rank, Link),
-    /// Until the backend reports its loans and fetches; or, if one was lost, until its team fails.
-    Settling,
-    /// Its tasks are done, and it waits for older fragments to leave the team first.
-    Done,
-    /// User-complete, and kept until the backend has reported its last task.
-    Retiring,
+pub(crate) struct SubRequestKey {
+    pub(crate) request: RequestKey,
+    pub(crate) nth: usize,
 }
 
-/// A slice of a request, on its way through the plan.
-pub(crate) struct Fragment {
-    /// Its number in the request.
-    pub(crate) index: usize,
-    /// Its number among all of the team's fragments on this rank.
-    pub(crate) ordinal: u64,
-    /// The next task.
-    pub(crate) cursor: usize,
-    pub(crate) state: State,
-    /// Started sends, each of which holds a queue credit.
-    pub(crate) sends: u32,
-    /// Started fetches, each of which holds a queue credit.
-    pub(crate) fetches: u32,
-    pub(crate) loans: u32,
-    /// A loan or a fetch on this link has failed, so it runs no further, and waits to hear why.
-    pub(crate) lost: Option<Link>,
-    pub(crate) scratch: Option<Buffer>,
+impl SubRequestKey {
+    pub(crate) fn first(request: RequestKey) -> Self {
+        Self { request, nth: 0 }
+    }
 }
 
-impl Fragment {
+#[derive(Clone, Copy)]
+pub(crate) struct SubRequest {
+    pub(crate) channel: ChannelKey,
+    pub(crate) purpose: Purpose,
+    /// It waits for no call of the peer's, only for its progress.
+    pub(crate) is_moving: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Send {
+        tag: u32,
+        len: usize,
+    },
+    Receive {
+        tag: u32,
+    },
+    Get {
+        len: usize,
+    },
+    Put {
+        len: usize,
+    },
+    Withdrawal,
+    /// A wait for a put's signal, which the engine only watches over.
+    Signal {
+        comes_as_message: bool,
+    },
+}
+
+impl Purpose {
+    pub(crate) fn describe(self, peer: Rank, team: TeamId) -> String {
+        let what = match self {
+            Self::Send { tag, len } => {
+                format!("a send of {len} bytes to rank {peer} with tag {tag}")
+            }
+            Self::Receive { tag } => format!("a receive from rank {peer} with tag {tag}"),
+            Self::Get { len } => format!("a get of {len} bytes from rank {peer}"),
+            Self::Put { len } => format!("a put of {len} bytes to rank {peer}"),
+            Self::Withdrawal => "the withdrawal of a window".into(),
+            Self::Signal { .. } => "a wait for a signal".into(),
+        };
+        format!("{what} in team {team}")
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Requests {
+    pub(crate) all: Slab<Request>,
+    pub(crate) transfers: FxHashMap<RequestKey, Transfer>,
+    /// The watchers whose requests have ended, each with its outcome.
+    pub(crate) ended: Vec<(Watcher, Result<()>)>,
+}
+
+impl Index<RequestKey> for Requests {
+    type Output = Request;
+
     #[inline]
-    pub(crate) fn new(index: usize, ordinal: u64, scratch: Option<Buffer>) -> Self {
-        let (state, lost) = (State::Ready, None);
-        Self { index, ordinal, cursor: 0, state, sends: 0, fetches: 0, loans: 0, lost, scratch }
+    fn index(&self, key: RequestKey) -> &Request {
+        &self.all[key.0]
+    }
+}
+
+impl IndexMut<RequestKey> for Requests {
+    #[inline]
+    fn index_mut(&mut self, key: RequestKey) -> &mut Request {
+        &mut self.all[key.0]
+    }
+}
+
+impl Requests {
+    /// Frees a request if both its counts are full and its handle is gone.
+    #[inline]
+    pub(crate) fn reap(&mut self, key: RequestKey) {
+        if self[key].can_be_released() {
+            self.all.remove(key.0);
+        }
     }
 
-    /// Whether the backend may still touch its buffers.
-    #[inline]
-    pub(crate) fn is_borrowed(&self) -> bool {
-        self.loans + self.fetches > 0
+    /// Returns the watcher that this one replaces.
+    pub(crate) fn watch(&mut self, key: RequestKey, watcher: Watcher) -> Option<Watcher> {
+        let request = &mut self.all[key.0];
+        if request.is_user_complete() {
+            self.ended.push((watcher, request.outcome()));
+            return None;
+        }
+        request.watcher.replace(watcher)
     }
 
-    /// Whether the backend has tasks of it still to report.
-    #[inline]
-    pub(crate) fn is_in_flight(&self) -> bool {
-        self.sends > 0 || self.is_borrowed()
+    /// Says that a sub-request has met its counterpart.
+    pub(crate) fn set_moving(&mut self, SubRequestKey { request, nth }: SubRequestKey) {
+        if let Some(part) = self.transfers.get_mut(&request).and_then(|it| it.parts[nth].as_mut()) {
+            part.is_moving = true;
+        }
+    }
+
+    /// All unfinished sub-requests, in no order.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = (u64, &SubRequest)> {
+        let transfers = self.transfers.values();
+        transfers.flat_map(|it| it.parts.iter().flatten().map(|part| (it.serial, part)))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::ptr;
-
-    use bytemuck::Zeroable;
-
     use super::*;
-    use crate::cut::Blocks;
-    use crate::plan::{Plan, PlanCache};
-    use crate::{Datatype, ErrorKind, Operator, VectorLevel};
+    use crate::ErrorKind;
 
-    /// A request with a fragment for each of its bytes.
-    fn request(bytes: usize) -> Request {
-        let prepared = Prepared {
-            fingerprint: Fingerprint::zeroed(),
-            in_place: true,
-            plan: PlanCache::default().keep(Plan::default()),
-            cut: Cut::new(bytes, 1, Blocks::Ranks, 1),
-            load: 0,
-            scratch: 0,
-            kernel: Kernel::new(VectorLevel::best(), Datatype::U8, Operator::Sum),
-            stores: Stores::Cached,
-        };
-        let (team, seq) = (TeamKey::WORLD, Seq::zeroed());
-        let (input, output) = (ptr::null(), ptr::null_mut());
-        Request::new(Job { prepared, team, seq, input, output, uneven: None })
+    fn request(fragments: usize) -> Request {
+        Request::new(TeamKey::WORLD, fragments)
     }
 
     #[test]
@@ -227,20 +247,5 @@ mod tests {
         assert_eq!(request.outcome(), Ok(()));
         request.failure = Some(error.clone());
         assert_eq!([request.outcome(), request.outcome()], [Err(error.clone()), Err(error)]);
-    }
-
-    #[test]
-    fn every_task_keeps_a_fragment_in_flight_but_a_copied_send_borrows_nothing() {
-        for ((sends, fetches, loans), expected) in [
-            ((0, 0, 0), (false, false)),
-            ((1, 0, 0), (true, false)),
-            ((0, 1, 0), (true, true)),
-            ((0, 0, 1), (true, true)),
-            ((2, 1, 1), (true, true)),
-        ] {
-            let fragment = Fragment { sends, fetches, loans, ..Fragment::new(0, 0, None) };
-            let found = (fragment.is_in_flight(), fragment.is_borrowed());
-            assert_eq!(found, expected, "{sends} sends, {fetches} fetches and {loans} loans");
-        }
     }
 }

@@ -29,9 +29,4 @@ impl<T: Default> Table<T> {
         let sparse = self.sparse.iter().map(|(&peer, entry)| (peer, entry));
         self.dense.iter().enumerate().chain(sparse)
     }
-
-    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (usize, &mut T)> {
-        let sparse = self.sparse.iter_mut().map(|(&peer, entry)| (peer, entry));
-        self.dense.iter_mut().enumerate().chain(sparse)
-    }
 }

@@ -1,11 +1,8 @@
 //! The sizes and limits of an engine, and how they cut a call into fragments. All of it is a pure
 //! function of things that the ranks of a team know alike, so they agree without a message.
 
-use crate::cost::{Costs, Problem};
-use crate::cut::{Blocks, Cut};
 use crate::memory::Stores;
-use crate::placement::Reach;
-use crate::plan::Method;
+use crate::plan::{Blocks, Fragmentation, Method, Order, Reach};
 use crate::{Algorithm, Collective};
 
 /// The sizes and limits that an engine works with. All ranks of a context must use the same.
@@ -47,7 +44,13 @@ pub struct Tuning {
     /// There are more ranks than cores, so that each round costs a context switch for every rank.
     pub crowded: bool,
     /// After this many idle polls the engine frees the backend's slots and checks its stash.
-    pub patience: u32,
+    pub tidy_after: u32,
+    /// Past this many bytes of messages for teams that a rank has yet to make, it asks their
+    /// senders to wait for each further team.
+    pub early_bytes: usize,
+    /// How many dropped teams keep their call history, to word the errors of ranks that go on
+    /// using them.
+    pub remembered_teams: usize,
 }
 
 impl Default for Tuning {
@@ -70,9 +73,32 @@ impl Default for Tuning {
             regroups: false,
             reproducible: false,
             crowded: false,
-            patience: 4096,
+            tidy_after: 4096,
+            early_bytes: 16 << 20,
+            remembered_teams: 256,
         }
     }
+}
+
+/// What a backend's messages cost. Only the proportions matter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Costs {
+    /// Nanoseconds from sending a small message to its arrival.
+    pub latency: u32,
+    /// Nanoseconds that a rank spends on each message.
+    pub overhead: u32,
+    /// Nanoseconds for each KiB that a rank sends or receives.
+    pub kibibyte: u32,
+    /// A block is written once however many ranks read it, and they don't get in each other's way.
+    pub is_shared: bool,
+}
+
+impl Costs {
+    /// Cache lines that move between the cores of a host.
+    pub const SHARED_MEMORY: Self =
+        Self { latency: 200, overhead: 50, kibibyte: 100, is_shared: true };
+    /// An RDMA network of about 100 Gbit/s.
+    pub const NETWORK: Self = Self { latency: 1500, overhead: 200, kibibyte: 85, is_shared: false };
 }
 
 /// For each collective, the algorithm that was asked for, if any.
@@ -110,11 +136,23 @@ const UNEVEN_BYTES: usize = 256 << 10;
 /// pass through them all before the last stage has work.
 const FRAGMENTS_FOR_A_HOST: usize = 16;
 
-/// How to run a call.
+/// All that the choice of an algorithm depends on, beside the tuning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Problem {
+    pub(crate) collective: Collective,
+    pub(crate) ranks: usize,
+    /// In one block.
+    pub(crate) bytes: usize,
+    /// A block may be cut only between elements of this size.
+    pub(crate) element: usize,
+    pub(crate) order: Order,
+    pub(crate) reach: Reach,
+}
+
+/// How a method cuts a call.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Choice {
-    pub(crate) method: Method,
-    pub(crate) cut: Cut,
+    pub(crate) fragmentation: Fragmentation,
     /// What a fragment counts against [`Tuning::pipeline_bytes`].
     pub(crate) load: usize,
 }
@@ -125,7 +163,8 @@ impl Tuning {
         assert!(self.depth > 0 && self.granule > 0, "{self:?}");
     }
 
-    pub(crate) fn window(&self, ranks: usize) -> usize {
+    /// The receive credits that a rank of a team gives each of the others.
+    pub(crate) fn credits(&self, ranks: usize) -> usize {
         self.window_bytes.min(STASH_BYTES / ranks).max(1)
     }
 
@@ -141,19 +180,9 @@ impl Tuning {
         if result >= self.stream_from && scratch == 0 { Stores::Streaming } else { Stores::Cached }
     }
 
-    /// The fragments of a transfer between two ranks, their load, and how they are written.
-    pub(crate) fn cut_transfer(&self, bytes: usize) -> (Cut, usize, Stores) {
-        let cut = match bytes {
-            0 => Cut::SIGNAL,
-            _ => Cut::new(
-                bytes,
-                1,
-                Blocks::Parts(1),
-                self.message(self.pipeline_from.max(bytes / 4), 1, 2),
-            ),
-        };
-        let load = cut.width().next_multiple_of(self.granule);
-        (cut, load, self.stores(Collective::Bcast, 2, bytes, 0))
+    /// The length of the chunks of a transfer between two ranks.
+    pub(crate) fn chunk(&self, bytes: usize) -> usize {
+        self.message(self.pipeline_from.max(bytes / 4), 1, 2).max(1)
     }
 
     /// The payload of each message, when a rank sends `breadth` streams, would like messages of
@@ -198,10 +227,10 @@ impl Tunings {
         }
     }
 
-    pub(crate) fn cut(&self, problem: Problem, method: Method) -> Choice {
+    pub(crate) fn choice(&self, problem: Problem, method: Method) -> Choice {
         let Problem { collective, ranks, bytes, element, reach, .. } = problem;
         if !collective.moves_data() {
-            return Choice { method, cut: Cut::SIGNAL, load: 0 };
+            return Choice { fragmentation: Fragmentation::SIGNAL, load: 0 };
         }
         let bytes =
             if collective.is_uneven() { UNEVEN_BYTES.next_multiple_of(element) } else { bytes };
@@ -218,9 +247,9 @@ impl Tunings {
         let is_one_way = collective.is_rooted() && tuning.costs.is_shared;
         let least = tuning.pipeline_from / if is_one_way { 2 } else { 1 };
         let message = tuning.message(least.max(block * run / fragments), breadth, overlapping);
-        let cut = Cut::new(bytes, element, blocks, message / run);
-        let load = breadth * (cut.width() * run).next_multiple_of(tuning.granule);
-        Choice { method, cut, load }
+        let fragmentation = Fragmentation::new(bytes, element, blocks, message / run);
+        let load = breadth * (fragmentation.width() * run).next_multiple_of(tuning.granule);
+        Choice { fragmentation, load }
     }
 
     /// In a mixed team, messages that leave the host only count against the network's pipeline.

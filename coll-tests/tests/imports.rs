@@ -11,7 +11,7 @@ use syn::punctuated::Punctuated;
 use syn::visit::{self, Visit};
 use syn::{Attribute, Expr, ItemMod, ItemUse, Token, UseTree, Visibility};
 
-const CRATES: &[&str] = &["coll", "coll-boot", "coll-control"];
+const CRATES: &[&str] = &["coll", "coll-boot", "coll-control", "coll-core"];
 
 /// The segments of a path. That of a crate's root has none.
 type Name = Vec<String>;

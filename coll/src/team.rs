@@ -68,9 +68,9 @@ impl Team {
         let key = self.key;
         // SAFETY: the lengths fit the call, and the request holds the buffers or hands them on.
         let started = unsafe {
-            match extras.transfer.as_deref() {
+            match extras.transfer() {
                 None => {
-                    shape.call(&extras, self.rank, self.size).and_then(|call| self.submit(&call))
+                    extras.call(&shape, self.rank, self.size).and_then(|call| self.submit(&call))
                 }
                 Some(Ok(transfer)) => {
                     self.leave_running(|engine, _| transfer.submit(engine, key, || false))
@@ -88,18 +88,14 @@ impl Team {
     ///
     /// # Safety
     /// As for [`start_raw`](Self::start_raw).
+    #[inline(always)]
     pub(crate) unsafe fn submit(&mut self, call: &Call) -> Result<Option<Ticket>> {
         let key = self.key;
         // SAFETY: as the caller promises.
-        self.leave_running(|engine, has_thread| unsafe {
-            match has_thread {
-                true => engine.submit_detached(key, call),
-                false => engine.submit(key, call, || false),
-            }
-        })
+        self.leave_running(|engine, has_thread| unsafe { engine.launch(key, call, has_thread) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn leave_running(
         &mut self,
         submit: impl FnOnce(&mut Engine, bool) -> Result<Option<RequestKey>>,

@@ -1,10 +1,8 @@
 //! How long a method takes, roughly.
 
-use super::{Costs, Problem};
-use crate::placement::{Reach, Spread};
-use crate::plan::{Method, Stages, levels};
-use crate::tuning::{Choice, Tunings};
-use crate::{Algorithm, Collective, Tuning};
+use crate::plan::{Method, Reach, Spread, Stages, levels};
+use crate::tuning::{Choice, Problem, Tunings};
+use crate::{Algorithm, Collective, Costs, Tuning};
 
 /// Nanoseconds that each rank adds to a step, where ranks take turns on the cores.
 const TURN: f64 = 2000.0;
@@ -95,16 +93,20 @@ struct Amount {
 /// An estimate, in nanoseconds.
 pub(super) fn time(tunings: &Tunings, problem: Problem, method: Method) -> f64 {
     let Problem { collective, ranks, reach, .. } = problem;
-    let (tuning, Choice { cut, load, .. }) = (tunings.of(reach), tunings.cut(problem, method));
+    let (tuning, Choice { fragmentation, load, .. }) =
+        (tunings.of(reach), tunings.choice(problem, method));
     let active = (tuning.pipeline_bytes / load.max(1)).clamp(1, tuning.depth);
-    let fragments =
-        if collective.is_uneven() { problem.bytes.div_ceil(cut.width()) } else { cut.fragments };
+    let fragments = if collective.is_uneven() {
+        problem.bytes.div_ceil(fragmentation.width())
+    } else {
+        fragmentation.fragments
+    };
     let amount = Amount {
         ranks,
         fragments: fragments as f64,
         waves: fragments.div_ceil(active) as f64,
         bytes: if collective.moves_data() { problem.bytes as f64 } else { 0.0 },
-        width: cut.width() as f64,
+        width: fragmentation.width() as f64,
     };
     match (reach, method.stages) {
         (Reach::Mixed(spread), Some(stages)) if collective.has_rank_blocks() => {
@@ -144,36 +146,36 @@ fn staged(
     Tunings { inside, between, .. }: &Tunings,
     collective: Collective,
     method: Method,
-    Stages { hosts, lanes, radix }: Stages,
+    Stages { hosts, stripes, radix }: Stages,
     Spread { most, .. }: Spread,
     amount: Amount,
 ) -> f64 {
     let pieces = (method.plain().parts(hosts) / method.longest_run(collective, hosts)) as f64;
-    let of_a_lane = Amount {
+    let of_a_stripe = Amount {
         ranks: most,
         fragments: amount.fragments * pieces,
         waves: amount.waves * pieces,
-        bytes: amount.bytes / lanes as f64,
+        bytes: amount.bytes / stripes as f64,
         ..amount
     };
-    let local = if lanes == 1 {
+    let local = if stripes == 1 {
         shape(collective, most, Method::new(Algorithm::Tree, radix), inside.costs.is_shared)
     } else {
-        let (lanes, others) = (lanes as f64, most as f64 - 1.0);
+        let (stripes, others) = (stripes as f64, most as f64 - 1.0);
         let sharers = if collective == Collective::Reduce { 1.0 } else { others };
-        let total = lanes * (others + sharers);
+        let total = stripes * (others + sharers);
         Shape {
             steps: 2.0,
-            busiest: (others + sharers + 2.0 * (lanes - 1.0), others + lanes),
+            busiest: (others + sharers + 2.0 * (stripes - 1.0), others + stripes),
             total: (total, total),
             flows_away: false,
             fan_in: others,
         }
     };
-    // The lanes share their host's link, and each sends messages of its own.
+    // The stripes share their host's link, and each sends messages of its own.
     let mut leaders = shape(collective, hosts, method.plain(), between.costs.is_shared);
-    leaders.total.0 *= lanes as f64;
-    price(inside, local, of_a_lane) + price(between, leaders, Amount { ranks: hosts, ..amount })
+    leaders.total.0 *= stripes as f64;
+    price(inside, local, of_a_stripe) + price(between, leaders, Amount { ranks: hosts, ..amount })
 }
 
 fn staged_allgather(

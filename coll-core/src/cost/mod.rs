@@ -8,31 +8,9 @@ use std::iter;
 
 use rustc_hash::FxHashMap;
 
-use crate::placement::{Reach, Spread};
-use crate::plan::{Method, Order, Stages};
-use crate::tuning::Tunings;
+use crate::plan::{Method, Reach, Spread, Stages};
+use crate::tuning::{Problem, Tunings};
 use crate::{Algorithm, Collective, Tuning};
-
-/// What a backend's messages cost. Only the proportions matter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Costs {
-    /// Nanoseconds from sending a small message to its arrival.
-    pub latency: u32,
-    /// Nanoseconds that a rank spends on each message.
-    pub overhead: u32,
-    /// Nanoseconds for each KiB that a rank sends or receives.
-    pub kibibyte: u32,
-    /// A block is written once however many ranks read it, and they don't get in each other's way.
-    pub is_shared: bool,
-}
-
-impl Costs {
-    /// Cache lines that move between the cores of a host.
-    pub const SHARED_MEMORY: Self =
-        Self { latency: 200, overhead: 50, kibibyte: 100, is_shared: true };
-    /// An RDMA network of about 100 Gbit/s.
-    pub const NETWORK: Self = Self { latency: 1500, overhead: 200, kibibyte: 85, is_shared: false };
-}
 
 /// On a network each peer costs a connection and its buffers, so past this many, a rank avoids
 /// talking to all.
@@ -44,19 +22,6 @@ const SMALLEST_PART: usize = 512;
 const UNEVEN_GUESS: usize = 4 << 10;
 /// Past this many remembered choices, all are forgotten.
 const REMEMBERED: usize = 4096;
-
-/// All that the choice of an algorithm depends on, beside the tuning.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Problem {
-    pub(crate) collective: Collective,
-    pub(crate) ranks: usize,
-    /// In one block.
-    pub(crate) bytes: usize,
-    /// A block may be cut only between elements of this size.
-    pub(crate) element: usize,
-    pub(crate) order: Order,
-    pub(crate) reach: Reach,
-}
 
 #[derive(Default)]
 pub(crate) struct Choices(FxHashMap<Problem, Method>);
@@ -134,9 +99,9 @@ fn stagings(
 ) -> impl Iterator<Item = Stages> {
     let Spread { hosts, fewest, most, .. } = spread;
     let trees = radices(tunings.inside.radix, most).map(|radix| (1, radix));
-    let lanes = radices(usize::MAX, fewest).map(move |lanes| (lanes.min(fewest), 2));
-    let lanes = lanes.filter(move |&(lanes, _)| lanes > 1 && collective.reduces());
-    trees.chain(lanes).map(move |(lanes, radix)| Stages { hosts, lanes, radix })
+    let stripes = radices(usize::MAX, fewest).map(move |stripes| (stripes.min(fewest), 2));
+    let stripes = stripes.filter(move |&(stripes, _)| stripes > 1 && collective.reduces());
+    trees.chain(stripes).map(move |(stripes, radix)| Stages { hosts, stripes, radix })
 }
 
 /// The powers of two from 2 to `widest`, or to the first that covers `ranks`.
@@ -150,6 +115,8 @@ mod tests {
     use super::*;
     use crate::Algorithm::*;
     use crate::Collective::*;
+    use crate::Costs;
+    use crate::plan::Order;
 
     fn choice(reach: Reach, collective: Collective, ranks: usize, bytes: usize) -> Algorithm {
         let inside = Tuning::default();

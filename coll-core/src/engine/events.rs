@@ -1,179 +1,275 @@
-//! What the engine does with each thing that its backend reports.
+//! The event loop. It hands each thing that the backend reports to the part that it concerns, gives
+//! what waits for room another try, and winds up the teams that have failed or are leaving.
+
+use smallvec::SmallVec;
 
 use super::Engine;
-use crate::backend::{Backend, Event, Header, Incoming, Link, Progress, Tag, Work};
-use crate::flow::Parcel;
-use crate::links::Health;
-use crate::request::{RequestKey, State};
-use crate::team::{Rank, TeamKey};
-use crate::{Error, ErrorKind};
+use crate::backend::{Backend, Event, Incoming, Link, Progress, Tag, Work};
+use crate::channel::Channels;
+use crate::endpoint::{Owner, Spin, Tagged};
+use crate::health::mismatch::{audit, judge};
+use crate::id::{EndpointKey, RequestKey, TeamKey};
+use crate::{Error, ErrorKind, membership};
 
 /// The most events in one turn, so that a busy link cannot keep the caller.
 const EVENTS_IN_A_TURN: usize = 64;
 
+/// A turn looks at only so many of the things that merely wait, which take turns: entries of the
+/// pending queue that are refused again, and triggers.
+const REFUSALS_IN_A_TURN: usize = 16;
+const TRIGGERS_IN_A_TURN: usize = 4;
+
+/// How many endpoints are audited each time that the engine has nothing else to do.
+const AUDITS: usize = 64;
+
+/// While other work is unfinished, one in so many calls that need no turn gives that work one.
+const CALLS_FOR_A_TURN: u64 = 8;
+
 impl<B: Backend> Engine<B> {
+    /// Advances every request, in time that does not grow with what is merely waiting. `Complete`
+    /// means that no request is unfinished, and that the backend has nothing in flight.
+    pub fn progress(&mut self) -> Progress {
+        let has_tasks = |engine: &Self| {
+            !engine.pipelines.fragments.is_empty() || !engine.transfers.channels.tasks.is_empty()
+        };
+        match self.turn(None) {
+            Progress::Complete if self.is_idle() && !has_tasks(self) => Progress::Complete,
+            _ => Progress::Started,
+        }
+    }
+
+    /// Gives all that waits for a trigger or for room a try, of which a turn tries only some.
+    pub fn retry_all(&mut self) {
+        self.retry(usize::MAX, usize::MAX);
+        self.flush();
+    }
+
+    /// What an engine does when it has nothing else to do. It copies unexpected messages out of the
+    /// backend's slots, since their senders may need those to send what this rank waits for. It
+    /// looks for messages that no call will ever take, and it [retries all](Self::retry_all).
+    pub fn tidy(&mut self) {
+        self.idle_turns = 0;
+        self.audit_some();
+        self.worker.endpoints.spill();
+        self.retry_all();
+    }
+
+    fn audit_some(&mut self) {
+        let endpoints = self.worker.endpoints.all.capacity();
+        for _ in 0..AUDITS.min(endpoints) {
+            self.audited = (self.audited + 1) % endpoints;
+            audit(&mut self.worker, &self.pipelines, EndpointKey(self.audited as u32));
+        }
+    }
+
     /// Takes in events, stopping early once `until` is complete: what follows is for later calls,
     /// and is better read in place then than stashed now. Returns the backend's progress.
+    #[inline(never)]
     pub(super) fn turn(&mut self, until: Option<RequestKey>) -> Progress {
-        let before = self.activity;
+        let before = self.worker.activity;
         for _ in 0..EVENTS_IN_A_TURN {
-            let Some(event) = self.links.backend.poll() else { break };
+            let Some(event) = self.worker.endpoints.backend.poll() else { break };
             self.handle(event);
-            if until.is_some_and(|request| self.requests[request.0].is_user_complete()) {
+            if until.is_some_and(|request| self.worker.requests[request].is_user_complete()) {
                 break;
             }
         }
-        let progress = self.retry();
-        self.idle_polls = if self.activity == before { self.idle_polls + 1 } else { 0 };
-        if self.idle_polls > self.tuning.patience {
-            self.tidy();
+        let progress = self.worker.endpoints.backend.progress();
+        self.retry(REFUSALS_IN_A_TURN, TRIGGERS_IN_A_TURN);
+        self.idle_turns = if self.worker.activity == before { self.idle_turns + 1 } else { 0 };
+        if self.idle_turns > self.worker.tuning().tidy_after {
+            self.idle_turns = 0;
+            self.audit_some();
+            self.worker.endpoints.spill();
         }
+        self.flush();
         progress
     }
 
-    pub(super) fn handle(&mut self, event: Event) {
-        self.activity += 1;
+    /// Turns the loop for a caller that waits for a short request, for as long as it spins.
+    pub(super) fn drive(&mut self, request: RequestKey, spin: &mut Spin) {
+        let has_ended = |engine: &Self| engine.worker.requests[request].is_user_complete();
+        // Notices leave only once the caller has let go of the engine.
+        while !has_ended(self) && !spin.is_tired && self.worker.notices.is_empty() {
+            spin.is_alone = self.worker.unfinished == 1;
+            self.pipelines.pull(&mut self.worker, request, spin);
+            self.flush();
+            if !has_ended(self) && !spin.is_tired {
+                self.turn(Some(request));
+                _ = has_ended(self) || spin.spins();
+            }
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        self.worker.activity += 1;
         match event {
-            Event::Arrived(message) => self.arrive(&message),
+            Event::Arrived(message) => self.on_arrival(&message),
             Event::Finished { link, tag, work, delivered } => {
-                self.finish(link, tag, work, delivered)
+                self.on_finished(tag, (link, work), delivered);
             }
-            Event::Closed(link, cause) => self.close_link(link, cause),
+            Event::Closed(link, cause) => self.on_closed(link, cause),
         }
-        self.settle_up();
-        self.links.backend.nudge();
+        self.settle();
+        self.worker.endpoints.backend.nudge();
     }
 
-    pub(super) fn arrive(&mut self, message: &Incoming) {
-        let header = message.header;
-        let Some(key) = self.directory.find(header.team) else {
-            return self.arrive_without_team(message);
+    #[inline]
+    fn on_arrival(&mut self, message: &Incoming) {
+        let Self { worker, pipelines, transfers, membership, .. } = self;
+        let (envelope, link) = (message.header.envelope, message.link);
+        let Some(key) = (worker.endpoints.named(envelope.name, link))
+            .or_else(|| membership.first_arrival(worker, (pipelines, transfers), message))
+        else {
+            return worker.endpoints.refuse(message);
         };
-        let passing = self.file(key, message);
-        self.wake(key, |job, fragment| match fragment.state {
-            State::Awaiting(peer) => {
-                peer == header.source
-                    && job.seq == header.seq
-                    && fragment.index as u32 == header.fragment
+        let (endpoint, class) = (&worker.endpoints[key], envelope.class());
+        let (owner, source) = (endpoint.owner, envelope.source());
+        if let Owner::Collectives(team) | Owner::Channel(team, _) = owner
+            && (worker.has_failed(team) || class.is_some() && source != endpoint.peer)
+        {
+            worker.endpoints.refuse(message);
+            return membership::reject(worker, team, link);
+        }
+        worker.endpoints.file(key, message);
+        match owner {
+            Owner::Unmade(team) => membership.on_early(worker, team, message),
+            Owner::Channel(_, channel) => transfers.serve(worker, channel, false),
+            Owner::Collectives(team) => {
+                let call = (source, envelope.seq(), envelope.fingerprint());
+                match class.and_then(|_| judge(pipelines, &worker.teams[team], call)) {
+                    Some(mismatch) => worker.fail(team, mismatch),
+                    None => pipelines.on_arrival(worker, team, key, &message.header),
+                }
             }
-            State::WindowFull(peer) => peer == header.source && header.credit > 0,
-            _ => false,
-        });
-        self.read_letters(key, &mut None);
-        if let Some(source) = passing {
-            self.stash_passing(key, source);
         }
+        worker.endpoints.unblock(key);
     }
 
-    /// Puts a message in its inbox, payload unmoved. If that is in a slot that blocks the link,
-    /// gives its source, for `stash_passing` once the executor has had its chance.
-    #[inline]
-    pub(super) fn file(&mut self, key: TeamKey, message: &Incoming) -> Option<Rank> {
-        let (team, header) = (&mut self.teams[key.0], &message.header);
-        let source = header.source;
-        if !team.has(source, message.link) || team.ledger.poison.is_some() {
-            self.links.backend.release(message.link, message.token);
-            self.reject(key, message.link);
-            return None;
-        }
-        let flow = team.flows.entry(source.index());
-        flow.window.refund(header.credit);
-        if header.step == Header::CREDIT {
-            self.links.backend.release(message.link, message.token);
-            return None;
-        }
-        let parcel = Parcel::new(message);
-        let is_passing = parcel.is_passing();
-        flow.accept(parcel);
-        if team.ledger.has_called(header.seq)
-            && let Some(mismatch) = self.judge(key, source, header.seq, header.fingerprint)
-        {
-            self.fail(key, mismatch);
-            return None;
-        }
-        is_passing.then_some(source)
-    }
-
-    /// Copies the newest message from `source` out of its link, unless it has been consumed.
-    #[inline]
-    pub(super) fn stash_passing(&mut self, key: TeamKey, source: Rank) {
-        let team = &mut self.teams[key.0];
-        let link = team.members.link(source);
-        if let Some(parcel) =
-            team.flow(source).inbox.back_mut().filter(|parcel| parcel.is_passing())
-        {
-            parcel.stash(link, &mut self.links.backend, &mut self.links.buffers);
-        }
-    }
-
-    fn finish(&mut self, link: Link, tag: Tag, work: Work, delivered: bool) {
-        if tag.0 >= super::post::direct::FIRST_TAG {
-            return self.end_task(tag, delivered);
-        }
-        let admitted = &mut self.fragments[tag.0];
-        let fragment = &mut admitted.fragment;
-        match work {
-            Work::Send => fragment.sends -= 1,
-            Work::Fetch => fragment.fetches -= 1,
-            Work::Loan => fragment.loans -= 1,
-        }
+    fn on_finished(&mut self, tag: Tag, (link, work): (Link, Work), delivered: bool) {
+        let Self { worker, pipelines, transfers, .. } = self;
         if work != Work::Loan {
-            self.links.state(link).held -= 1;
+            worker.endpoints.links.return_credit(link);
         }
-        if fragment.state == State::Retiring {
-            return self.retire(tag);
+        if !delivered && work != Work::Fetch {
+            worker.endpoints.links.state(link).undelivered += 1;
         }
-        let key = self.requests[admitted.request.0].job.team;
-        // A lost send is left to its receiver, which may well have finished and gone.
-        if !delivered && work != Work::Send {
-            self.lose_transfer(tag, link);
-        } else if fragment.state == State::Settling {
-            self.run(tag, false);
-            self.pump(key);
+        let channel = match Tagged::of(tag) {
+            Tagged::Fragment(key) => {
+                return pipelines.on_finished(worker, key, (link, work), delivered);
+            }
+            Tagged::Task(key) => transfers.channels.on_finished(worker, key, delivered),
+            Tagged::Access(key) => {
+                transfers.rma.on_finished(worker, &mut transfers.channels, key, delivered)
+            }
+            Tagged::Channel(_) => unreachable!("no task is posted under such a tag"),
+        };
+        channel.into_iter().for_each(|channel| transfers.serve(worker, channel, false));
+    }
+
+    #[cold]
+    fn on_closed(&mut self, link: Link, cause: Option<Error>) {
+        let cause = match cause {
+            Some(cause) => Error::new(cause.kind(), format!("is out of reach: {cause}")),
+            None => Error::new(ErrorKind::RankGone, "has left"),
+        };
+        self.worker.endpoints.links.close(link, cause, true);
+        self.worker.teams.keys().into_iter().for_each(|team| self.on_link_change(team, link));
+    }
+
+    /// Has a team's work on a link try again.
+    pub(super) fn on_link_change(&mut self, team: TeamKey, link: Link) {
+        self.pipelines.on_link_change(&mut self.worker, team);
+        for channel in Channels::of_team(&self.worker, team) {
+            if self.transfers.channels[channel].link == link {
+                self.transfers.serve(&mut self.worker, channel, false);
+            }
         }
     }
 
-    fn close_link(&mut self, link: Link, cause: Option<Error>) {
-        let health = &mut self.links.state(link).health;
-        *health = match (std::mem::take(health), cause) {
-            (Health::Closing(known) | Health::Closed(known), _) => Health::Closed(known),
-            (Health::Open, Some(cause)) => {
-                Health::Closed(Error::new(cause.kind(), format!("is out of reach: {cause}")))
-            }
-            (Health::Open, None) => Health::Closed(Error::new(ErrorKind::RankGone, "has left")),
-        };
-        // Parked fragments are retried anyway. The others find out by running again.
-        for key in Vec::from_iter(self.teams.iter().map(|(key, _)| TeamKey(key))) {
-            self.wake(key, |_, fragment| {
-                matches!(
-                    fragment.state,
-                    State::Awaiting(_) | State::WindowFull(_) | State::Settling
-                )
-            });
+    #[inline]
+    fn retry(&mut self, refusals: usize, triggers: usize) {
+        if !self.worker.endpoints.links.pending.is_empty() {
+            self.retry_pending(refusals);
         }
-        self.check_all_silences();
+        if self.pipelines.is_holding_back() {
+            self.pipelines.resume(&mut self.worker, triggers);
+        }
     }
 
-    /// What an engine does when it has nothing else to do. It copies stashed messages out of the
-    /// backend's slots, since their senders may need those to send what this rank waits for. And
-    /// it looks for messages that no call will ever take.
-    pub fn tidy(&mut self) {
-        self.idle_polls = 0;
-        for key in self.team_keys() {
-            self.audit(key);
-        }
-        let links = &mut self.links;
-        let mut spill = |link: Link, parcel: &mut Parcel| {
-            links.counters.spills +=
-                u64::from(parcel.stash(link, &mut links.backend, &mut links.buffers));
-        };
-        for (_, team) in &mut self.teams {
-            for (peer, flow) in team.flows.iter_mut() {
-                let link = team.members.link(Rank::new(peer));
-                flow.inbox.iter_mut().for_each(|parcel| spill(link, parcel));
+    /// One pass over the pending queue, or until so many of its entries have been refused again.
+    /// Those are passed over, since the reason may hold for their team alone.
+    #[inline(never)]
+    fn retry_pending(&mut self, mut refusals: usize) {
+        let mut moved = SmallVec::<[TeamKey; 16]>::new();
+        for _ in 0..self.worker.endpoints.links.pending.len() {
+            let Some(tag) = self.worker.endpoints.links.unpark() else { break };
+            let (before, mut team) = (self.worker.activity, None);
+            match Tagged::of(tag) {
+                Tagged::Fragment(key) => team = Some(self.pipelines.retry(&mut self.worker, key)),
+                Tagged::Channel(key) => self.transfers.serve(&mut self.worker, key, true),
+                _ => unreachable!("only fragments and channels are parked"),
+            }
+            if self.worker.activity != before {
+                moved.extend(team.filter(|team| moved.last() != Some(team)));
+            } else if refusals > 1 {
+                refusals -= 1;
+            } else {
+                break;
             }
         }
-        self.directory.early_parcels().for_each(|(link, parcel)| spill(link, parcel));
-        self.flush();
+        moved.into_iter().for_each(|team| self.pipelines.pump(&mut self.worker, team));
+    }
+
+    /// Ends a call into the engine that has left all as it was, but for its own messages.
+    #[inline(always)]
+    pub(super) fn end_call(&mut self, spin: &Spin) {
+        if !spin.is_alone && self.worker.endpoints.counters.calls.is_multiple_of(CALLS_FOR_A_TURN) {
+            self.turn(None);
+        } else {
+            self.worker.endpoints.pay_debts();
+            self.worker.endpoints.backend.doorbell();
+        }
+    }
+
+    /// Ends a burst of work.
+    #[inline]
+    pub(super) fn flush(&mut self) {
+        self.settle();
+        self.worker.endpoints.backend.doorbell();
+    }
+
+    #[inline(always)]
+    fn settle(&mut self) {
+        if !(self.worker.failed.is_empty() && self.worker.leaving.is_empty()) {
+            self.wind_up_teams();
+        }
+        self.worker.endpoints.pay_debts();
+    }
+
+    #[cold]
+    fn wind_up_teams(&mut self) {
+        while let Some(team) = self.worker.failed.pop() {
+            let cause = self.worker.teams[team].history.poison.clone().expect("it has failed");
+            // All memory comes back first, since a trigger's counter tells of a failure at once.
+            self.cancel(team);
+            self.pipelines.abort(&mut self.worker, team, &cause);
+            self.transfers.abort(&mut self.worker, team, &cause);
+            for &endpoint in &self.worker.teams[team].endpoints {
+                self.worker.endpoints.purge(endpoint);
+            }
+        }
+        while let Some(team) = self.worker.leaving.pop() {
+            // It may be listed twice, or have got something to do since.
+            if self.worker.teams.live.get(team.0).is_some_and(|team| team.can_leave()) {
+                membership::remove(&mut self.worker, (&self.pipelines, &mut self.transfers), team);
+            }
+        }
+    }
+
+    /// Takes a team's memory back from the backend.
+    pub(super) fn cancel(&mut self, team: TeamKey) {
+        self.pipelines.cancel(&mut self.worker, team);
+        self.transfers.cancel(&mut self.worker, team);
     }
 }

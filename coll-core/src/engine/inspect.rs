@@ -2,13 +2,14 @@
 //!
 //! The numbers in the messages are those of the invariants in `docs/testing.md`.
 
-use super::{Admitted, Engine};
-use crate::backend::{Backend, Header, Link, Tag};
-use crate::credit::charge;
-use crate::links::Health;
-use crate::post::Role;
-use crate::request::State;
-use crate::team::{Rank, Team, TeamId};
+use super::Engine;
+use crate::backend::{Backend, Header, Link, Tag, Work};
+use crate::endpoint::{Blocked, Owner, Tagged, charge};
+use crate::header::Class;
+use crate::id::{EndpointKey, TeamId, TeamKey};
+use crate::pipeline::Admitted;
+use crate::schedule::State;
+use crate::team::Team;
 
 /// A message holds a whole element, however small a fragment is. The tests use none larger.
 const LARGEST_ELEMENT: usize = 64;
@@ -16,22 +17,27 @@ const LARGEST_ELEMENT: usize = 64;
 /// What an engine holds.
 #[derive(Clone, Debug, Default)]
 pub struct Census {
-    /// Teams, with dropped ones that have unfinished work, and with their lanes.
+    /// Teams, with dropped ones that have unfinished work.
     pub teams: usize,
     /// Requests that have not been released.
     pub requests: usize,
-    /// Fragments that are not net-complete, and their tasks that the backend has yet to report.
+    /// Fragments that are not net-complete, and channels' tasks, with what the backend has yet to
+    /// report of each.
     pub fragments: Vec<(Tag, Tasks)>,
     /// The links that have queue credits out, and how many.
     pub queue_credits: Vec<(Link, u32)>,
-    /// The windows of the teams that are not poisoned.
-    pub windows: Vec<Credits>,
+    /// The receive credits of the teams that are not poisoned.
+    pub credits: Vec<Credits>,
     /// Bytes of scratch memory in use.
     pub scratch: usize,
-    /// The window credits of all messages that wait for a task or for their team.
+    /// The receive credits of all messages that wait for a task or for their team.
     pub stash: usize,
     /// The most batches of gets and puts that are outstanding with one rank in one team.
     pub outstanding: usize,
+    /// About how many bytes wait for teams that are yet to be made.
+    pub early: usize,
+    /// How often the event loop has looked at a fragment, a channel, a team or an endpoint.
+    pub visits: u64,
 }
 
 /// A fragment's tasks in flight.
@@ -45,7 +51,7 @@ pub struct Tasks {
     pub loans: u32,
 }
 
-/// The window credits between this rank and one peer in one team.
+/// The receive credits between this rank and one peer in one team.
 #[derive(Clone, Copy, Debug)]
 pub struct Credits {
     /// The team.
@@ -60,9 +66,9 @@ pub struct Credits {
     pub owed: usize,
 }
 
-/// The window credits that a message takes, and those that it gives back.
+/// The receive credits that a message takes, and those that it gives back.
 pub fn credits_of(header: &Header, len: usize) -> (usize, usize) {
-    (if header.step == Header::CREDIT { 0 } else { charge(len) }, header.credit as usize)
+    (header.envelope.class().map_or(0, |_| charge(len)), header.credit as usize)
 }
 
 impl<B: Backend> Engine<B> {
@@ -71,63 +77,85 @@ impl<B: Backend> Engine<B> {
     /// # Panics
     /// If an invariant is broken.
     pub fn inspect(&self) -> Census {
+        let (worker, tuning, fragments) =
+            (&self.worker, self.worker.tuning(), &self.pipelines.fragments);
         self.check_requests();
         self.check_pending();
+        self.check_owners();
+        let outstanding = self.transfers.rma.origins.values().map(|origin| origin.outstanding);
         let mut census = Census {
-            teams: self.teams.len(),
-            requests: self.requests.len(),
-            scratch: self.scratch_held,
+            teams: worker.teams.live.len(),
+            requests: worker.requests.all.len(),
+            scratch: self.pipelines.scratch_held,
+            outstanding: outstanding.max().unwrap_or(0),
+            early: self.membership.early_bytes,
+            visits: worker.visits,
             ..Census::default()
         };
         let (mut scratch, mut oldest_scratch) = (0, 0);
-        for (_, team) in &self.teams {
+        for (_, team) in &worker.teams.live {
             self.check_admission(team);
-            let needs = |tag: &Tag| self.requests[self.fragments[tag.0].request.0].job.prepared;
-            scratch += team.active.iter().map(|tag| needs(tag).scratch).sum::<usize>();
-            oldest_scratch += team.active.front().map_or(0, |tag| needs(tag).scratch);
-            let load: usize = team.active.iter().map(|tag| needs(tag).load).sum();
-            assert_eq!(team.load, load, "1: a team's load is not that of its fragments");
-            self.count_windows(team, &mut census);
+            let active = || team.pipeline.active.iter().map(|&key| &fragments[key]);
+            let held = |admitted: &Admitted| admitted.scratch.as_ref().map_or(0, |held| held.1);
+            scratch += active().map(held).sum::<usize>();
+            oldest_scratch += active().next().map_or(0, held);
+            let load: usize = active().map(|admitted| admitted.load).sum();
+            assert_eq!(team.pipeline.load, load, "1: a team's load is not that of its fragments");
+            team.endpoints.iter().for_each(|&key| self.count_credits(team, key, &mut census));
         }
-        assert_eq!(self.scratch_held, scratch, "1: scratch memory is unaccounted for");
-        assert!(scratch - oldest_scratch <= self.tuning.scratch_bytes, "10: too much scratch");
-        assert!(self.post.due.is_empty(), "6: an errand is left undone");
-        census.outstanding =
-            self.post.pairs.iter().map(|(_, pair)| pair.outstanding).max().unwrap_or(0);
-        assert!(census.outstanding <= self.tuning.depth, "10: too many batches are outstanding");
-        for (link, state) in self.links.states.iter().filter(|(_, state)| state.held > 0) {
-            assert!(state.held <= self.links.queue_depth, "1: queue credits are overdrawn");
+        assert_eq!(census.scratch, scratch, "1: scratch memory is unaccounted for");
+        assert!(scratch - oldest_scratch <= tuning.scratch_bytes, "10: too much scratch");
+        assert!(census.outstanding <= tuning.depth, "10: too many batches are outstanding");
+        for (link, state) in worker.endpoints.links.states.iter().filter(|(_, it)| it.held > 0) {
+            assert!(state.held <= worker.endpoints.links.depth, "1: queue credits are overdrawn");
             census.queue_credits.push((Link(link as u32), state.held));
         }
-        for (tag, Admitted { fragment, .. }) in &self.fragments {
+        for (_, Admitted { fragment, .. }) in fragments {
             let (sends, fetches, loans) = (fragment.sends, fragment.fetches, fragment.loans);
-            census.fragments.push((Tag(tag), Tasks { sends, fetches, loans }));
+            census.fragments.push((fragment.sender.tag, Tasks { sends, fetches, loans }));
         }
-        let early = self.directory.early.values().flat_map(|early| &early.parcels);
-        census.stash += early.map(|(.., parcel)| charge(parcel.len)).sum::<usize>();
+        for (key, task) in &self.transfers.channels.tasks {
+            let [sends, fetches, loans] =
+                [Work::Send, Work::Fetch, Work::Loan].map(|it| (task.work == it).into());
+            census.fragments.push((Tagged::Task(key).tag(), Tasks { sends, fetches, loans }));
+        }
+        let early = worker.teams.early.values().flat_map(|early| &early.endpoints);
+        let early = early.flat_map(|&key| &worker.endpoints[key].unexpected);
+        census.stash += early.map(|message| charge(message.len)).sum::<usize>();
         census
     }
 
-    fn is_closed(&self, link: Link) -> bool {
-        let mut states = self.links.states.iter();
-        states.any(|(peer, state)| peer == link.index() && !matches!(state.health, Health::Open))
-    }
-
     fn check_requests(&self) {
+        let (requests, fragments) = (&self.worker.requests, &self.pipelines.fragments);
         // For each request, its active fragments and its retiring ones.
-        let mut counts = vec![(0, 0); self.requests.capacity()];
-        for (_, Admitted { request, fragment }) in &self.fragments {
-            assert!(self.requests.contains(request.0), "5: a request went before its fragment");
+        let mut counts = vec![(0, 0); requests.all.capacity()];
+        for (_, Admitted { request, fragment, schedule, .. }) in fragments {
+            assert!(requests.all.contains(request.0), "5: a request went before its fragment");
             if fragment.state == State::Retiring {
                 assert!(fragment.is_in_flight(), "6: a fragment outlives its last task");
                 counts[request.0].1 += 1;
             } else {
                 counts[request.0].0 += 1;
             }
+            if matches!(fragment.state, State::Done | State::Retiring)
+                && requests[*request].failure.is_none()
+            {
+                let tasks = schedule.program.len();
+                assert_eq!(fragment.cursor, tasks, "4: a fragment is complete with tasks left");
+                assert!(!fragment.is_borrowed(), "4: a fragment is complete with memory lent");
+            }
         }
-        let unfinished = self.requests.iter().filter(|(_, request)| !request.is_user_complete());
-        assert_eq!(self.unfinished, unfinished.count(), "4: unfinished requests are miscounted");
-        for (key, request) in &self.requests {
+        let channels = || self.transfers.channels.all.iter().map(|(_, channel)| channel);
+        assert!(channels().all(|it| it.done.is_empty()), "6: a completion action is left undone");
+        let unfinished = requests.all.iter().filter(|(_, request)| !request.is_user_complete());
+        let unfinished = unfinished.count() + channels().filter(|it| it.is_busy).count();
+        let of_teams = self.worker.teams.live.iter().map(|(_, team)| team.unfinished).sum();
+        assert_eq!(
+            [self.worker.unfinished, of_teams],
+            [unfinished; 2],
+            "4: unfinished work is miscounted"
+        );
+        for (key, request) in &requests.all {
             let (net, user) = (request.net_complete, request.user_complete);
             let ordered = [net, user, request.admitted, request.fragments].is_sorted();
             assert!(ordered, "4: a request's counts are out of order");
@@ -135,81 +163,110 @@ impl<B: Backend> Engine<B> {
             assert_eq!(counts[key], expected, "4: a request's counts are not its fragments'");
             assert!(!request.can_be_released(), "5: a finished request with no handle is kept");
         }
-        for (_, Admitted { request, fragment }) in &self.fragments {
-            let request = &self.requests[request.0];
-            if matches!(fragment.state, State::Done | State::Retiring) && request.failure.is_none()
-            {
-                let tasks = self.plans.get(request.job.prepared.plan).tasks.len();
-                assert_eq!(fragment.cursor, tasks, "4: a fragment is complete with tasks left");
-                assert!(!fragment.is_borrowed(), "4: a fragment is complete with memory lent");
-            }
-        }
     }
 
     fn check_pending(&self) {
-        let parked = self.fragments.iter().filter_map(|(tag, admitted)| {
-            let State::Parked(_, link) = admitted.fragment.state else { return None };
-            Some((tag, link.index()))
-        });
-        let parked: Vec<_> = parked.collect();
-        let mut pending: Vec<_> = self.pending.iter().map(|tag| tag.0).collect();
+        let endpoints = &self.worker.endpoints;
+        let fragments =
+            self.pipelines.fragments.iter().filter_map(|(_, Admitted { fragment, .. })| {
+                let State::Blocked(Blocked::Parked, endpoint) = fragment.state else { return None };
+                Some((fragment.sender.tag.0, endpoints[endpoint].link))
+            });
+        let channels = self.transfers.channels.all.iter().filter(|(_, it)| it.is_parked);
+        let channels = channels.map(|(_, it)| (Tagged::Channel(it.key).tag().0, it.link));
+        let parked = Vec::from_iter(fragments.chain(channels));
+        let mut pending =
+            Vec::from_iter(endpoints.links.pending.iter().map(|&(tag, link)| (tag.0, link)));
         pending.sort_unstable();
-        let is_same = parked.iter().map(|(tag, _)| tag).eq(&pending);
-        assert!(is_same, "6: the pending queue is not the parked fragments");
-        for (link, state) in self.links.states.iter() {
-            let waiting = parked.iter().filter(|&&(_, on)| on == link).count();
-            assert_eq!(state.parked as usize, waiting, "6: a link miscounts its parked fragments");
+        assert_eq!(pending, parked, "6: the pending queue is not what is parked");
+        for (link, state) in endpoints.links.states.iter() {
+            let waiting = parked.iter().filter(|(_, on)| on.index() == link).count();
+            assert_eq!(state.parked as usize, waiting, "6: a link miscounts what is parked");
         }
     }
 
+    /// Nothing is kept for a team that has gone, and early messages are bounded.
+    fn check_owners(&self) {
+        let (teams, tuning) = (&self.worker.teams, self.worker.tuning());
+        teams.check(tuning.remembered_teams);
+        let owned: usize = teams.live.iter().map(|(_, team)| team.endpoints.len()).sum();
+        let early: usize = teams.early.values().map(|early| early.endpoints.len()).sum();
+        assert_eq!(
+            self.worker.endpoints.all.len(),
+            owned + early,
+            "10: an endpoint outlives its team"
+        );
+        let lives = |team: TeamKey| teams.live.get(team.0).is_some_and(|team| !team.can_leave());
+        let mut channels = self.transfers.channels.all.iter();
+        assert!(channels.all(|(_, it)| lives(it.team)), "10: a channel outlives its team");
+        assert!(teams.keys().into_iter().all(lives), "10: a team outlives its work and its handle");
+        let bytes: usize = teams.early.values().map(|early| early.bytes).sum();
+        assert_eq!(self.membership.early_bytes, bytes, "10: early messages are miscounted");
+        let is_bounded = bytes <= tuning.early_bytes || !self.membership.paused.is_empty();
+        assert!(is_bounded, "10: early messages grow, and nobody is paused");
+    }
+
     fn check_admission(&self, team: &Team) {
-        let active = || team.active.iter().map(|tag| &self.fragments[tag.0]);
-        let place = |admitted: &Admitted| {
-            let seq = self.requests[admitted.request.0].job.seq;
-            (seq.since(team.ledger.next_seq()), admitted.fragment.index)
-        };
-        let latest = team.ordinal - team.active.len() as u64..team.ordinal;
-        let in_order = active().map(place).is_sorted()
-            && active().map(|admitted| admitted.fragment.ordinal).eq(latest);
+        let pipeline = &team.pipeline;
+        let active = || pipeline.active.iter().map(|&key| &self.pipelines.fragments[key]);
+        let call =
+            |admitted: &Admitted| admitted.fragment.envelope.seq().since(team.history.next_seq());
+        let latest = pipeline.ordinal - pipeline.active.len() as u64..pipeline.ordinal;
+        let in_order = active().map(|it| (call(it), it.fragment.envelope.fragment())).is_sorted()
+            && active().map(|admitted| admitted.fragment.sender.ordinal).eq(latest);
         assert!(in_order, "3: fragments were admitted out of order");
-        let is_served = !team.active.is_empty() || team.is_held_back;
-        assert!(team.is_idle() || is_served, "3: the oldest fragment is kept out");
-        assert!(team.active.len() <= team.tuning.depth, "10: too many fragments are active");
-        for (nth, admitted) in active().enumerate() {
-            let state = admitted.fragment.state;
+        let is_served = !pipeline.active.is_empty() || pipeline.is_held_back;
+        assert!(pipeline.queue.is_empty() || is_served, "3: the oldest fragment is kept out");
+        assert!(pipeline.active.len() <= team.tuning.depth, "10: too many fragments are active");
+        for (nth, Admitted { fragment, lost, .. }) in active().enumerate() {
+            let state = fragment.state;
             let is_forgotten = match state {
-                State::Ready | State::Retiring => true,
+                State::Ready | State::Retiring | State::Blocked(Blocked::Gone, _) => true,
                 State::Done => nth == 0,
-                State::Settling => {
-                    !admitted.fragment.is_borrowed() && admitted.fragment.lost.is_none()
+                State::Settling => !fragment.is_borrowed() && lost.is_none(),
+                State::Blocked(Blocked::NoCredit, endpoint) => {
+                    self.worker.endpoints[endpoint].has_credit(fragment.sender.ordinal) && nth == 0
                 }
-                _ => false,
+                State::Blocked(..) => false,
             };
             assert!(!is_forgotten, "6: nothing will start a fragment that is {state:?}");
         }
     }
 
-    fn count_windows(&self, team: &Team, census: &mut Census) {
-        let largest = charge(team.tuning.fragment_bytes.max(LARGEST_ELEMENT));
+    fn count_credits(&self, team: &Team, key: EndpointKey, census: &mut Census) {
+        let (endpoint, links) = (&self.worker.endpoints[key], &self.worker.endpoints.links);
+        assert!(!matches!(endpoint.owner, Owner::Unmade(_)), "9: an endpoint has no owner");
+        let tuning = match endpoint.class {
+            Class::Collective => &team.tuning,
+            _ => self.worker.placement.between(self.worker.me, endpoint.link),
+        };
+        let largest = charge(tuning.fragment_bytes.max(LARGEST_ELEMENT));
         // No plan sends one peer more messages than a ring does.
-        let mut limit = team.window + team.tuning.depth * 2 * team.members.len() * largest;
-        if team.lane.is_some_and(|lane| lane.role == Role::LettersIn) {
-            limit += team.window;
+        let ranks = if endpoint.class == Class::Collective { team.members.len() } else { 2 };
+        let limit = endpoint.capacity + tuning.depth * 2 * ranks * largest;
+        let held = endpoint.unexpected.iter().map(|message| charge(message.len)).sum::<usize>();
+        let (taken, held, owed) =
+            (endpoint.credits.used, held + endpoint.debt.kept, endpoint.debt.owed);
+        census.stash += held;
+        assert!(taken.max(held) <= limit, "10: a sender has run past its credits");
+        if team.history.poison.is_some() {
+            return assert!(
+                team.unfinished + held == 0,
+                "1: a poisoned team keeps work or messages"
+            );
         }
-        for (peer, flow) in team.flows.iter() {
-            let held: usize = flow.inbox.iter().map(|parcel| charge(parcel.len)).sum();
-            let held = held + if team.ledger.poison.is_none() { flow.debt.kept } else { 0 };
-            let (taken, owed) = (flow.window.used, flow.debt.owed);
-            census.stash += held;
-            assert!(taken.max(held) <= limit, "10: a sender has run past its window");
-            if team.ledger.poison.is_some() {
-                assert!(team.is_idle() && held == 0, "1: a poisoned team keeps work or messages");
-                continue;
-            }
-            let is_paid = flow.is_listed || !flow.debt.is_due(team.window);
-            let link = team.members.link(Rank::new(peer));
-            assert!(is_paid || self.is_closed(link), "7: credits are due, and not sent");
-            census.windows.push(Credits { team: team.ledger.id, link, taken, held, owed });
-        }
+        let mut gone = links.states.iter().filter(|(_, state)| state.gone().is_some());
+        let is_paid = endpoint.is_listed || !endpoint.debt.is_due(endpoint.returned_by);
+        assert!(
+            is_paid || gone.any(|(link, _)| link == endpoint.link.index()),
+            "7: credits are due, and not sent"
+        );
+        census.credits.push(Credits {
+            team: endpoint.name,
+            link: endpoint.link,
+            taken,
+            held,
+            owed,
+        });
     }
 }

@@ -1,13 +1,13 @@
 //! The algorithms, and what each can do.
 
+use super::Blocks;
 use crate::Collective;
-use crate::cut::Blocks;
 use crate::names::named_enum;
 
 /// The largest team for an algorithm whose steps grow with the team. A header counts them in 16 bits.
 const MOST_IN_A_LINE: usize = 16 << 10;
 
-/// The most messages in which a lane crosses a host. Each is a step, and may take scratch memory.
+/// The most messages in which a stripe crosses a host. Each is a step, and may take scratch memory.
 const MOST_PIECES: usize = 256;
 
 named_enum! {
@@ -107,8 +107,8 @@ pub(crate) struct Stages {
     pub(crate) hosts: usize,
     /// The leaders on each host, each for its own part of a fragment. Only a reduction has more
     /// than one, and no host has fewer ranks.
-    pub(crate) lanes: usize,
-    /// That of the trees inside a host, where there is one lane.
+    pub(crate) stripes: usize,
+    /// That of the trees inside a host, where there is one stripe.
     pub(crate) radix: usize,
 }
 
@@ -160,7 +160,7 @@ impl Method {
     /// Into how many blocks it divides a fragment of a vector.
     pub(crate) fn parts(self, ranks: usize) -> usize {
         match (self.stages, self.algorithm) {
-            (Some(stages), _) => stages.lanes * self.plain().parts(stages.hosts),
+            (Some(stages), _) => stages.stripes * self.plain().parts(stages.hosts),
             (None, Algorithm::Split | Algorithm::Ring) => ranks,
             (None, Algorithm::Halving) => 1 << ranks.ilog2(),
             _ => 1,
@@ -185,7 +185,7 @@ impl Method {
     pub(crate) fn breadth(self, collective: Collective, ranks: usize) -> usize {
         use Collective::*;
         if let Some(stages) = self.stages {
-            return stages.lanes;
+            return stages.stripes;
         }
         let breadth = match (self.algorithm, collective) {
             (Algorithm::Flat, Alltoall | Alltoallv | Scatter | Scatterv) => ranks - 1,

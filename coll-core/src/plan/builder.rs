@@ -3,9 +3,9 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Area, Lens, Operand, Plan, Span, Task};
-use crate::backend::Header;
-use crate::team::Rank;
+use super::{Area, BufferView, Operand, Plan, Span, Task};
+use crate::header::Envelope;
+use crate::id::Rank;
 
 /// Within a step, sends see the buffers as they were before it, and no other task may depend on
 /// another's result.
@@ -29,7 +29,10 @@ impl Builder {
     pub(super) fn skip(&mut self, steps: usize) -> &mut Self {
         self.end_step();
         let step = usize::from(self.step) + steps;
-        assert!(step < Header::FIRST_CLASS.into(), "a plan has more steps than a header can name");
+        assert!(
+            step < Envelope::FIRST_CLASS.into(),
+            "a plan has more steps than a header can name"
+        );
         self.step = step as u16;
         self
     }
@@ -40,11 +43,11 @@ impl Builder {
     }
 
     /// Goes on with the steps of a plan for a smaller team, whose rank `r` is `ranks(r)` here.
-    pub(super) fn embed(&mut self, inner: Self, lens: Lens, ranks: impl Fn(usize) -> usize) {
+    pub(super) fn embed(&mut self, inner: Self, view: BufferView, ranks: impl Fn(usize) -> usize) {
         let (steps, inner) = (inner.step, inner.finish());
         let (before, known) = (self.step, self.plan.operands.len() as u32);
         self.skip(steps.into());
-        let (rank, span) = (|rank: Rank| Rank::new(ranks(rank.index())), |span| lens.show(span));
+        let (rank, span) = (|rank: Rank| Rank::new(ranks(rank.index())), |span| view.show(span));
         self.plan.operands.extend(inner.operands.into_iter().map(|operand| match operand {
             Operand::Local(local) => Operand::Local(span(local)),
             Operand::Peer(peer) => Operand::Peer(rank(peer)),
@@ -56,7 +59,7 @@ impl Builder {
             Task::Receive { from, step, into } => {
                 Task::Receive { from: rank(from), step: before + step, into: span(into) }
             }
-            Task::Await { from, step, like, .. } => awaiting(rank(from), before + step, span(like)),
+            Task::Await { from, step, like } => awaiting(rank(from), before + step, span(like)),
             Task::Reduce { operands, step, into } => {
                 let operands = known + operands.start..known + operands.end;
                 Task::Reduce { operands, step: before + step, into: span(into) }
@@ -112,7 +115,6 @@ impl Builder {
 
     pub(super) fn finish(mut self) -> Plan {
         self.end_step();
-        mark_pairs(&mut self.plan);
         let spans = self.plan.tasks.iter().map(Task::span);
         let ends = spans.filter(|span| span.area == Area::Scratch).map(|span| span.extent().end);
         Plan { scratch_slots: ends.max().unwrap_or(0), ..self.plan }
@@ -152,22 +154,5 @@ impl Builder {
 }
 
 fn awaiting(from: Rank, step: u16, like: Span) -> Task {
-    Task::Await { from, step, like, reduced_after: 0 }
-}
-
-/// Finds the messages that are reduced with one local operand as soon as they are here.
-fn mark_pairs(Plan { tasks, operands, .. }: &mut Plan) {
-    for at in 0..tasks.len() {
-        let Task::Await { from, step, like, .. } = tasks[at] else { continue };
-        let reduced_after = 1 + u8::from(tasks.get(at + 1) == Some(&Task::Settle));
-        if let Some(Task::Reduce { operands: range, step: its_step, into }) =
-            tasks.get(at + usize::from(reduced_after))
-            && let [Operand::Local(_), Operand::Peer(peer)]
-            | [Operand::Peer(peer), Operand::Local(_)] =
-                operands[range.start as usize..range.end as usize]
-            && (peer, *its_step, *into) == (from, step, like)
-        {
-            tasks[at] = Task::Await { from, step, like, reduced_after };
-        }
-    }
+    Task::Await { from, step, like }
 }

@@ -7,7 +7,6 @@
 mod algorithm;
 mod bruck;
 mod builder;
-mod cache;
 mod canon;
 mod chain;
 #[cfg(test)]
@@ -15,26 +14,27 @@ mod check;
 mod dissemination;
 mod doubling;
 mod flat;
+mod fragmentation;
 mod halving;
-mod lens;
+mod hosts;
 mod pairwise;
 mod ring;
 mod split;
 mod staged;
 mod task;
 mod tree;
+mod view;
 
 pub use algorithm::Algorithm;
 pub(crate) use algorithm::{Method, Order, Stages};
-pub(crate) use cache::{PlanCache, PlanKey};
 pub(crate) use canon::levels;
+pub(crate) use fragmentation::{Blocks, Fragmentation, Slice};
+pub(crate) use hosts::{Hosts, Reach, Spread};
 pub(crate) use task::{Area, Operand, Span, Task};
 
 use crate::Collective;
-use crate::cut::Blocks;
-use crate::placement::Hosts;
 use builder::Builder;
-use lens::Lens;
+use view::BufferView;
 
 /// Everything that a plan depends on, but for the hosts of one with stages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,16 +2,16 @@
 //! an ordinary plan among the leaders, and down again. It is all one list of tasks, so the stages
 //! overlap from fragment to fragment as any steps do.
 //!
-//! A reduction may divide a fragment into lanes. Each has its own leader on every host, so that
+//! A reduction may divide a fragment into stripes. Each has its own leader on every host, so that
 //! several cores share the arithmetic and the network's work.
 
 mod allgather;
 
 use std::ops::Range;
 
-use super::{Algorithm, Builder, Lens, Method, Position, Span, Stages};
+use super::{Algorithm, BufferView, Builder, Method, Position, Span, Stages};
 use crate::Collective::{self, *};
-use crate::placement::Hosts;
+use crate::plan::Hosts;
 
 /// The steps at which the later stages begin: past all that the stage before can take.
 const BETWEEN: u16 = 8 << 10;
@@ -27,12 +27,12 @@ pub(super) fn plan(me: Position, stages: Stages, hosts: &Hosts, plan: &mut Build
         (Allgather | Allgatherv, _) => staged.allgather_blocks(plan),
         (Reduce | Allreduce, _) => staged.reduction(plan),
         (Bcast, _) => {
-            let output = Lens::onto(Span::output(0));
+            let output = BufferView::onto(Span::output(0));
             staged.between(output, plan);
             staged.pieces().for_each(|piece| staged.inside(Bcast, output.narrowed(piece), plan));
         }
         _ => {
-            let nothing = Lens::onto(Span::SIGNAL);
+            let nothing = BufferView::onto(Span::SIGNAL);
             if me.collective != FanOut {
                 staged.inside(FanIn, nothing, plan);
             }
@@ -57,26 +57,27 @@ struct Staged<'a> {
 }
 
 impl Staged<'_> {
-    /// The seat of a lane's leader. The root leads the first lane of its host.
-    fn leading_seat(&self, host: usize, lane: usize) -> usize {
+    /// The seat of a stripe's leader. The root leads the first stripe of its host.
+    fn leading_seat(&self, host: usize, stripe: usize) -> usize {
         let seats = self.hosts.seats(host);
         let first = if host == self.root_host { self.root_seat - seats.start } else { 0 };
-        seats.start + (first + lane) % seats.len()
+        seats.start + (first + stripe) % seats.len()
     }
 
-    fn leader(&self, host: usize, lane: usize) -> usize {
-        self.hosts.rank_in(self.leading_seat(host, lane))
+    fn leader(&self, host: usize, stripe: usize) -> usize {
+        self.hosts.rank_in(self.leading_seat(host, stripe))
     }
 
-    /// The lane that this rank leads.
-    fn lane(&self) -> Option<usize> {
-        (0..self.stages.lanes).find(|&lane| self.leading_seat(self.host, lane) == self.seat)
+    /// The stripe that this rank leads.
+    fn stripe(&self) -> Option<usize> {
+        (0..self.stages.stripes).find(|&stripe| self.leading_seat(self.host, stripe) == self.seat)
     }
 
-    /// The lanes that others lead, with their leaders on this host.
-    fn other_lanes(&self) -> impl Iterator<Item = (usize, usize)> {
-        let lanes = (0..self.stages.lanes).map(|lane| (lane, self.leader(self.host, lane)));
-        lanes.filter(|&(_, leader)| leader != self.me.rank)
+    /// The stripes that others lead, with their leaders on this host.
+    fn other_stripes(&self) -> impl Iterator<Item = (usize, usize)> {
+        let stripes =
+            (0..self.stages.stripes).map(|stripe| (stripe, self.leader(self.host, stripe)));
+        stripes.filter(|&(_, leader)| leader != self.me.rank)
     }
 
     fn residents(&self) -> impl Iterator<Item = usize> {
@@ -87,19 +88,19 @@ impl Staged<'_> {
         self.residents().filter(|&rank| rank != self.me.rank)
     }
 
-    /// The blocks of a lane.
+    /// The blocks of a stripe.
     fn parts(&self) -> usize {
         self.me.method.plain().parts(self.stages.hosts)
     }
 
-    /// A lane's blocks, in runs that fit into a message.
+    /// A stripe's blocks, in runs that fit into a message.
     fn pieces(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let run = self.me.method.longest_run(self.me.collective, self.me.size);
         (0..self.parts()).step_by(run).map(move |first| first..first + run)
     }
 
-    /// A tree over this host's ranks, with the first lane's leader as its root.
-    fn inside(&self, collective: Collective, lens: Lens, plan: &mut Builder) {
+    /// A tree over this host's ranks, with the first stripe's leader as its root.
+    fn inside(&self, collective: Collective, view: BufferView, plan: &mut Builder) {
         let Range { start, end } = self.here;
         let position = Position {
             collective,
@@ -107,82 +108,82 @@ impl Staged<'_> {
             rank: self.seat - start,
             size: end - start,
             root: self.leading_seat(self.host, 0) - start,
-            in_place: lens.is_in_place(),
+            in_place: view.is_in_place(),
             averages: false,
         };
-        plan.embed(position.steps(None), lens, |nth| self.hosts.rank_in(start + nth));
+        plan.embed(position.steps(None), view, |nth| self.hosts.rank_in(start + nth));
     }
 
-    /// The collective itself, among the leaders of this rank's lane.
-    fn between(&self, lens: Lens, plan: &mut Builder) {
+    /// The collective itself, among the leaders of this rank's stripe.
+    fn between(&self, view: BufferView, plan: &mut Builder) {
         plan.skip_to(BETWEEN);
-        if let Some(lane) = self.lane() {
+        if let Some(stripe) = self.stripe() {
             let position = Position {
                 collective: self.me.collective,
                 method: self.me.method.plain(),
                 rank: self.host,
                 size: self.stages.hosts,
                 root: self.root_host,
-                in_place: lens.is_in_place(),
+                in_place: view.is_in_place(),
                 averages: false,
             };
-            plan.embed(position.steps(None), lens, |host| self.leader(host, lane));
+            plan.embed(position.steps(None), view, |host| self.leader(host, stripe));
         }
         plan.skip_to(DOWN);
     }
 
     fn reduction(&self, plan: &mut Builder) {
-        let (me, parts, lane) = (self.me, self.parts(), self.lane());
-        let first = lane.unwrap_or(0) * parts;
+        let (me, parts, stripe) = (self.me, self.parts(), self.stripe());
+        let first = stripe.unwrap_or(0) * parts;
         let has_output = me.collective == Allreduce || me.rank == me.root;
         let (sum, spare) = match Span::output(first) {
             output if has_output => (output, 0),
-            output => (output.in_scratch(0), if lane.is_some() { parts } else { 0 }),
+            output => (output.in_scratch(0), if stripe.is_some() { parts } else { 0 }),
         };
-        let mut lens = Lens { input: me.input(first), spare, ..Lens::onto(sum) };
+        let mut view = BufferView { input: me.input(first), spare, ..BufferView::onto(sum) };
         if self.here.len() > 1 {
             for piece in self.pieces() {
-                match self.stages.lanes {
-                    1 => self.inside(Reduce, lens.narrowed(piece), plan),
-                    _ => self.reduce_to_lanes(piece.clone(), lens.narrowed(piece), plan.step()),
+                match self.stages.stripes {
+                    1 => self.inside(Reduce, view.narrowed(piece), plan),
+                    _ => self.reduce_to_stripes(piece.clone(), view.narrowed(piece), plan.step()),
                 }
             }
-            lens.input = sum;
+            view.input = sum;
         }
-        self.between(lens, plan);
+        self.between(view, plan);
         for piece in self.pieces() {
-            match (me.collective, self.stages.lanes) {
+            match (me.collective, self.stages.stripes) {
                 (Allreduce, 1) => {
-                    self.inside(Bcast, Lens::onto(sum).narrowed(piece), plan);
+                    self.inside(Bcast, BufferView::onto(sum).narrowed(piece), plan);
                 }
-                _ => self.share_lanes(piece.clone(), lens.narrowed(piece), plan.step()),
+                _ => self.share_stripes(piece.clone(), view.narrowed(piece), plan.step()),
             }
         }
     }
 
-    /// A piece of a lane of the caller's buffer `like`.
-    fn of_lane(&self, like: Span, lane: usize, piece: &Range<usize>) -> Span {
-        like.at(lane * self.parts() + piece.start).run(piece.len())
+    /// A piece of a stripe of the caller's buffer `like`.
+    fn of_stripe(&self, like: Span, stripe: usize, piece: &Range<usize>) -> Span {
+        like.at(stripe * self.parts() + piece.start).run(piece.len())
     }
 
-    /// Each lane's leader reduces that lane of all its host's inputs.
-    fn reduce_to_lanes(&self, piece: Range<usize>, own: Lens, plan: &mut Builder) {
-        for (lane, leader) in self.other_lanes() {
-            plan.send(self.of_lane(self.me.input(0), lane, &piece), [leader]);
+    /// Each stripe's leader reduces that stripe of all its host's inputs.
+    fn reduce_to_stripes(&self, piece: Range<usize>, own: BufferView, plan: &mut Builder) {
+        for (stripe, leader) in self.other_stripes() {
+            plan.send(self.of_stripe(self.me.input(0), stripe, &piece), [leader]);
         }
-        if self.lane().is_some() {
+        if self.stripe().is_some() {
             plan.reduce(own.output, self.residents().map(|rank| self.me.operand(rank, own.input)));
         }
     }
 
-    /// Each lane's leader hands its result to those on its host that need it.
-    fn share_lanes(&self, piece: Range<usize>, own: Lens, plan: &mut Builder) {
+    /// Each stripe's leader hands its result to those on its host that need it.
+    fn share_stripes(&self, piece: Range<usize>, own: BufferView, plan: &mut Builder) {
         let needs = |rank: usize| self.me.collective == Allreduce || rank == self.me.root;
-        if self.lane().is_some() {
+        if self.stripe().is_some() {
             plan.send(own.output, self.neighbours().filter(|&rank| needs(rank)));
         }
-        for (lane, leader) in self.other_lanes().filter(|_| needs(self.me.rank)) {
-            plan.receive(self.of_lane(Span::output(0), lane, &piece), leader);
+        for (stripe, leader) in self.other_stripes().filter(|_| needs(self.me.rank)) {
+            plan.receive(self.of_stripe(Span::output(0), stripe, &piece), leader);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::team::Rank;
+use crate::id::Rank;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Area {
@@ -90,9 +90,6 @@ pub(crate) enum Task {
         from: Rank,
         step: u16,
         like: Span,
-        /// If the task this far ahead reduces the message with one local operand into `like`, and
-        /// only a `Settle` lies between, they can be done as one. Otherwise 0.
-        reduced_after: u8,
     },
     /// Combines these of the plan's operands in the canonical order. `into` may be one of them.
     Reduce {

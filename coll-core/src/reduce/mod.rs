@@ -36,9 +36,9 @@ pub(crate) fn left_len(len: usize) -> usize {
 /// # Safety
 /// All pointers must be valid for `len` bytes, a whole number of the kernel's elements. `into`
 /// may equal an operand, but not overlap one otherwise.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn combine(
-    kernel: Kernel,
+    &kernel: &Kernel,
     operands: &[*const u8],
     into: *mut u8,
     len: usize,
@@ -143,7 +143,7 @@ mod tests {
                     let mut result = vec![0xEE; source.len()];
                     // SAFETY: all have room for `len` bytes, and the result is apart.
                     unsafe {
-                        combine(kernel, &operands, result[shift..].as_mut_ptr(), len, stores)
+                        combine(&kernel, &operands, result[shift..].as_mut_ptr(), len, stores)
                     };
                     result
                 });

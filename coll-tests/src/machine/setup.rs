@@ -75,7 +75,8 @@ fn tuning() -> impl Strategy<Value = Tuning> {
         any::<bool>(),
     );
     let order = (vec(select(Algorithm::ALL), 0..4), any::<bool>(), prop::bool::weighted(0.2));
-    (limits, shape, order, select(&[4096, 2])).prop_map(|(limits, shape, order, patience)| {
+    let upkeep = (select(&[4096, 2]), select(&[16 << 20, 1000, 0]));
+    (limits, shape, order, upkeep).prop_map(|(limits, shape, order, (tidy_after, early_bytes))| {
         let (algorithms, regroups, reproducible) = order;
         let (fragment_bytes, pipeline_bytes, depth, window_bytes, scratch_bytes) = limits;
         let (radix, direct_ranks, costs, crowded) = shape;
@@ -95,7 +96,8 @@ fn tuning() -> impl Strategy<Value = Tuning> {
             regroups,
             reproducible,
             crowded,
-            patience,
+            tidy_after,
+            early_bytes,
             ..Tuning::default()
         }
     })

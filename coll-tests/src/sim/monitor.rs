@@ -77,7 +77,7 @@ impl<B: Backend> Monitor<B> {
         assert_eq!(self.queue_credits, credits, "1, 2: queue credits are not the started tasks");
         let busy = census.fragments.iter().filter(|(_, tasks)| *tasks != Tasks::default());
         assert_eq!(self.tasks, busy.copied().collect(), "6: the engine miscounts its tasks");
-        for credits @ &Credits { team, link, taken, held, owed } in &census.windows {
+        for credits @ &Credits { team, link, taken, held, owed } in &census.credits {
             let seen = self.windows.get(&(team, link)).copied().unwrap_or_default();
             let booked = (taken as isize, (held + owed) as isize);
             assert_eq!(booked, seen, "1, 2: window credits do not add up: {credits:?}");

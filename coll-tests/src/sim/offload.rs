@@ -16,7 +16,7 @@ pub enum Form {
     Plain,
     /// As for a progress thread.
     Detached,
-    /// From a persistent call, which is forgotten while it runs.
+    /// From a persistent call, which is dropped while it runs.
     Persistent,
     /// With wrong data in its buffers, until [`Sim::raise`].
     Triggered,
@@ -53,11 +53,9 @@ impl<N: Network> Sim<N> {
             unsafe {
                 match form {
                     Form::Plain => engine.submit(key, &call, || false),
-                    Form::Detached => engine.submit_detached(key, &call),
-                    Form::Persistent => engine.persist(key, &call).and_then(|mut persistent| {
-                        let started = engine.restart_detached(key, &mut persistent);
-                        engine.forget(persistent);
-                        started
+                    Form::Detached => engine.launch(key, &call, true),
+                    Form::Persistent => engine.persist(key, &call).and_then(|persistent| {
+                        engine.launch(key, engine.renew(key, &persistent)?, true)
                     }),
                     Form::Triggered => {
                         let counters = Box::<Counters>::default();

@@ -16,7 +16,7 @@ fn a_small_allreduce_on_thousands_of_ranks_takes_log_n_plus_two_latencies() {
             println!("{collective} of 8 bytes on {ranks} ranks: {latencies:.2} latencies");
             assert!(latencies <= (ranks as f64).log2() + 2.0);
         }
-        let peers = job.engines.iter().map(|engine| engine.inspect().windows.len()).max();
+        let peers = job.engines.iter().map(|engine| engine.inspect().credits.len()).max();
         println!("the most peers of a rank: {peers:?}");
         // Two for each level in the barrier and in the allreduce, and one in the bcast.
         assert!(peers <= Some(5 * 12));

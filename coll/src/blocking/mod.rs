@@ -5,7 +5,7 @@ mod uneven;
 use bytemuck::Pod;
 
 use crate::reduction::Lent;
-use crate::{Operation, Reduction, Result, Team};
+use crate::{Operation, Parts, Reduction, Result, Team};
 
 /// # Blocking collectives
 ///
@@ -25,8 +25,14 @@ use crate::{Operation, Reduction, Result, Team};
 impl Team {
     #[inline(always)]
     fn run<B>(&mut self, operation: Operation<B>) -> Result<()> {
-        let Operation { buffers: _buffers, shape, extras } = operation;
-        let call = shape.call(&extras, self.rank(), self.size())?;
+        self.run_with(operation, [None; 2])
+    }
+
+    /// The parts are those of the input and of the output, which a blocking call only borrows.
+    #[inline(always)]
+    fn run_with<B>(&mut self, operation: Operation<B>, parts: [Option<&Parts>; 2]) -> Result<()> {
+        let Operation { buffers: _buffers, shape, extras: _extras } = operation;
+        let call = shape.call(parts, self.rank(), self.size())?;
         // SAFETY: the lengths fit the call, and its buffers and extras are kept until it is over.
         unsafe { self.run_raw(&call) }
     }

@@ -1,6 +1,7 @@
 //! The blocking collectives whose blocks each have a count and an offset of their own.
 
 use bytemuck::Pod;
+use coll_core::Collective::{Allgatherv, Alltoallv, Gatherv, ReduceScatterv, Scatterv};
 
 use crate::reduction::Lent;
 use crate::{Operation, Parts, Reduction, Result, Team};
@@ -37,7 +38,7 @@ impl Team {
         parts: &Parts,
         root: usize,
     ) -> Result<()> {
-        self.run(Operation::gatherv(buffer, parts, root))
+        self.run_with(Operation::in_place(Gatherv, buffer).root(root), [None, Some(parts)])
     }
 
     /// As [`gather_into`](Self::gather_into), with the blocks of the root's `output` where
@@ -52,7 +53,10 @@ impl Team {
         output_parts: &Parts,
         root: usize,
     ) -> Result<()> {
-        self.run(Operation::gatherv_into(input, output, output_parts, root))
+        self.run_with(
+            Operation::apart(Gatherv, input, output).root(root),
+            [None, Some(output_parts)],
+        )
     }
 
     /// As [`scatter`](Self::scatter), with the blocks of the root's `buffer` where `parts` says.
@@ -65,7 +69,7 @@ impl Team {
         parts: &Parts,
         root: usize,
     ) -> Result<()> {
-        self.run(Operation::scatterv(buffer, parts, root))
+        self.run_with(Operation::in_place(Scatterv, buffer).root(root), [Some(parts), None])
     }
 
     /// As [`scatter_into`](Self::scatter_into), with the blocks of the root's `input` where
@@ -80,7 +84,10 @@ impl Team {
         output: &mut [T],
         root: usize,
     ) -> Result<()> {
-        self.run(Operation::scatterv_into(input, input_parts, output, root))
+        self.run_with(
+            Operation::apart(Scatterv, input, output).root(root),
+            [Some(input_parts), None],
+        )
     }
 
     /// As [`allgather`](Self::allgather), with the blocks where `parts` says.
@@ -92,7 +99,7 @@ impl Team {
         buffer: &mut [T],
         parts: &Parts,
     ) -> Result<()> {
-        self.run(Operation::allgatherv(buffer, parts))
+        self.run_with(Operation::in_place(Allgatherv, buffer), [None, Some(parts)])
     }
 
     /// As [`allgather_into`](Self::allgather_into), with the blocks of `output` where
@@ -106,7 +113,7 @@ impl Team {
         output: &mut [T],
         output_parts: &Parts,
     ) -> Result<()> {
-        self.run(Operation::allgatherv_into(input, output, output_parts))
+        self.run_with(Operation::apart(Allgatherv, input, output), [None, Some(output_parts)])
     }
 
     /// Swaps this rank's block `j` with rank `j`'s block for this rank, which must be as long.
@@ -118,7 +125,7 @@ impl Team {
         buffer: &mut [T],
         parts: &Parts,
     ) -> Result<()> {
-        self.run(Operation::alltoallv(buffer, parts))
+        self.run_with(Operation::in_place(Alltoallv, buffer), [None, Some(parts)])
     }
 
     /// As [`alltoall_into`](Self::alltoall_into), with the blocks of each buffer where its parts
@@ -133,7 +140,10 @@ impl Team {
         output: &mut [T],
         output_parts: &Parts,
     ) -> Result<()> {
-        self.run(Operation::alltoallv_into(input, input_parts, output, output_parts))
+        self.run_with(
+            Operation::apart(Alltoallv, input, output),
+            [Some(input_parts), Some(output_parts)],
+        )
     }
 
     /// As [`reduce_scatter`](Self::reduce_scatter), with the blocks where `parts` says.
@@ -146,7 +156,10 @@ impl Team {
         parts: &Parts,
         operator: impl Reduction<T>,
     ) -> Result<()> {
-        self.run(Operation::reduce_scatterv(buffer, parts, Lent::new(&operator)))
+        self.run_with(
+            Operation::in_place(ReduceScatterv, buffer).reducing(Lent::new(&operator)),
+            [Some(parts), None],
+        )
     }
 
     /// As [`reduce_scatter_into`](Self::reduce_scatter_into), with the blocks of `input` where
@@ -161,6 +174,9 @@ impl Team {
         output: &mut [T],
         operator: impl Reduction<T>,
     ) -> Result<()> {
-        self.run(Operation::reduce_scatterv_into(input, input_parts, output, Lent::new(&operator)))
+        self.run_with(
+            Operation::apart(ReduceScatterv, input, output).reducing(Lent::new(&operator)),
+            [Some(input_parts), None],
+        )
     }
 }

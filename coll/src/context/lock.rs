@@ -220,9 +220,14 @@ impl<'a> Guard<'a> {
         });
     }
 
-    #[cold]
-    fn run_callbacks(&mut self) {
-        self.unlocked(|| ());
+    /// Does all that is owed before the lock is given up for good.
+    #[inline(never)]
+    fn settle(&mut self) {
+        self.state.waiters -= u32::from(self.is_waiter);
+        if self.runs_callbacks && self.has_callbacks() {
+            self.unlocked(|| ());
+        }
+        self.hand_over();
     }
 
     /// Looks into the calls that stand still, if that is due in a wait that began at `since`.
@@ -279,12 +284,13 @@ impl DerefMut for Guard<'_> {
 impl Drop for Guard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.is_waiter {
-            self.state.waiters -= 1;
+        let State { asleep_at, thread_state, .. } = *self.state;
+        let leaves_work = thread_state == ThreadState::Parked && self.is_unattended();
+        if self.is_waiter | asleep_at.is_some() | self.has_callbacks()
+            || leaves_work
+            || self.has_out_of_band()
+        {
+            self.settle();
         }
-        if self.runs_callbacks && self.has_callbacks() {
-            self.run_callbacks();
-        }
-        self.hand_over();
     }
 }

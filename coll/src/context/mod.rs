@@ -57,8 +57,6 @@ pub(crate) struct ControlSetup {
 
 /// One rank's links, teams and requests.
 pub(crate) struct Context {
-    /// For waits that the engine has no request for.
-    pub(crate) warn_after: Option<Duration>,
     lock: Arc<ContextLock>,
     /// A team of one has nobody to talk to.
     control: Option<Control>,
@@ -97,7 +95,6 @@ impl Context {
         drop(guard);
         let progress_thread = ProgressThread::new(values, oversubscription);
         Ok(Self {
-            warn_after: values.warn_after,
             lock,
             control,
             wait_policy: WaitPolicy::new(values.spin, oversubscription, config.hook.clone()),

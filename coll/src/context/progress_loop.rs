@@ -22,11 +22,15 @@ pub(super) fn run(lock: &ContextLock, wait_policy: &WaitPolicy, linger: u32) {
         if let Some(mut guard) = lock.try_acquire() {
             let Some(callers) = guard.begin_pass(&me) else { return };
             quiet = if callers.has_started { 0 } else { linger.min(quiet + 1) };
+            let is_driven = guard.is_driven_by_calls();
             if guard.is_unattended() {
                 // A window is work again after every call, and waking costs a system call.
                 quiet = if guard.is_serving() { 0 } else { quiet };
                 let before = guard.activity();
-                if !callers.has_tested {
+                if is_driven {
+                    guard.progress();
+                    guard.review(None, Instant::now());
+                } else if !callers.has_tested {
                     wait_policy.wait(&mut guard, None, |guard| {
                         guard.progress();
                         guard.should_make_way().then_some(())
@@ -34,7 +38,7 @@ pub(super) fn run(lock: &ContextLock, wait_policy: &WaitPolicy, linger: u32) {
                     // Callers may keep each of its waits too short to be reviewed.
                     guard.review(None, Instant::now());
                 }
-                if guard.activity() != before {
+                if guard.activity() != before && !is_driven {
                     tick = TICKS.0;
                 }
             } else if quiet == linger {

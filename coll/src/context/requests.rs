@@ -52,7 +52,7 @@ impl Context {
 
     /// Leaves running what `submit` starts. Its second argument says whether a thread will take
     /// the work over.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start(
         &self,
         submit: impl FnOnce(&mut Engine, bool) -> Result<Option<RequestKey>>,
@@ -107,6 +107,7 @@ impl Context {
     /// Says whether every request has ended.
     pub(crate) fn progress(&self) -> bool {
         let look = |guard: &mut Guard<'_>| {
+            guard.engine.retry_all();
             guard.progress();
             guard.note_test();
             guard.is_idle().then_some(Ok(()))
@@ -176,9 +177,14 @@ impl Context {
     pub(crate) fn finish(&self, request: RequestKey) -> Result<()> {
         let mut guard = self.lock.acquire();
         guard.engine.attend(request, self.wait_policy.spinner(&self.lock).into_fn());
+        if guard.engine.status(request) == Ok(Progress::Complete) {
+            guard.engine.release(request);
+            return Ok(());
+        }
         self.finish_locked(guard, request)
     }
 
+    #[inline(never)]
     fn finish_locked(&self, mut guard: Guard<'_>, request: RequestKey) -> Result<()> {
         let outcome = self.wait_for(&mut guard, |guard| ended(guard, request));
         guard.engine.release(request);

@@ -92,7 +92,7 @@ impl WaitPolicy {
                 if let Some(outcome) = poll(guard) {
                     return Some(outcome);
                 }
-                if !spinner.spins() || guard.has_callbacks() {
+                if !spinner.spins() || guard.has_callbacks() || guard.has_notices() {
                     break;
                 }
             }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use coll_core::Link;
+use coll_core::{Link, RequestKey, TeamKey};
 
 use super::{Context, Engine};
 use crate::Result;
@@ -10,7 +10,32 @@ use crate::Result;
 /// A notice that means nothing. It only opens a control socket.
 const GREETING: u8 = 0xFF;
 
+/// A wait for a signal, which the engine watches over for as long as this lives.
+pub(crate) struct SignalWait<'a>(&'a Context, RequestKey);
+
+impl Drop for SignalWait<'_> {
+    fn drop(&mut self) {
+        self.0.with_engine(|engine| engine.end_signal_wait(self.1));
+    }
+}
+
 impl Context {
+    pub(crate) fn watch_signal(
+        &self,
+        team: TeamKey,
+        from: usize,
+        comes_as_message: bool,
+    ) -> Result<SignalWait<'_>> {
+        let request =
+            self.with_engine(|engine| engine.begin_signal_wait(team, from, comes_as_message));
+        request.map(|request| SignalWait(self, request))
+    }
+
+    /// Looks into whatever stands still, for a wait that is made of shorter ones.
+    pub(crate) fn review(&self) {
+        self.lock.acquire().review(None, Instant::now());
+    }
+
     /// Keeps the progress thread running, asleep on the backend, until `stop_serving`.
     pub(crate) fn start_serving(&self) {
         let mut guard = self.lock.acquire();

@@ -15,6 +15,10 @@ const SOONEST_REVIEW: Duration = Duration::from_millis(5);
 /// The bounds of a sleep during which a trigger may be raised, which wakes nobody.
 const TRIGGER_SLEEPS: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(1));
 
+/// A caller that makes so many calls between two looks of the progress thread needs no help, and
+/// would only lose the lock and its messages to that thread.
+const MANY_CALLS: u64 = 32;
+
 pub(super) struct Work {
     pub(super) engine: Engine,
     /// A team of one has nobody to talk to.
@@ -30,6 +34,7 @@ pub(super) struct Work {
     /// The name of the thread that is to panic when it next drives the engine.
     #[cfg(test)]
     pub(super) doomed_thread: Option<&'static str>,
+    calls_seen: u64,
     began: Instant,
     reviewed_at: Instant,
 }
@@ -47,6 +52,7 @@ impl Work {
             failure: None,
             #[cfg(test)]
             doomed_thread: None,
+            calls_seen: 0,
             began: now,
             reviewed_at: now,
         }
@@ -123,6 +129,17 @@ impl Work {
     }
 
     #[inline]
+    pub(super) fn has_notices(&self) -> bool {
+        self.engine.has_notices()
+    }
+
+    /// Whether so many calls have been made since it was last asked that those advance all requests.
+    pub(super) fn is_driven_by_calls(&mut self) -> bool {
+        let calls = self.engine.counters().calls;
+        calls - std::mem::replace(&mut self.calls_seen, calls) >= MANY_CALLS && !self.is_serving()
+    }
+
+    #[inline(always)]
     pub(super) fn has_out_of_band(&mut self) -> bool {
         self.engine.has_notices() || self.engine.backend().has_out_of_band()
     }

@@ -47,7 +47,7 @@ struct Planned {
     /// Weak, because a dropped request leaves this with the context.
     context: WeakContext,
     /// `None` only while it is dropped.
-    call: Option<coll_core::Persistent>,
+    call: coll_core::Persistent,
     /// They go before the buffers do.
     _pins: [Option<Pin>; 2],
 }
@@ -64,7 +64,7 @@ impl Team {
         &mut self,
         operation: Operation<B>,
     ) -> Result<Persistent<B>, Failure<B>> {
-        let call = operation.shape.call(&operation.extras, self.rank(), self.size());
+        let call = operation.extras.call(&operation.shape, self.rank(), self.size());
         // SAFETY: the lengths fit the call, which points into the operation.
         unsafe { self.persist_call(call, operation) }
     }
@@ -84,8 +84,7 @@ impl Team {
                 // SAFETY: the operation holds the buffers, and is dropped after the pins.
                 let _pins =
                     unsafe { self.pin(operation.shape.places, operation.shape.element_size) };
-                let planned =
-                    Planned { context: WeakContext::new(&self.context), call: Some(call), _pins };
+                let planned = Planned { context: WeakContext::new(&self.context), call, _pins };
                 Ok(Persistent(Box::new((planned, operation))))
             }
             Err(error) => Err(Failure { error, buffers: operation.buffers.into_inner() }),
@@ -112,9 +111,8 @@ impl Team {
 impl Planned {
     /// The engine checks the team, once it is known to be the right engine.
     #[inline]
-    fn call_on(&mut self, team: &Team) -> Result<&mut coll_core::Persistent> {
-        let is_its_context = self.context.is(&team.context);
-        self.call.as_mut().filter(|_| is_its_context).ok_or_else(|| {
+    fn call_on(&self, team: &Team) -> Result<&coll_core::Persistent> {
+        self.context.is(&team.context).then_some(&self.call).ok_or_else(|| {
             let why = "cannot start a persistent collective: it was made for another job's team";
             Error::new(ErrorKind::InvalidArgument, why)
         })
@@ -131,8 +129,9 @@ impl<B> Persistent<B> {
     pub fn run(&mut self, team: &mut Team) -> Result<()> {
         let (call, key) = (self.0.0.call_on(team)?, team.key);
         // SAFETY: this holds the buffers, and is borrowed until the call has ended.
-        team.context
-            .run(key, |engine, spinner| unsafe { engine.restart(key, call, spinner.into_fn()) })
+        team.context.run(key, |engine, spinner| unsafe {
+            engine.submit(key, engine.renew(key, call)?, spinner.into_fn())
+        })
     }
 
     /// Starts it once. The request gives it back.
@@ -140,7 +139,7 @@ impl<B> Persistent<B> {
     /// # Errors
     /// As for [`run`](Self::run). It comes back with the error.
     #[inline]
-    pub fn start(mut self, team: &mut Team) -> Result<Request<Self>, Failure<Self>>
+    pub fn start(self, team: &mut Team) -> Result<Request<Self>, Failure<Self>>
     where
         B: Send + 'static,
     {
@@ -148,10 +147,7 @@ impl<B> Persistent<B> {
         let started = self.0.0.call_on(team).and_then(|call| {
             // SAFETY: the request holds the buffers, which borrow nothing, or hands them on.
             team.leave_running(|engine, has_thread| unsafe {
-                match has_thread {
-                    true => engine.restart_detached(key, call),
-                    false => engine.restart(key, call, || false),
-                }
+                engine.launch(key, engine.renew(key, call)?, has_thread)
             })
         });
         match started {
@@ -171,14 +167,6 @@ impl<B> Persistent<B> {
 }
 
 super::lends_elements!(Persistent);
-
-impl Drop for Planned {
-    fn drop(&mut self) {
-        if let Some(call) = self.call.take() {
-            self.context.with_engine(|engine| engine.forget(call));
-        }
-    }
-}
 
 impl<B> fmt::Debug for Persistent<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -81,8 +81,8 @@ impl Team {
     ) -> Result<Armed<B>, Failure<B>> {
         let Operation { buffers, shape, mut extras } = operation;
         let counter = Arc::new(AtomicU64::new(0));
-        extras.keep(counter.clone());
-        let submitted = shape.call(&extras, self.rank(), self.size()).and_then(|call| {
+        extras.keep_counter(counter.clone());
+        let submitted = extras.call(&shape, self.rank(), self.size()).and_then(|call| {
             // SAFETY: the lengths fit the call. The request holds the buffers and the counter, and
             // the elements are lent out only until that is raised.
             unsafe { self.submit_triggered(&call, Trigger::at(&counter, 1)) }

@@ -6,11 +6,11 @@ mod uneven;
 use std::fmt;
 use std::sync::Arc;
 
-use coll_core::Collective;
+use coll_core::{Call, Collective};
 
 use crate::buffer::Held;
 use crate::transfer::Transfer;
-use crate::{Buffer, BufferMut, Parts, Reduction, Result};
+use crate::{Buffer, BufferMut, Error, ErrorKind, Parts, Reduction, Result};
 pub(crate) use shape::Places;
 use shape::Shape;
 
@@ -40,40 +40,67 @@ pub struct Operation<B> {
 // SAFETY: the pointers in the shape are into the buffers and the extras, and go where those go.
 unsafe impl<B: Send> Send for Operation<B> {}
 
-/// What a call points to beside its buffers.
+/// What a call points to beside its buffers. Most have nothing, and so stay small.
 #[derive(Default)]
-pub(crate) struct Extras {
-    /// An operator's closure, or a trigger's counter, or both.
-    shared: Option<Arc<dyn Send + Sync>>,
-    /// Those of the input and of the output, boxed to keep other requests small.
-    parts: Option<Box<[Option<Parts>; 2]>>,
+pub(crate) struct Extras(Option<Box<Boxed>>);
+
+#[derive(Default)]
+struct Boxed {
+    /// An operator's closure, and a trigger's counter.
+    shared: [Option<Arc<dyn Send + Sync>>; 2],
+    /// Those of the input and of the output.
+    parts: [Option<Parts>; 2],
     /// Takes the place of the shape. An error in its arguments is told when it is started.
-    pub(crate) transfer: Option<Box<Result<Transfer>>>,
+    transfer: Option<Result<Transfer>>,
 }
 
 impl Extras {
-    pub(crate) fn keep(&mut self, also: Arc<dyn Send + Sync>) {
-        self.shared = Some(Arc::new((self.shared.take(), also)));
+    fn boxed(&mut self) -> &mut Boxed {
+        self.0.get_or_insert_default()
+    }
+
+    pub(crate) fn keep_counter(&mut self, counter: Arc<dyn Send + Sync>) {
+        self.boxed().shared[1] = Some(counter);
+    }
+
+    #[inline(always)]
+    pub(crate) fn transfer(&self) -> Option<&Result<Transfer>> {
+        self.0.as_ref()?.transfer.as_ref()
+    }
+
+    /// The collective of this shape that rank `rank` of `ranks` makes.
+    #[inline(always)]
+    pub(crate) fn call(&self, shape: &Shape, rank: usize, ranks: usize) -> Result<Call> {
+        if self.transfer().is_some() {
+            let why = "a message, or a broadcast with a layout, cannot be persistent or armed";
+            return Err(Error::new(ErrorKind::InvalidArgument, why));
+        }
+        let parts = self.0.as_ref().map_or([None; 2], |it| it.parts.each_ref().map(Option::as_ref));
+        shape.call(parts, rank, ranks)
     }
 }
 
 impl<B> Operation<B> {
     pub(crate) fn transfer(buffers: B, describe: impl FnOnce(&mut B) -> Result<Transfer>) -> Self {
         let mut buffers = Held::new(buffers);
-        let transfer = Some(Box::new(describe(buffers.get())));
-        let extras = Extras { transfer, ..Extras::default() };
+        let mut extras = Extras::default();
+        extras.boxed().transfer = Some(describe(buffers.get()));
         Self { buffers, shape: Shape::new(Collective::Bcast, 0), extras }
     }
 
     #[inline]
-    fn root(mut self, root: usize) -> Self {
+    pub(crate) fn root(mut self, root: usize) -> Self {
         self.shape.root = root;
         self
     }
 
     #[inline]
-    fn reducing<T>(mut self, operator: impl Reduction<T> + 'static) -> Self {
-        (self.shape.reducer, self.extras.shared) = operator.keep();
+    pub(crate) fn reducing<T>(mut self, operator: impl Reduction<T> + 'static) -> Self {
+        let closure;
+        (self.shape.reducer, closure) = operator.keep();
+        if closure.is_some() {
+            self.extras.boxed().shared[0] = closure;
+        }
         self
     }
 }
@@ -110,7 +137,7 @@ impl Operation<()> {
 
 impl<B: BufferMut> Operation<B> {
     #[inline]
-    fn in_place(collective: Collective, buffer: B) -> Self {
+    pub(crate) fn in_place(collective: Collective, buffer: B) -> Self {
         let mut buffers = Held::new(buffer);
         let mut shape = Shape::new(collective, size_of::<B::Element>());
         shape.set_output(buffers.get().elements());
@@ -180,7 +207,7 @@ impl<B: BufferMut> Operation<B> {
 
 impl<I: Buffer, O: BufferMut<Element = I::Element>> Operation<(I, O)> {
     #[inline]
-    fn apart(collective: Collective, input: I, output: O) -> Self {
+    pub(crate) fn apart(collective: Collective, input: I, output: O) -> Self {
         let mut buffers = Held::new((input, output));
         let mut shape = Shape::new(collective, size_of::<I::Element>());
         let (input, output) = buffers.get();
@@ -263,7 +290,7 @@ impl<I: Buffer, O: BufferMut<Element = I::Element>> Operation<(I, O)> {
 
 impl<B> fmt::Debug for Operation<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.extras.transfer {
+        match self.extras.transfer() {
             Some(_) => f.write_str("Operation(Transfer)"),
             None => f.debug_tuple("Operation").field(&self.shape.collective).finish(),
         }

@@ -4,7 +4,6 @@ use std::ptr;
 
 use coll_core::{Call, Collective};
 
-use super::Extras;
 use crate::reduction::sealed::Reducer;
 use crate::{Error, ErrorKind, Parts, Result};
 
@@ -50,15 +49,19 @@ impl Shape {
         (self.places.input.map(|(_, len)| len), self.places.output.1)
     }
 
-    /// The call that rank `rank` of `ranks` makes, if the buffers' lengths fit it.
+    /// The call that rank `rank` of `ranks` makes, if the buffers' lengths fit it. It points to the
+    /// parts, which are those of the input and of the output.
     #[inline(always)]
-    pub(crate) fn call(&self, extras: &Extras, rank: usize, ranks: usize) -> Result<Call> {
-        if extras.transfer.is_some() {
-            let why = "a message, or a broadcast with a layout, cannot be persistent or armed";
-            return Err(Error::new(ErrorKind::InvalidArgument, why));
-        }
+    pub(crate) fn call(
+        &self,
+        parts: [Option<&Parts>; 2],
+        rank: usize,
+        ranks: usize,
+    ) -> Result<Call> {
         let (collective, (input, output)) = (self.collective, self.lengths());
         let mut call = self.call.root(self.root);
+        call = parts[0].map_or(call, |parts| call.input_parts(parts));
+        call = parts[1].map_or(call, |parts| call.output_parts(parts));
         let is_each = |whole: usize, block: usize| block.checked_mul(ranks) == Some(whole);
         let (count, fits) = match (collective.deals(), collective.collects(), input) {
             // Away from the root there is only one block, and one buffer that counts.
@@ -72,7 +75,7 @@ impl Shape {
                     (output, true)
                 }
             },
-            _ if collective.is_uneven() => (self.check_parts(extras)?, true),
+            _ if collective.is_uneven() => (self.check_parts(parts)?, true),
             (false, false, _) => (output, input.is_none_or(|input| input == output)),
             (_, _, None) => (output / ranks, output.is_multiple_of(ranks)),
             (false, true, Some(input)) => (input, is_each(output, input)),
@@ -97,19 +100,14 @@ impl Shape {
 
     /// Checks that the parts lie within their buffers, and returns the length of the buffer that
     /// has none. The engine checks the rest.
-    fn check_parts(self, extras: &Extras) -> Result<usize> {
-        let check = |parts: &Option<Parts>, name: &str, buffer: &str, len: usize| {
-            let Some(parts) = parts.as_ref().filter(|parts| parts.extent() > len) else {
-                return Ok(());
-            };
-            let mut entries = (0..parts.ranks()).map(|rank| (rank, parts.part(rank)));
-            let past = entries.find(|(_, part)| !part.is_empty() && part.end > len);
-            let (entry, part) = past.unwrap_or_default();
-            Err(self.invalid(&format!(
-                "entry {entry} ({part:?}) of `{name}` runs past the {len} elements of `{buffer}`"
-            )))
+    #[inline(always)]
+    fn check_parts(self, [input_parts, output_parts]: [Option<&Parts>; 2]) -> Result<usize> {
+        let check = |parts: Option<&Parts>, name, buffer, len| match parts {
+            Some(parts) if parts.extent() > len => {
+                Err(overrun(self.collective, parts, name, (buffer, len)))
+            }
+            _ => Ok(()),
         };
-        let [input_parts, output_parts] = extras.parts.as_deref().unwrap_or(&[None, None]);
         let (input, output) = self.lengths();
         let Some(input) = input else {
             check(input_parts, "parts", "buffer", output)?;
@@ -151,4 +149,19 @@ impl Shape {
     fn invalid(&self, why: &str) -> Error {
         Error::new(ErrorKind::InvalidArgument, format!("{}: {why}", self.collective))
     }
+}
+
+#[cold]
+fn overrun(
+    collective: Collective,
+    parts: &Parts,
+    name: &str,
+    (buffer, len): (&str, usize),
+) -> Error {
+    let mut entries = (0..parts.ranks()).map(|rank| (rank, parts.part(rank)));
+    let (entry, part) =
+        entries.find(|(_, part)| !part.is_empty() && part.end > len).unwrap_or_default();
+    let why =
+        format!("entry {entry} ({part:?}) of `{name}` runs past the {len} elements of `{buffer}`");
+    Error::new(ErrorKind::InvalidArgument, format!("{collective}: {why}"))
 }

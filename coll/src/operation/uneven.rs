@@ -7,14 +7,12 @@ use crate::{Buffer, BufferMut, Parts, Reduction};
 
 impl<B> Operation<B> {
     fn dealing(mut self, parts: &Parts) -> Self {
-        self.shape.call = self.shape.call.input_parts(parts);
-        self.extras.parts.get_or_insert_default()[0] = Some(parts.clone());
+        self.extras.boxed().parts[0] = Some(parts.clone());
         self
     }
 
     fn collecting(mut self, parts: &Parts) -> Self {
-        self.shape.call = self.shape.call.output_parts(parts);
-        self.extras.parts.get_or_insert_default()[1] = Some(parts.clone());
+        self.extras.boxed().parts[1] = Some(parts.clone());
         self
     }
 }

@@ -56,6 +56,12 @@ pub(super) struct Guarded {
     slots: usize,
     /// The tokens of the engine's other arrivals.
     remote: Multiset<(Link, u64)>,
+    /// It has been called since its doorbell was last rung, and since it last had nothing for the
+    /// control sockets. So calls that keep to one host leave it alone.
+    owes_doorbell: bool,
+    may_have_news: bool,
+    /// It has been given a task since it last had none in flight.
+    is_busy: bool,
     must_drop: bool,
     /// The tasks that are left to report, once the failure has been taken.
     failed: Option<Vec<(Link, Tag, Work)>>,
@@ -72,6 +78,9 @@ impl Guarded {
             tasks: Multiset(FxHashMap::default()),
             slots: 0,
             remote: Multiset(FxHashMap::default()),
+            owes_doorbell: true,
+            may_have_news: true,
+            is_busy: false,
             must_drop: false,
             failed: None,
         }
@@ -80,8 +89,23 @@ impl Guarded {
     /// For the methods that start and end no task. Gives `None` if the network has panicked.
     #[inline(never)]
     pub(super) fn call<T>(&mut self, method: impl FnOnce(&mut dyn Network) -> T) -> Option<T> {
+        (self.owes_doorbell, self.may_have_news) = (true, true);
         let network = self.network.as_deref_mut()?;
         self.panic.guard(|| method(network))
+    }
+
+    #[inline(always)]
+    pub(super) fn doorbell(&mut self) {
+        if self.owes_doorbell {
+            self.call(|network| network.doorbell());
+            self.owes_doorbell = false;
+        }
+    }
+
+    /// Whether something that has been posted may not get on without more calls.
+    #[inline]
+    pub(super) fn needs_calls(&self) -> bool {
+        self.owes_doorbell || self.is_busy
     }
 
     /// As [`call`](Self::call), for those that change nothing.
@@ -104,9 +128,16 @@ impl Guarded {
     }
 
     /// Whether there is anything for the control sockets, or a failure to take.
+    #[inline(always)]
+    pub(super) fn has_out_of_band(&mut self) -> bool {
+        self.may_have_news && self.look_for_news()
+    }
+
     #[inline(never)]
-    pub(super) fn has_out_of_band(&self) -> bool {
-        self.ask(|network| network.has_letters()).unwrap_or(self.failed.is_none())
+    fn look_for_news(&mut self) -> bool {
+        self.may_have_news =
+            self.ask(|network| network.has_letters()).unwrap_or(self.failed.is_none());
+        self.may_have_news
     }
 
     /// Gives the cause of a panic, once. The caller must abort all teams before the next poll.
@@ -141,6 +172,7 @@ impl Guarded {
         start: impl FnOnce(&mut dyn Network) -> Posted,
     ) -> Posted {
         let mut has_begun = false;
+        self.is_busy = true;
         let posted = self.call(|network| {
             has_begun = true;
             start(network)
@@ -201,6 +233,7 @@ impl Guarded {
         }
     }
 
+    #[inline(never)]
     pub(super) fn release(&mut self, link: Link, token: u64) {
         if !self.remote.remove((link, token)) {
             self.slots = self.slots.saturating_sub(1);
@@ -213,7 +246,10 @@ impl Guarded {
     #[inline(never)]
     pub(super) fn progress(&mut self) -> Progress {
         match self.call(|network| network.progress()) {
-            Some(progress) => progress,
+            Some(progress) => {
+                self.is_busy = progress == Progress::Started;
+                progress
+            }
             None if self.failed.as_ref().is_some_and(Vec::is_empty) => Progress::Complete,
             None => Progress::Started,
         }

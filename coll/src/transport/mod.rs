@@ -37,6 +37,7 @@ impl Transport {
     }
 
     /// Shared memory's number for a link, if it carries that one.
+    #[inline(always)]
     pub(crate) fn near(&self, link: Link) -> Option<Link> {
         self.router.as_ref().map_or(Some(link), |router| router.near(link))
     }
@@ -83,9 +84,9 @@ impl Transport {
     }
 
     /// Whether the control sockets have something to do, or there is a failure to take.
-    #[inline]
-    pub(crate) fn has_out_of_band(&self) -> bool {
-        self.router.as_ref().is_some_and(|router| router.network.has_out_of_band())
+    #[inline(always)]
+    pub(crate) fn has_out_of_band(&mut self) -> bool {
+        self.router.as_mut().is_some_and(|router| router.network.has_out_of_band())
     }
 
     /// What the control sockets must carry to [`hear`](Self::hear) on those ranks.
@@ -173,13 +174,16 @@ unsafe impl Backend for Transport {
 
     #[inline(always)]
     unsafe fn post(&mut self, message: &Outgoing) -> Posted {
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            match &mut self.router {
-                None => self.memory.post(message),
-                Some(router) => router.post(&mut self.memory, apart(message)),
-            }
+        let mut message = apart(message);
+        if let Some(router) = &mut self.router {
+            // SAFETY: the caller's promise is passed on.
+            let Some(near) = router.near(message.link) else {
+                return unsafe { router.post_far(apart(&message)) };
+            };
+            (message.link, message.repeat) = (near, router.repeats(message.repeat, true));
         }
+        // SAFETY: as above.
+        unsafe { self.memory.post(&message) }
     }
 
     unsafe fn fetch(&mut self, link: Link, token: u64, into: *mut u8, ticket: Ticket) -> Posted {
@@ -207,16 +211,18 @@ unsafe impl Backend for Transport {
 
     #[inline(always)]
     fn release(&mut self, link: Link, token: u64) {
-        match &mut self.router {
-            None => self.memory.release(link, token),
-            Some(router) => router.release(&mut self.memory, link, token),
+        match (self.near(link), &mut self.router) {
+            (None, Some(router)) => router.network.release(link, token),
+            (near, _) => self.memory.release(near.unwrap_or(link), token),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn doorbell(&mut self) {
         // The network goes first, since its messages have further to go.
-        self.call_network(|network| network.doorbell());
+        if let Some(router) = &mut self.router {
+            router.network.doorbell();
+        }
         self.memory.doorbell();
     }
 
@@ -243,7 +249,15 @@ unsafe impl Backend for Transport {
 
     #[inline(always)]
     fn peek(&mut self, link: Link) -> Peek {
-        if self.router.is_none() { self.memory.peek(link) } else { Peek::Unknown }
+        let Some(near) = self.near(link) else { return Peek::Unknown };
+        match self.memory.peek(near) {
+            Peek::Nothing
+                if self.router.as_ref().is_some_and(|router| router.network.needs_calls()) =>
+            {
+                Peek::Unknown
+            }
+            next => next,
+        }
     }
 
     fn cancel(&mut self, tag: Tag) {

@@ -8,16 +8,20 @@ use coll_sm::SharedMemory;
 use super::guarded::Guarded;
 use crate::network::{Network, Reach, Watch};
 
+/// No host has so many ranks.
+const FAR: u16 = u16::MAX;
+
 /// Shared memory numbers its links by the ranks' places in the segment, not in the job.
 pub(crate) struct Router {
     pub(super) network: Guarded,
     pub(super) watch: Arc<dyn Watch>,
     /// The ranks of this host, in rising order.
     neighbours: Vec<Link>,
-    reach: Reach,
-    /// Which backends have accepted the latest payload: shared memory, and the network. Only
+    /// By rank in the job, shared memory's number for the link, or `FAR`.
+    places: Box<[u16]>,
+    /// Which backends have had the latest payload: 1 for shared memory, and 2 for the network. Only
     /// those may be told that a message repeats it.
-    has_payload: [bool; 2],
+    has_payload: u8,
     network_goes_first: bool,
 }
 
@@ -29,12 +33,15 @@ impl Router {
         neighbours: &[usize],
         reach: Reach,
     ) -> Self {
+        let near = if reach == Reach::BetweenHosts { neighbours } else { &[] };
+        let mut places = vec![FAR; near.last().map_or(0, |last| last + 1)];
+        near.iter().enumerate().for_each(|(place, &rank)| places[rank] = place as u16);
         Self {
-            reach,
+            places: places.into(),
             watch: network.watch(),
             network: Guarded::new(name, network),
             neighbours: neighbours.iter().map(|&rank| Link(rank as u32)).collect(),
-            has_payload: [false; 2],
+            has_payload: 0,
             network_goes_first: false,
         }
     }
@@ -44,42 +51,30 @@ impl Router {
     }
 
     /// Shared memory's number for a link, if it carries that one.
+    #[inline(always)]
     pub(super) fn near(&self, link: Link) -> Option<Link> {
-        let place = self.neighbours.binary_search(&link).ok();
-        place.filter(|_| self.reach == Reach::BetweenHosts).map(|place| Link(place as u32))
+        self.places
+            .get(link.index())
+            .filter(|&&place| place != FAR)
+            .map(|&place| Link(place.into()))
+    }
+
+    /// Whether a message may be passed on as the `repeat` that it is.
+    #[inline(always)]
+    pub(super) fn repeats(&mut self, repeat: bool, is_near: bool) -> bool {
+        let (before, side) =
+            (if repeat { self.has_payload } else { 0 }, if is_near { 1 } else { 2 });
+        self.has_payload = before | side;
+        before & side != 0
     }
 
     /// # Safety
     /// As for [`Backend::post`].
     #[inline(never)]
-    pub(super) unsafe fn post(
-        &mut self,
-        memory: &mut SharedMemory,
-        mut message: Outgoing,
-    ) -> Posted {
-        if !message.repeat {
-            self.has_payload = [false; 2];
-        }
-        let near = self.near(message.link);
-        let has_payload = &mut self.has_payload[usize::from(near.is_none())];
-        (message.link, message.repeat) = (near.unwrap_or(message.link), *has_payload);
+    pub(super) unsafe fn post_far(&mut self, mut message: Outgoing) -> Posted {
+        message.repeat = self.repeats(message.repeat, false);
         // SAFETY: the caller's promise is passed on.
-        let posted = unsafe {
-            match near {
-                Some(_) => memory.post(&message),
-                None => self.network.post(&message),
-            }
-        };
-        *has_payload = posted != Posted::Refused;
-        posted
-    }
-
-    #[inline(never)]
-    pub(super) fn release(&mut self, memory: &mut SharedMemory, link: Link, token: u64) {
-        match self.near(link) {
-            Some(link) => memory.release(link, token),
-            None => self.network.release(link, token),
-        }
+        unsafe { self.network.post(&message) }
     }
 
     /// The two take turns to go first, so that neither can keep the other waiting.

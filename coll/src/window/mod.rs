@@ -127,36 +127,30 @@ impl<T> Window<T> {
         let (own, key, taken) =
             (self.routes.own, self.team.key, self.routes.peers[from].signals_taken);
         let has_come = || own.signals(from) > taken;
-        let (mut began, mut warn_after) = (None, self.team.context.warn_after);
-        while !has_come() {
-            if from == self.team.rank() {
-                let why = format!("rank {from} waits for a signal of its own, and has put none");
-                return Err(Error::new(ErrorKind::InvalidArgument, why));
+        if from == self.team.rank() && !has_come() {
+            let why = format!("rank {from} waits for a signal of its own, and has put none");
+            return Err(Error::new(ErrorKind::InvalidArgument, why));
+        }
+        let context = &self.team.context;
+        let wait_a_while = || {
+            context.wait_until(Some(Instant::now() + REVIEW), |engine| {
+                Ok(has_come() || engine.require(key, from, WHAT).map(|_| false)?)
+            })
+        };
+        let mut outcome = if has_come() { Ok(true) } else { wait_a_while() };
+        if outcome == Ok(false) {
+            let part = self.routes.part(from)?;
+            let _watched = context.watch_signal(key, from, part.is_none())?;
+            while outcome == Ok(false) {
+                context.review();
+                let is_alive =
+                    part.map_or(Ok(()), |part| self.routes.check_alive(from, part, WHAT));
+                outcome = is_alive.and_then(|()| wait_a_while());
             }
-            let (now, context) = (Instant::now(), &self.team.context);
-            let mut outcome = Ok(());
-            if let Some(began) = began.replace(began.unwrap_or(now)) {
-                let part = self.routes.part(from)?;
-                outcome = part.map_or(Ok(()), |part| self.routes.check_alive(from, part, WHAT));
-                context.with_engine(|engine| {
-                    engine.review_signal(key, from, now - began, part.is_none())
-                });
-                if let Some(after) = warn_after.take_if(|after| now - began >= *after) {
-                    let me = self.team.rank();
-                    crate::report::warn(&format!(
-                        "rank {me} has had no signal from rank {from} for {after:?}"
-                    ));
-                }
-            }
-            let outcome = outcome.and_then(|()| {
-                context.wait_until(Some(now + REVIEW), |engine| {
-                    Ok(has_come() || engine.require(key, from, WHAT).map(|_| false)?)
-                })
-            });
-            // A rank may signal, and be gone before this one looks.
-            if !has_come() {
-                outcome?;
-            }
+        }
+        // A rank may signal, and be gone before this one looks.
+        if !has_come() {
+            outcome?;
         }
         self.routes.peers[from].signals_taken += 1;
         Ok(())

@@ -2,9 +2,8 @@
 
 use super::Case;
 use crate::Collective::*;
-use crate::TeamId;
-use crate::placement::Hosts;
 use crate::plan::Algorithm::*;
+use crate::plan::Hosts;
 use crate::plan::{Algorithm, Method, Operand, Order, Plan, Span, Stages, Task};
 
 fn case(collective: crate::Collective, algorithm: Algorithm, size: usize) -> Case<'static> {
@@ -73,8 +72,8 @@ fn an_order_that_the_operator_does_not_allow_is_found() {
     assert!(verdict(case(Scan, Chain, 4), Order::Canonical).contains("not canonical"));
 
     let by_host = |placement: [u32; 4], order| {
-        let hosts = Hosts::new(TeamId::WORLD, placement.into_iter());
-        let stages = Some(Stages { hosts: 2, lanes: 1, radix: 2 });
+        let hosts = Hosts::new(placement.into_iter());
+        let stages = Some(Stages { hosts: 2, stripes: 1, radix: 2 });
         let method = Method { stages, ..Method::new(Doubling, 2) };
         verdict(Case { hosts: Some(&hosts), ..Case::new(Allreduce, method, 4) }, order)
     };

@@ -12,7 +12,7 @@ mod terms;
 
 use super::{Method, Order, Plan, Position};
 use crate::Collective::{self, *};
-use crate::placement::Hosts;
+use crate::plan::Hosts;
 use machine::Machine;
 
 /// What is wrong.

@@ -4,11 +4,10 @@ use std::iter;
 
 use super::Case;
 use crate::Collective::{self, *};
-use crate::cost::{Problem, possible};
-use crate::placement::{Hosts, Reach};
-use crate::plan::{Algorithm, Method, Order};
-use crate::tuning::Tunings;
-use crate::{TeamId, Tuning};
+use crate::Tuning;
+use crate::cost::possible;
+use crate::plan::{Algorithm, Hosts, Method, Order, Reach};
+use crate::tuning::{Problem, Tunings};
 
 /// The methods on offer with radices up to `radix`, for reductions with this much freedom.
 fn methods(
@@ -107,7 +106,7 @@ fn every_planner_is_right_for_large_teams() {
 /// Proves every method with stages that is on offer for ranks on these hosts, under the least
 /// freedom that it is offered with.
 fn prove_placed(placement: &[u32], roots: &[usize]) {
-    let (hosts, size) = (Hosts::new(TeamId::WORLD, placement.iter().copied()), placement.len());
+    let (hosts, size) = (Hosts::new(placement.iter().copied()), placement.len());
     if hosts.len() == 1 || hosts.len() == size {
         return;
     }

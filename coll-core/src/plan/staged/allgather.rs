@@ -1,6 +1,6 @@
 //! Allgather over hosts. Either way, a block enters each host once.
 
-use super::{BETWEEN, Builder, DOWN, Lens, Span, Staged};
+use super::{BETWEEN, BufferView, Builder, DOWN, Span, Staged};
 use crate::Collective;
 use crate::plan::bruck::{distances, slot};
 
@@ -57,7 +57,7 @@ impl Staged<'_> {
         } else {
             plan.step().send(me.own(), [leader(0)]);
         }
-        self.inside(Collective::Bcast, Lens::onto(slot(0).run(me.size)), plan.skip_to(DOWN));
+        self.inside(Collective::Bcast, BufferView::onto(slot(0).run(me.size)), plan.skip_to(DOWN));
         plan.step();
         for nth in 0..me.size {
             plan.copy(slot(nth), Span::output(hosts.rank_in((self.here.start + nth) % me.size)));

@@ -62,6 +62,14 @@ impl Work {
         false
     }
 
+    pub(super) fn has_notices(&self) -> bool {
+        false
+    }
+
+    pub(super) fn is_driven_by_calls(&mut self) -> bool {
+        false
+    }
+
     pub(super) fn has_callbacks(&self) -> bool {
         !self.callbacks.is_empty()
     }

@@ -1,0 +1,223 @@
+//! Starting collectives: plain, detached, triggered and persistent ones.
+
+use super::Engine;
+use crate::backend::Backend;
+use crate::endpoint::Spin;
+use crate::error::invalid;
+use crate::health::mismatch::audit;
+use crate::id::{RequestKey, TeamId, TeamKey};
+use crate::layout::{Checks, Scattered};
+use crate::schedule::Job;
+use crate::{Algorithm, Call, Collective, Datatype, Error, Layout, Result, Trigger};
+
+/// A call that has been checked and planned, and can be started again and again.
+#[derive(Debug)]
+pub struct Persistent {
+    call: Call,
+    /// A team's key is used again after it has gone, and its id is not.
+    team: TeamId,
+    /// For a reduction, whether it was planned for a reproducible team.
+    is_reproducible: Option<bool>,
+}
+
+// SAFETY: as for the engine, which alone follows its pointers.
+unsafe impl Send for Persistent {}
+
+impl<B: Backend> Engine<B> {
+    /// Starts a call. Gives `None` if it is already complete, and otherwise its request.
+    ///
+    /// While a short call waits, the engine polls for as long as `spin`, which it asks after each
+    /// empty poll, says so.
+    ///
+    /// # Errors
+    /// A bad argument, which takes no place in the team's order; or what has poisoned the team.
+    ///
+    /// # Safety
+    /// The buffers must be as long as [`Call`] says. They, its parts and its operator's state must
+    /// stay valid until the call is complete or has failed, or the engine is dropped.
+    /// Until then nothing else may touch the output or write
+    /// the input. They must not overlap, unless the input is the output, or is this rank's block
+    /// of a gather's or an allgather's output.
+    #[inline(always)]
+    pub unsafe fn submit(
+        &mut self,
+        team: TeamKey,
+        call: &Call,
+        mut spin: impl FnMut() -> bool,
+    ) -> Result<Option<RequestKey>> {
+        // SAFETY: as the caller promises.
+        unsafe { self.start(team, call, false, &mut spin) }
+    }
+
+    /// Starts a call without waiting. If it `is_detached`, another thread will advance it: if it is
+    /// then too long to be sent at once, all the work is left to the next
+    /// [`progress`](Self::progress).
+    ///
+    /// # Errors
+    /// As for [`submit`](Self::submit).
+    ///
+    /// # Safety
+    /// As for [`submit`](Self::submit).
+    #[inline(always)]
+    pub unsafe fn launch(
+        &mut self,
+        team: TeamKey,
+        call: &Call,
+        is_detached: bool,
+    ) -> Result<Option<RequestKey>> {
+        // SAFETY: as the caller promises.
+        unsafe { self.start(team, call, is_detached, &mut || false) }
+    }
+
+    #[inline(always)]
+    unsafe fn start(
+        &mut self,
+        team: TeamKey,
+        call: &Call,
+        is_detached: bool,
+        spin: &mut dyn FnMut() -> bool,
+    ) -> Result<Option<RequestKey>> {
+        let mut spin = Spin::new(spin, self.is_idle());
+        // SAFETY: as the caller promises.
+        match unsafe { self.pipelines.start(&mut self.worker, team, call, is_detached, &mut spin) }
+        {
+            Ok(None) => {
+                self.end_call(&spin);
+                Ok(None)
+            }
+            Ok(Some(request)) => self.see_off(request, Some(&mut spin)),
+            Err(error) => Err(self.refused(error)),
+        }
+    }
+
+    /// Ends a call that has not started, which may have failed its team.
+    #[cold]
+    fn refused(&mut self, error: Error) -> Error {
+        self.flush();
+        error
+    }
+
+    /// # Safety
+    /// The call's parts must live for as long as the job is used.
+    unsafe fn job(&mut self, team: TeamKey, call: &Call, is_close: bool) -> Result<Job> {
+        let fingerprint = is_close.then(|| self.worker.teams[team].history.closing());
+        // SAFETY: as the caller promises.
+        let job = unsafe { self.pipelines.job(&mut self.worker, team, call, fingerprint) };
+        job.map_err(|error| self.refused(error))
+    }
+
+    /// Starts the barrier that closes a team. It fails on every rank unless all have made the
+    /// same calls, so it finds the mismatches that no message has shown.
+    ///
+    /// # Errors
+    /// What has poisoned the team.
+    pub fn submit_close(&mut self, team: TeamKey) -> Result<Option<RequestKey>> {
+        for endpoint in self.worker.teams[team].endpoints.clone() {
+            audit(&mut self.worker, &self.pipelines, endpoint);
+        }
+        // SAFETY: a barrier has no parts.
+        let job = unsafe { self.job(team, &Call::new(Collective::Barrier), true) }?;
+        let request = self.pipelines.enqueue(&mut self.worker, team, job, None, None);
+        self.see_off(request, None)
+    }
+
+    /// Starts a broadcast of the pieces of `buffer` that `layout`, in bytes, gives. It matches any
+    /// broadcast of as many bytes, whatever layout that has.
+    ///
+    /// # Errors
+    /// As for [`submit`](Self::submit); or pieces that overlap away from the root.
+    ///
+    /// # Safety
+    /// As for [`submit`](Self::submit), with the pieces as the output.
+    pub unsafe fn bcast_pieces(
+        &mut self,
+        team: TeamKey,
+        buffer: *mut u8,
+        layout: &Layout,
+        root: usize,
+    ) -> Result<Option<RequestKey>> {
+        let is_written = self.position(team).0 != root;
+        layout.check("the buffer's bytes", usize::MAX, is_written)?;
+        let (memory, len) = (Scattered::new(buffer, layout), layout.total());
+        let call = Call::new(Collective::Bcast).elements(len, Datatype::U8).root(root);
+        if let Some(whole) = memory.in_one_piece(0..len) {
+            // SAFETY: as the caller promises.
+            return unsafe { self.launch(team, &call.output(whole), false) };
+        }
+        // SAFETY: a broadcast has no parts.
+        let job = unsafe { self.job(team, &call.output(buffer), false) }?;
+        let pieces = Some((memory, is_written));
+        let request = self.pipelines.enqueue(&mut self.worker, team, job, pieces, None);
+        self.see_off(request, None)
+    }
+
+    /// Gives a call its place in the team's order, and starts it once its trigger says so. Until
+    /// then the engine touches none of its buffers, and the team's later calls wait behind it.
+    ///
+    /// # Errors
+    /// As for [`submit`](Self::submit).
+    ///
+    /// # Safety
+    /// As for [`submit`](Self::submit), from the trigger's release on. Its counters must live
+    /// until the call has ended.
+    pub unsafe fn submit_triggered(
+        &mut self,
+        team: TeamKey,
+        call: &Call,
+        trigger: Trigger,
+    ) -> Result<RequestKey> {
+        // SAFETY: as the caller promises.
+        let job = unsafe { self.job(team, call, false) }?;
+        self.pipelines.defer(&mut self.worker, team);
+        self.worker.endpoints.counters.requests += 1;
+        Ok(self.pipelines.enqueue(&mut self.worker, team, job, None, Some(trigger)))
+    }
+
+    /// Whether a request waits for the next [`progress`](Self::progress), or for a trigger. No
+    /// backend wakes a sleeper for a trigger, so that must look again soon.
+    pub fn is_holding_back(&self) -> bool {
+        self.pipelines.is_holding_back()
+    }
+
+    /// Checks and plans a call, without starting it or giving it a place in the team's order.
+    ///
+    /// # Errors
+    /// As for [`submit`](Self::submit).
+    ///
+    /// # Safety
+    /// The call's parts must be alive.
+    pub unsafe fn persist(&mut self, key: TeamKey, call: &Call) -> Result<Persistent> {
+        // SAFETY: as the caller promises.
+        unsafe { self.job(key, call, false) }?;
+        let team = &self.worker.teams[key];
+        let is_reproducible = call.collective.reduces().then_some(team.is_reproducible);
+        Ok(Persistent { call: *call, team: team.history.id, is_reproducible })
+    }
+
+    /// What to submit to start a persistent call of this engine.
+    ///
+    /// # Errors
+    /// If it was made for another team, or for this one as that no longer is.
+    #[inline]
+    pub fn renew<'a>(&self, team: TeamKey, call: &'a Persistent) -> Result<&'a Call> {
+        let team = &self.worker.teams[team];
+        let why = if team.history.id != call.team {
+            format!("it was made for team {}, not for team {}", call.team, team.history.id)
+        } else if call.is_reproducible == Some(!team.is_reproducible) {
+            "its team's `reproducible` has changed since it was made".into()
+        } else {
+            return Ok(&call.call);
+        };
+        Err(invalid(format!("cannot start a persistent collective: {why}")))
+    }
+
+    /// The algorithm that a call would run by. Only its collective and elements count.
+    ///
+    /// # Errors
+    /// If its type and operator don't go together, or it is too large.
+    pub fn algorithm(&mut self, team: TeamKey, call: &Call) -> Result<Algorithm> {
+        let (team, tunings) = (&self.worker.teams[team], &self.worker.placement.tunings);
+        let bytes = call.block_bytes(team.members.len())?;
+        Ok(self.pipelines.binder.choose(tunings, team, call, bytes)?.1.algorithm)
+    }
+}

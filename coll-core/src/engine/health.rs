@@ -1,0 +1,136 @@
+//! Giving teams up, looking into stalls, and the notices that go with both.
+
+use std::time::Duration;
+
+use super::Engine;
+use crate::backend::{Backend, Link};
+use crate::health::mismatch::audit;
+use crate::health::{departures, questions};
+use crate::id::{EndpointKey, RequestKey, TeamKey};
+use crate::notice::Content;
+use crate::team::{History, Standing};
+use crate::{Error, ErrorKind, Notice, membership};
+
+impl<B: Backend> Engine<B> {
+    /// Gives a team up. Its pending and later calls fail on every member, with `why` after the
+    /// words "rank r aborted team t".
+    pub fn abort(&mut self, team: TeamKey, why: &str) {
+        let History { rank, id, .. } = self.worker.teams[team].history;
+        let message = format!("rank {rank} aborted team {id}: {why}");
+        self.worker.fail(team, Error::blaming(Some(rank), ErrorKind::Aborted, message));
+        self.flush();
+    }
+
+    /// Gives every team up, as [`abort`](Self::abort) does.
+    pub fn abort_all(&mut self, why: &str) {
+        for team in self.worker.teams.keys() {
+            if self.worker.teams.live.contains(team.0) {
+                self.abort(team, why);
+            }
+        }
+    }
+
+    /// Tells the engine, once, that a peer will send no more. Once what it had sent is in, calls
+    /// that need it fail, with `cause` after the words "needs rank r, which".
+    pub fn peer_gone(&mut self, link: Link, cause: Error) {
+        departures::note(&mut self.worker, link, cause);
+        self.flush();
+    }
+
+    /// The members of a team that this rank knows to have died or left, in rising order.
+    pub fn gone_ranks(&self, team: TeamKey) -> Vec<usize> {
+        departures::gone_ranks(&self.worker.teams[team])
+    }
+
+    /// Says that the rank on `link` is about to hear from this one, if only by seeing it leave.
+    /// It is first told of the failures so far, lest it blame a rank that has left because of them.
+    pub fn meet(&mut self, link: Link) {
+        departures::meet(&mut self.worker, link);
+    }
+
+    /// Whether there are notices to carry.
+    #[inline]
+    pub fn has_notices(&self) -> bool {
+        !self.worker.notices.is_empty()
+    }
+
+    /// The notices for other engines, each with the link to its receiver.
+    pub fn take_notices(&mut self) -> Vec<(Link, Notice)> {
+        std::mem::take(&mut self.worker.notices)
+    }
+
+    /// Takes in a notice from the engine at the other end of `link`.
+    pub fn hear(&mut self, link: Link, notice: Notice) {
+        let Self { worker, pipelines, transfers, .. } = self;
+        worker.endpoints.links.state(link).contacted = true;
+        let from = self.membership.asker(worker, pipelines, link, &notice);
+        match notice.content {
+            Content::Waiting(theirs, wait) => from.answer_waiting(worker, pipelines, theirs, wait),
+            Content::Expecting(wait) => from.answer_expecting(worker, transfers, wait),
+            Content::Lost(theirs) => from.answer_lost(worker, pipelines, theirs),
+            Content::Roll(theirs) => from.answer_roll(worker, pipelines, theirs),
+            Content::Attendance(mine, has_arrived) => {
+                self.watchdog.hear_attendance(worker, from, (mine, has_arrived));
+            }
+            Content::Doubt(theirs) if from.standing == Standing::Unmade => {
+                worker.reply(link, from.team, Content::Unmade(theirs));
+            }
+            Content::Doubt(_) => {}
+            Content::Unmade(mine) => from.hear_unmade(worker, mine),
+            Content::Poison { cause, told_all } => from.hear_poison(worker, cause, told_all),
+            Content::Pause(is_paused) => {
+                worker.endpoints.links.state(link).is_paused = is_paused;
+                let resumed = worker.teams.keys().into_iter().filter(|_| !is_paused);
+                resumed.for_each(|team| self.grant(team, link));
+            }
+            Content::AskCredits => membership::answer_credits(worker, from),
+            Content::GrantCredits => {
+                worker.teams.find(from.team).into_iter().for_each(|team| self.grant(team, link));
+            }
+        }
+        self.flush();
+    }
+
+    fn grant(&mut self, team: TeamKey, link: Link) {
+        if membership::grant(&mut self.worker, team, link) {
+            self.on_link_change(team, link);
+        }
+    }
+
+    /// Asks the ranks that each team's oldest fragment waits for whether they are in the same
+    /// call. This finds the mismatches in which no message ever meets the wrong receiver.
+    pub fn report_stalls(&mut self) {
+        for endpoint in 0..self.worker.endpoints.all.capacity() {
+            audit(&mut self.worker, &self.pipelines, EndpointKey(endpoint as u32));
+        }
+        self.flush();
+        questions::ask(&mut self.worker, &self.pipelines, &mut self.transfers);
+    }
+
+    /// Makes it an error for a call of this team, or of one later made from it, to stand still
+    /// for this long.
+    pub fn set_timeout(&mut self, team: TeamKey, timeout: Option<Duration>) {
+        self.worker.teams[team].timeout = timeout;
+        self.watchdog.note_limit(timeout);
+    }
+
+    /// Says that a request's deadline has passed. Its team fails, unless the request ends while
+    /// [`review_stalls`](Self::review_stalls) finds out why.
+    pub fn expire(&mut self, request: RequestKey) {
+        self.watchdog.expire(&mut self.worker, request);
+    }
+
+    /// No call has a shorter limit on standing still than this, and without it none has any.
+    pub fn shortest_timeout(&self) -> Option<Duration> {
+        self.watchdog.shortest
+    }
+
+    /// To be called now and then during a wait. Fails the teams that are past their limits, and
+    /// returns one warning for each call that has stood still for `warn_after`.
+    pub fn review_stalls(&mut self, now: Duration, warn_after: Option<Duration>) -> Vec<String> {
+        let parts = (&self.pipelines, &mut self.transfers);
+        let warnings = self.watchdog.review(&mut self.worker, parts, now, warn_after);
+        self.flush();
+        warnings
+    }
+}

@@ -1,0 +1,9 @@
+//! Finding out that a team cannot go on, and why: mismatched calls, ranks that have gone, and stalls.
+
+pub(crate) mod departures;
+pub(crate) mod mismatch;
+pub(crate) mod questions;
+mod roll;
+mod watchdog;
+
+pub(crate) use watchdog::Watchdog;

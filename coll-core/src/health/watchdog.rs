@@ -1,0 +1,233 @@
+//! Whatever stands still for long: finding out who is missing, and warning or giving up.
+//!
+//! It watches each team's oldest collective, and each send, receive, get, put and wait for a signal.
+//! The engine has no clock, so it is told the time, which may count from anywhere.
+
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::questions::Asker;
+use super::roll::Roll;
+use crate::backend::Backend;
+use crate::dispatch::Transfers;
+use crate::id::{Rank, RequestKey, TeamId, TeamKey};
+use crate::notice::{Claim, Content};
+use crate::pipeline::{Pipelines, claim};
+use crate::request::{Purpose, SubRequest};
+use crate::team::Standing;
+use crate::trigger::Signal;
+use crate::worker::Worker;
+use crate::{Error, ErrorKind};
+
+/// How long ranks have to answer a roll call.
+const GRACE: Duration = Duration::from_millis(250);
+
+/// In a larger team a rank asks only its partners, or all would connect to all.
+const ASK_ALL_UP_TO: usize = 128;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Subject {
+    Collectives(TeamId),
+    /// By its serial number.
+    Transfer(u64),
+}
+
+/// Something unfinished, as one review finds it.
+struct Watched {
+    subject: Subject,
+    request: RequestKey,
+    /// Changes for as long as it gets on.
+    mark: [u64; 2],
+    is_overdue: bool,
+}
+
+struct Stall {
+    mark: [u64; 2],
+    since: Duration,
+    has_warned: bool,
+    roll: Option<Roll>,
+}
+
+#[derive(Default)]
+pub(crate) struct Watchdog {
+    /// What the latest review found.
+    stalls: FxHashMap<Subject, Stall>,
+    /// Nothing may stand still for less. It is exact after a review, and else may be too short.
+    pub(crate) shortest: Option<Duration>,
+}
+
+impl Watchdog {
+    pub(crate) fn note_limit(&mut self, limit: Option<Duration>) {
+        self.shortest = self.shortest.into_iter().chain(limit).min();
+    }
+
+    /// A request's deadline has passed.
+    pub(crate) fn expire<B>(&mut self, worker: &mut Worker<B>, key: RequestKey) {
+        let request = &mut worker.requests.all[key.0];
+        if let Some(transfer) = worker.requests.transfers.get_mut(&key) {
+            transfer.is_overdue = true;
+        } else if !request.is_user_complete() && !std::mem::replace(&mut request.is_overdue, true) {
+            worker.teams[request.team].overdue += 1;
+        }
+        self.shortest = Some(Duration::ZERO);
+    }
+
+    /// Fails the teams in which something is past its limit, and returns warnings of what has stood
+    /// still for `warn_after`: in each team, at most one for its collectives and one for the rest.
+    pub(crate) fn review<B: Backend>(
+        &mut self,
+        worker: &mut Worker<B>,
+        (pipelines, transfers): (&Pipelines, &mut Transfers),
+        now: Duration,
+        warn_after: Option<Duration>,
+    ) -> Vec<String> {
+        let mut known = std::mem::take(&mut self.stalls);
+        let (mut warnings, mut warned) = (Vec::new(), FxHashSet::default());
+        self.shortest = worker.teams.live.iter().filter_map(|(_, team)| team.timeout).min();
+        for Watched { subject, request, mark, is_overdue } in watched(worker, pipelines, transfers)
+        {
+            let team = worker.requests[request].team;
+            let limit = if is_overdue { Some(Duration::ZERO) } else { worker.teams[team].timeout };
+            self.note_limit(limit);
+            // Past a deadline, what creeps on is as late as what stands still.
+            let stall = known.remove(&subject).filter(|stall| stall.mark == mark || is_overdue);
+            let fresh = Stall { mark, since: now, has_warned: false, roll: None };
+            let stall = self.stalls.entry(subject).or_insert(stall.unwrap_or(fresh));
+            let waited = now.saturating_sub(stall.since);
+            let fatal = limit.filter(|&limit| waited >= limit);
+            let notable = warn_after.filter(|&after| waited >= after && !stall.has_warned);
+            let Some(after) = fatal.or(notable) else { continue };
+            let how = match fatal {
+                Some(Duration::ZERO) => "has missed its deadline".into(),
+                _ => format!("has stood still for {after:?}"),
+            };
+            let is_transfer = matches!(subject, Subject::Transfer(_));
+            let words = match is_transfer {
+                true => Some(describe_transfer(worker, transfers, request, (&how, after))),
+                false => describe_call(worker, pipelines, team, (&mut stall.roll, now), &how),
+            };
+            let Some(words) = words else { continue };
+            stall.has_warned = true;
+            if fatal.is_some() {
+                worker.fail(team, Error::new(ErrorKind::TimedOut, words));
+            } else if warned.insert((team, is_transfer)) {
+                warnings.push(words);
+            }
+        }
+        warnings
+    }
+
+    pub(crate) fn hear_attendance<B>(
+        &mut self,
+        worker: &Worker<B>,
+        from: Asker,
+        (claim, has_arrived): (Claim, bool),
+    ) {
+        if let Standing::Live(key) = from.standing
+            && let Some(Stall { roll: Some(roll), .. }) =
+                self.stalls.get_mut(&Subject::Collectives(from.team))
+            && roll.seq == { claim.seq }
+            && let Some(rank) = worker.teams[key].members.rank_of(from.link)
+        {
+            roll.enter(rank, has_arrived);
+        }
+    }
+}
+
+fn watched<B: Backend>(
+    worker: &Worker<B>,
+    pipelines: &Pipelines,
+    transfers: &Transfers,
+) -> Vec<Watched> {
+    let collectives = worker.teams.live.iter().filter_map(|(_, team)| {
+        let (request, call, _) = pipelines.calls(team).next()?;
+        let mark = [call.seq().0.into(), worker.requests[request].user_complete as u64];
+        let subject = Subject::Collectives(team.history.id);
+        Some(Watched { subject, request, mark, is_overdue: team.overdue > 0 })
+    });
+    let mark = |part: Option<SubRequest>| match part {
+        Some(SubRequest { channel, purpose, is_moving: true }) => {
+            let channel = &transfers.channels[channel];
+            let is_access = matches!(purpose, Purpose::Get { .. } | Purpose::Put { .. });
+            let by_device =
+                is_access.then(|| worker.endpoints.backend.access_progress(channel.link));
+            channel.moved + by_device.unwrap_or(0)
+        }
+        _ => 0,
+    };
+    let mut others = Vec::from_iter(&worker.requests.transfers);
+    others.sort_unstable_by_key(|(_, transfer)| transfer.serial);
+    let others = others.into_iter().map(|(&request, transfer)| Watched {
+        subject: Subject::Transfer(transfer.serial),
+        request,
+        mark: transfer.parts.map(mark),
+        is_overdue: transfer.is_overdue,
+    });
+    collectives.chain(others).collect()
+}
+
+/// Says who has not made a team's oldest call. Gives `None` until the roll has been called.
+fn describe_call<B: Backend>(
+    worker: &mut Worker<B>,
+    pipelines: &Pipelines,
+    key: TeamKey,
+    (roll, now): (&mut Option<Roll>, Duration),
+    how: &str,
+) -> Option<String> {
+    let team = &worker.teams[key];
+    let (request, call, schedule) = pipelines.calls(team).next()?;
+    let (claim, me) = (claim(team, call), team.history.rank);
+    if let Some(roll) = roll.take_if(|roll| roll.silent.is_empty() || now >= roll.called_at + GRACE)
+    {
+        let (name, roll) = (team.history.describe(claim.seq), roll.describe());
+        return Some(format!("{name}, {}, {how} on rank {me}: {roll}", call.fingerprint()));
+    } else if roll.is_none() {
+        let (members, is_whole) = (team.members.clone(), team.members.len() <= ASK_ALL_UP_TO);
+        let silent: Vec<_> = match is_whole {
+            true => (0..members.len()).map(Rank::new).filter(|&rank| rank != me).collect(),
+            false => {
+                schedule.program.partners().iter().map(|&it| worker.endpoints[it].peer).collect()
+            }
+        };
+        let absent =
+            Vec::from_iter((worker.requests[request].signal() == Signal::Wait).then_some(me));
+        silent.iter().for_each(|&rank| worker.tell(members.link(rank), key, Content::Roll(claim)));
+        *roll = Some(Roll { seq: claim.seq, called_at: now, silent, absent, is_whole });
+    }
+    None
+}
+
+fn describe_transfer<B>(
+    worker: &Worker<B>,
+    transfers: &mut Transfers,
+    request: RequestKey,
+    (how, after): (&str, Duration),
+) -> String {
+    let history = &worker.teams[worker.requests[request].team].history;
+    let (me, id) = (history.rank, history.id);
+    let describe = |part: &SubRequest| {
+        let (peer, matcher) =
+            (transfers.channels[part.channel].peer, transfers.matchers.of(part.channel));
+        let why = match (part.purpose, matcher.waiting_send(), matcher.unmatched_tag()) {
+            (Purpose::Signal { .. }, ..) => {
+                return format!(
+                    "rank {me} has had no signal from rank {peer} in team {id} for {after:?}"
+                );
+            }
+            (Purpose::Withdrawal, ..) => "a rank that accesses it makes no progress".into(),
+            _ if part.is_moving => format!("rank {peer} makes no progress"),
+            (Purpose::Send { .. }, Some((tag, len)), _) if peer != me => format!(
+                "rank {peer} has no receive for it, and itself waits to send {len} bytes with tag \
+                 {tag} the other way; two such blocking sends are a deadlock, so use send_receive, \
+                 or start the receive first"
+            ),
+            (Purpose::Send { .. }, ..) => format!("rank {peer} has no receive for it"),
+            (.., Some(tag)) => format!("rank {peer} has not sent it, but one with tag {tag}"),
+            _ => format!("rank {peer} has not sent it"),
+        };
+        format!("{} {how} on rank {me}: {why}", part.purpose.describe(peer, id))
+    };
+    let parts = worker.requests.transfers[&request].parts.iter().flatten();
+    Vec::from_iter(parts.map(describe)).join("; and ")
+}

@@ -1,0 +1,109 @@
+//! The engine's own memory, for scratch space and stashed messages. It is recycled, so that the
+//! steady state allocates nothing.
+
+use std::mem::MaybeUninit;
+
+/// Free buffers past this many bytes go back to the allocator.
+const KEPT_BYTES: usize = 4 << 20;
+
+#[repr(align(64))]
+struct Line(#[expect(dead_code, reason = "only its size matters")] MaybeUninit<[u8; 64]>);
+
+/// Uninitialised bytes, aligned to a cache line, which stay in place when the buffer is moved.
+pub(crate) struct Buffer(Vec<Line>);
+
+impl Buffer {
+    pub(crate) fn as_ptr(&self) -> *const u8 {
+        self.0.as_ptr().cast()
+    }
+
+    pub(crate) fn as_mut_ptr(&mut self) -> *mut u8 {
+        self.0.as_mut_ptr().cast()
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.capacity() * size_of::<Line>()
+    }
+}
+
+/// The free buffers of one size.
+#[derive(Default)]
+struct Class {
+    free: Vec<Buffer>,
+    /// Which `put` last brought one back.
+    latest: u64,
+}
+
+/// Free buffers, by the logarithm of their size in lines.
+#[derive(Default)]
+pub(crate) struct Buffers {
+    classes: Vec<Class>,
+    kept: usize,
+    puts: u64,
+}
+
+impl Buffers {
+    pub(crate) fn take(&mut self, bytes: usize) -> Buffer {
+        let lines = bytes.div_ceil(size_of::<Line>()).next_power_of_two();
+        match self.classes.get_mut(lines.ilog2() as usize).and_then(|class| class.free.pop()) {
+            Some(buffer) => {
+                self.kept -= buffer.bytes();
+                buffer
+            }
+            None => Buffer(Vec::with_capacity(lines)),
+        }
+    }
+
+    pub(crate) fn put(&mut self, buffer: Buffer) {
+        let nth = buffer.0.capacity().ilog2() as usize;
+        if self.classes.len() <= nth {
+            self.classes.resize_with(nth + 1, Class::default);
+        }
+        self.puts += 1;
+        self.classes[nth].latest = self.puts;
+        // The size that has lain idle for longest makes room, so that those in use leave each other be.
+        while self.kept + buffer.bytes() > KEPT_BYTES {
+            let others = self.classes.iter_mut();
+            let others = others.filter(|class| class.latest < self.puts && !class.free.is_empty());
+            let idlest = others.min_by_key(|class| class.latest);
+            let Some(old) = idlest.and_then(|class| class.free.pop()) else { return };
+            self.kept -= old.bytes();
+        }
+        self.kept += buffer.bytes();
+        self.classes[nth].free.push(buffer);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_is_recycled_though_another_has_filled_the_store() {
+        let mut buffers = Buffers::default();
+        let old: Vec<_> = (0..KEPT_BYTES / 4096 + 1).map(|_| buffers.take(4096)).collect();
+        old.into_iter().for_each(|buffer| buffers.put(buffer));
+        assert_eq!(buffers.kept, KEPT_BYTES);
+        let new = buffers.take(1 << 16);
+        buffers.put(new);
+        assert_eq!(buffers.kept, KEPT_BYTES);
+        let _recycled = buffers.take(1 << 16);
+        assert_eq!(buffers.kept, KEPT_BYTES - (1 << 16));
+    }
+
+    #[test]
+    fn two_sizes_in_use_displace_an_idle_one_and_not_each_other() {
+        let mut buffers = Buffers::default();
+        let old: Vec<_> = (0..KEPT_BYTES / 8192).map(|_| buffers.take(8192)).collect();
+        old.into_iter().for_each(|buffer| buffers.put(buffer));
+        for bytes in [4096, 1 << 16] {
+            let new = buffers.take(bytes);
+            buffers.put(new);
+        }
+        for bytes in [4096, 1 << 16] {
+            let (before, _recycled) = (buffers.kept, buffers.take(bytes));
+            assert_eq!(buffers.kept, before - bytes);
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Copies and cache hints for memory that another core has just used, or is about to.
+//!
+//! The C library's `memcpy` is tuned for a core's own memory. Its string instructions are slow on
+//! lines that another core holds, so long copies here are plain vector loops. They are written in
+//! assembly because a payload may be uninitialised, which a vector value in Rust may not be.
+
+mod buffers;
+mod racy;
+
+use std::ptr;
+
+pub(crate) use buffers::{Buffer, Buffers};
+pub use racy::copy_racy;
+
+/// Below this, `memcpy` uses vector moves itself.
+pub(crate) const LONG: usize = 2048;
+pub(crate) const LINE: usize = 64;
+
+/// How a copy writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stores {
+    /// Into this core's cache.
+    Cached,
+    /// Past the caches, where the processor can. That neither fetches the old lines nor evicts
+    /// others, and whoever reads the bytes gets them from main memory.
+    Streaming,
+}
+
+impl Stores {
+    /// Orders such stores before this thread's later release stores.
+    #[inline(always)]
+    pub(crate) fn order(self) {
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
+        if self == Self::Streaming {
+            // SAFETY: every x86-64 processor has the instruction.
+            unsafe { std::arch::x86_64::_mm_sfence() };
+        }
+    }
+}
+
+/// Whether a core's copies are bound by how few misses it can have under way. Hints then speed up
+/// ordinary stores, and streaming ones are the slower at any size. That is so on the Xeons from
+/// Skylake to Cooper Lake.
+#[inline]
+pub fn is_bound_by_misses() -> bool {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    {
+        static IS: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            #[allow(unused_unsafe, reason = "older compilers call it unsafe")]
+            // SAFETY: every x86-64 processor has this leaf.
+            let signature = unsafe { std::arch::x86_64::__cpuid(1) }.eax;
+            // Family 6 and model 85, at any stepping. Only Intel has made those.
+            signature & 0x0FFF_0FF0 == 0x0005_0650
+        });
+        *IS
+    }
+    #[cfg(not(all(target_arch = "x86_64", not(miri))))]
+    false
+}
+
+/// Copies `len` bytes. They are ordered before this thread's later release stores.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+pub unsafe fn copy(from: *const u8, into: *mut u8, len: usize, stores: Stores) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        if len < LONG {
+            copy_short(from, into, len);
+        } else {
+            copy_long(from, into, len, stores);
+        }
+    }
+}
+
+/// Copies `len` bytes into this core's cache, and a word or two without a call.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+unsafe fn copy_short(from: *const u8, into: *mut u8, len: usize) {
+    // SAFETY: each copy lies within the `len` bytes.
+    unsafe {
+        if (8..=16).contains(&len) {
+            ptr::copy_nonoverlapping(from, into, 8);
+            ptr::copy_nonoverlapping(from.add(len - 8), into.add(len - 8), 8);
+        } else if len > 0 {
+            ptr::copy_nonoverlapping(from, into, len);
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn copy_long(from: *const u8, into: *mut u8, len: usize, stores: Stores) {
+    // SAFETY: as the caller promises.
+    unsafe { copy_unordered(from, into, len, stores) };
+    stores.order();
+}
+
+/// As [`copy`], but streaming stores are left for [`Stores::order`].
+#[inline(always)]
+pub(crate) unsafe fn copy_unordered(from: *const u8, into: *mut u8, len: usize, stores: Stores) {
+    let mut done = (into.addr().wrapping_neg() % LINE).min(len);
+    // SAFETY: the head, the lines and the tail together are the `len` bytes.
+    unsafe {
+        copy_short(from, into, done);
+        if len - done >= LINE {
+            done += copy_lines(from.add(done), into.add(done), (len - done) / LINE, stores);
+        }
+        copy_short(from.add(done), into.add(done), len - done);
+    }
+}
+
+/// Copies one or more lines to an aligned address if it knows a better way than `memcpy`, and
+/// returns how many bytes it has copied. Streaming stores are left for [`Stores::order`].
+#[cfg(all(target_arch = "x86_64", not(miri)))]
+#[inline(always)]
+pub(crate) unsafe fn copy_lines(
+    from: *const u8,
+    into: *mut u8,
+    lines: usize,
+    stores: Stores,
+) -> usize {
+    macro_rules! run {
+        ($store:literal $(, $hint:literal)*) => {
+            std::arch::asm!(
+                "2:",
+                $($hint,)*
+                "vmovdqu ymm0, [rsi + rcx]",
+                "vmovdqu ymm1, [rsi + rcx + 32]",
+                concat!($store, " [rdi + rcx], ymm0"),
+                concat!($store, " [rdi + rcx + 32], ymm1"),
+                "add rcx, 64",
+                "jnz 2b",
+                "vzeroupper",
+                in("rsi") from.add(lines * LINE),
+                in("rdi") into.add(lines * LINE),
+                inout("rcx") (lines * LINE).wrapping_neg() => _,
+                clobber_abi("sysv64"),
+                options(nostack),
+            )
+        };
+    }
+    if !is_x86_feature_detected!("avx") {
+        return 0;
+    }
+    // SAFETY: the processor has AVX, and the loop covers just the lines that the caller vouches for.
+    unsafe {
+        match stores {
+            Stores::Cached if is_bound_by_misses() => {
+                run!("vmovdqa", "prefetchw [rdi + rcx + 1024]", "prefetcht0 [rsi + rcx + 1024]")
+            }
+            Stores::Cached => run!("vmovdqa"),
+            Stores::Streaming => run!("vmovntdq"),
+        }
+    }
+    lines * LINE
+}
+
+#[cfg(not(all(target_arch = "x86_64", not(miri))))]
+pub(crate) unsafe fn copy_lines(_: *const u8, _: *mut u8, _: usize, _: Stores) -> usize {
+    0
+}
+
+macro_rules! hint {
+    ($(#[$doc:meta])* $name:ident, $x86:literal, $arm:literal) => {
+        $(#[$doc])*
+        #[inline(always)]
+        pub fn $name(address: *const u8) {
+            // SAFETY: a prefetch changes nothing that a program can see, and never faults.
+            #[cfg(all(target_arch = "x86_64", not(miri)))]
+            unsafe { std::arch::asm!($x86, in(reg) address, options(nostack, readonly, preserves_flags)) };
+            // SAFETY: as above.
+            #[cfg(all(target_arch = "aarch64", not(miri)))]
+            unsafe { std::arch::asm!($arm, in(reg) address, options(nostack, readonly, preserves_flags)) };
+            let _ = address;
+        }
+    };
+}
+
+hint!(
+    /// Starts bringing a line into this core's cache.
+    will_read, "prefetcht0 [{}]", "prfm pldl1keep, [{}]"
+);
+hint!(
+    /// Starts taking a line away from other cores.
+    will_write, "prefetchw [{}]", "prfm pstl1keep, [{}]"
+);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_writes_its_bytes_and_no_others_at_any_alignment() {
+        let source: Vec<u8> = (0..3 * LONG).map(|at| (at % 251) as u8 + 1).collect();
+        let copies: [unsafe fn(*const u8, *mut u8, usize, Stores); 2] = [copy, copy_racy];
+        for (copy, stores) in
+            copies.into_iter().flat_map(|copy| [(copy, Stores::Cached), (copy, Stores::Streaming)])
+        {
+            for len in
+                [0, 1, 7, 8, 13, 16, 17, 44, LONG - 1, LONG, LONG + 1, LONG + 63, 2 * LONG + 17]
+            {
+                for (from, into) in (0..=LINE).map(|into| (into * 7 % 67, into)) {
+                    let mut target = vec![0; source.len()];
+                    let mut expected = target.clone();
+                    expected[into..into + len].copy_from_slice(&source[from..from + len]);
+                    // SAFETY: both ranges lie within their vectors.
+                    unsafe {
+                        copy(source[from..].as_ptr(), target[into..].as_mut_ptr(), len, stores)
+                    };
+                    assert!(target == expected, "{len} bytes from {from} to {into}, {stores:?}");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Sending a message: eagerly, or once its receiver says that it is clear to.
+
+use super::{Matcher, Message, Unmatched};
+use crate::backend::Backend;
+use crate::channel::{Channel, Channels, Completion, Kind};
+use crate::endpoint::charge;
+use crate::id::{ChannelKey, RequestKey};
+use crate::memory::Buffer;
+use crate::request::Purpose;
+use crate::worker::Worker;
+
+impl Matcher {
+    /// Starts a send, and gives its request if it takes one.
+    ///
+    /// # Safety
+    /// As for [`Engine::send`](crate::Engine::send).
+    #[inline(always)]
+    pub(crate) unsafe fn send<B: Backend>(
+        &mut self,
+        worker: &mut Worker<B>,
+        channels: &mut Channels,
+        key: ChannelKey,
+        message: &Message,
+    ) -> Option<RequestKey> {
+        let (channel, tag, len) = (&channels[key], message.tag, message.layout.total());
+        // SAFETY: as the caller promises.
+        unsafe {
+            if channel.link == worker.me {
+                return self.send_to_self(worker, channel, *message);
+            } else if len > channel.eager_bytes || !channel.has_room(worker, len) {
+                return Some(offer(worker, channels, key, *message));
+            }
+            let (mut buffer, mut request) = (None, None);
+            let data = (message.contiguous())
+                .unwrap_or_else(|| buffer.insert(packed(worker, *message)).as_mut_ptr());
+            channels.send(
+                worker,
+                key,
+                (Kind::Eager, tag),
+                ((data, len), buffer),
+                |channel, worker| {
+                    let part = channel.open_part(worker, None, (Purpose::Send { tag, len }, true));
+                    request = Some(part.request);
+                    Completion::End(part)
+                },
+            );
+            request
+        }
+    }
+
+    /// The same limits hold as between two ranks.
+    #[inline(never)]
+    unsafe fn send_to_self<B: Backend>(
+        &mut self,
+        worker: &mut Worker<B>,
+        channel: &Channel,
+        message: Message,
+    ) -> Option<RequestKey> {
+        let (tag, len) = (message.tag, message.layout.total());
+        if let Some(posted) = self.posted.pop(tag) {
+            posted.copy_from(worker, channel, &message.memory());
+            return None;
+        }
+        if len > channel.eager_bytes || !channel.has_room(worker, self.own + len) {
+            let part = channel.open_part(worker, None, (Purpose::Send { tag, len }, false));
+            self.unmatched.push(tag, Unmatched::OwnReady(message.memory(), part));
+            return Some(part.request);
+        }
+        self.own += charge(len);
+        // SAFETY: as the caller of `send` promises.
+        self.unmatched.push(tag, Unmatched::OwnEager(unsafe { packed(worker, message) }, len));
+        None
+    }
+}
+
+#[inline(never)]
+unsafe fn packed<B>(worker: &mut Worker<B>, message: Message) -> Buffer {
+    let len = message.layout.total();
+    let mut buffer = worker.endpoints.buffers.take(len);
+    // SAFETY: the sender vouches for the pieces, and the buffer has room.
+    unsafe { message.memory().pack(0..len, buffer.as_mut_ptr()) };
+    buffer
+}
+
+#[inline(never)]
+unsafe fn offer<B: Backend>(
+    worker: &mut Worker<B>,
+    channels: &mut Channels,
+    key: ChannelKey,
+    message: Message,
+) -> RequestKey {
+    let (channel, tag, len) = (&mut channels[key], message.tag, message.layout.total());
+    let part = channel.open_part(worker, None, (Purpose::Send { tag, len }, false));
+    // SAFETY: the sender vouches for the pieces until the sub-request has ended.
+    let offer = unsafe { channel.offer((message.memory(), 0..len), Completion::End(part)) };
+    channels.tell(worker, key, (Kind::ReadyToSend, tag), &[len as u64, offer]);
+    part.request
+}

@@ -1,0 +1,103 @@
+//! Choosing a call's algorithm, and binding its plan to the team, once for each schedule.
+
+use std::rc::Rc;
+
+use crate::backend::Backend;
+use crate::cost::Choices;
+use crate::endpoint::Owner;
+use crate::header::Class;
+use crate::id::TeamKey;
+use crate::plan::{Method, Order, Plan, Position};
+use crate::reduce::Kernel;
+use crate::schedule::{Checked, Program, Schedule};
+use crate::team::Team;
+use crate::tuning::{Problem, Tunings};
+use crate::worker::Worker;
+use crate::{Call, Collective, Datatype, Operator, Result, VectorLevel};
+
+pub(crate) struct Binder {
+    vector: VectorLevel,
+    choices: Choices,
+}
+
+/// Checks a team's call.
+///
+/// # Safety
+/// As for [`Checked::new`].
+#[inline(always)]
+pub(super) unsafe fn check(team: &Team, call: &Call) -> Result<Checked> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        Checked::new(call, team.history.rank.index(), team.members.len(), team.is_reproducible)
+    }
+}
+
+impl Binder {
+    pub(super) fn new(vector: VectorLevel) -> Self {
+        Self { vector, choices: Choices::default() }
+    }
+
+    /// How a team runs a call with `bytes` in a block.
+    pub(crate) fn choose(
+        &mut self,
+        tunings: &Tunings,
+        team: &Team,
+        call: &Call,
+        bytes: usize,
+    ) -> Result<(Problem, Method)> {
+        call.check_operator()?;
+        let collective = call.collective;
+        let order = match call.user {
+            _ if !collective.reduces() => Order::Any,
+            _ if team.is_reproducible || !team.tuning.regroups => Order::Canonical,
+            Some(user) if !user.is_commutative => Order::ByRank,
+            _ => Order::Any,
+        };
+        // Only what the fingerprint covers may shape the fragments.
+        let element = if collective.reduces() { call.element_size() } else { 1 };
+        let (ranks, reach) = (team.members.len(), team.site.reach);
+        let problem = Problem { collective, ranks, bytes, element, order, reach };
+        Ok((problem, self.choices.best(tunings, problem)))
+    }
+
+    /// Gives a team the schedule of a call, as a recent one.
+    ///
+    /// # Safety
+    /// The call's parts must be alive.
+    #[cold]
+    pub(super) unsafe fn bind<B: Backend>(
+        &mut self,
+        worker: &mut Worker<B>,
+        key: TeamKey,
+        call: Call,
+    ) -> Result<()> {
+        let (team, collective) = (&worker.teams[key], call.collective);
+        team.history.check()?;
+        // SAFETY: as the caller promises.
+        let checked = unsafe { check(team, &call) }?;
+        let choice = self.choose(&worker.placement.tunings, team, &call, checked.bytes)?;
+        let built_in = (collective.reduces() && call.user.is_none()).then_some(call.operator);
+        let me = team.history.rank;
+        let position = Position {
+            collective,
+            method: choice.1,
+            rank: me.index(),
+            size: team.members.len(),
+            root: if collective.is_rooted() { call.root } else { 0 },
+            in_place: call.is_in_place() || collective == Collective::Bcast,
+            averages: built_in == Some(Operator::Average),
+        };
+        let program = worker.teams[key].schedules.program(&position).unwrap_or_else(|| {
+            let plan = Plan::new(position, worker.teams[key].site.hosts.as_deref());
+            let owner = Owner::Collectives(key);
+            let endpoint = |peer| worker.endpoint(key, (peer, Class::Collective), owner);
+            Rc::new(Program::new(&plan, me, endpoint))
+        });
+        let (datatype, operator) =
+            built_in.map_or((Datatype::U8, Operator::Sum), |operator| (call.datatype, operator));
+        let kernel = Kernel::new(self.vector, datatype, operator);
+        let schedule = Schedule::new(&checked, choice, program, kernel, &worker.placement.tunings);
+        worker.teams[key].schedules.insert(position, schedule);
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+//! Teams whose next admission waits: for the event loop's next turn, or for a trigger.
+
+use super::Pipelines;
+use crate::backend::Backend;
+use crate::id::{RequestKey, TeamKey};
+use crate::request::Request;
+use crate::trigger::Signal;
+use crate::worker::Worker;
+use crate::{Error, ErrorKind};
+
+impl Request {
+    /// What its trigger says, if it has yet to begin.
+    pub(crate) fn signal(&self) -> Signal {
+        let trigger = self.trigger.as_ref().filter(|_| self.admitted == 0);
+        // SAFETY: a request loses its trigger when it ends, so the counters live.
+        trigger.map_or(Signal::Go, |trigger| unsafe { trigger.read() })
+    }
+}
+
+/// Says whether the team was not held back already.
+fn hold_back<B>(worker: &mut Worker<B>, team: TeamKey) -> bool {
+    !std::mem::replace(&mut worker.teams[team].pipeline.is_held_back, true)
+}
+
+impl Pipelines {
+    /// Leaves a team's next admission to the next turn.
+    pub(crate) fn defer<B>(&mut self, worker: &mut Worker<B>, team: TeamKey) {
+        if hold_back(worker, team) {
+            self.deferred.push(team);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_holding_back(&self) -> bool {
+        !(self.deferred.is_empty() && self.triggered.is_empty())
+    }
+
+    /// Whether the request at the head of a team's queue may begin.
+    pub(super) fn is_released<B: Backend>(
+        &mut self,
+        worker: &mut Worker<B>,
+        team: TeamKey,
+        request: RequestKey,
+    ) -> bool {
+        let signal = worker.requests[request].signal();
+        if signal == Signal::Wait && hold_back(worker, team) {
+            self.triggered.push_back(team);
+        } else if signal == Signal::Failed {
+            let (history, pipeline) = (&worker.teams[team].history, &worker.teams[team].pipeline);
+            let (call, rank) =
+                (history.describe(pipeline.queue[0].job.envelope.seq()), history.rank);
+            let why = format!("in {call}, what was to trigger rank {rank} has failed");
+            worker.fail(team, Error::new(ErrorKind::Aborted, why));
+        }
+        signal == Signal::Go
+    }
+
+    /// Goes on with the deferred teams, and looks at the next `triggers` triggers, which take turns.
+    #[inline(never)]
+    pub(crate) fn resume<B: Backend>(&mut self, worker: &mut Worker<B>, triggers: usize) {
+        for _ in 0..triggers.min(self.triggered.len()) {
+            let Some(team) = self.triggered.pop_front() else { break };
+            self.resume_team(worker, team);
+        }
+        for nth in 0..self.deferred.len() {
+            self.resume_team(worker, self.deferred[nth]);
+        }
+        self.deferred.clear();
+    }
+
+    fn resume_team<B: Backend>(&mut self, worker: &mut Worker<B>, team: TeamKey) {
+        let pipeline = worker.teams.live.get_mut(team.0).map(|team| &mut team.pipeline);
+        if pipeline.is_some_and(|pipeline| std::mem::take(&mut pipeline.is_held_back)) {
+            self.pump(worker, team);
+        }
+    }
+}

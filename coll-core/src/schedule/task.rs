@@ -1,0 +1,184 @@
+//! A plan's tasks, with their peers resolved to endpoints.
+
+use std::ops::Range;
+
+use super::view::Block;
+use crate::header::Label;
+use crate::id::{EndpointKey, Rank};
+use crate::plan::{self, Plan};
+
+/// The other end of a message, and the part of its envelope that is the same in every call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Peer {
+    pub(super) endpoint: EndpointKey,
+    pub(super) label: Label,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Operand {
+    Local(Block),
+    /// Read where it arrived.
+    Peer(Peer),
+}
+
+/// [`plan::Task`] says what most of these do.
+#[derive(Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(super) enum Task {
+    Send {
+        to: Peer,
+        from: Block,
+        repeat: bool,
+    },
+    Receive {
+        from: Peer,
+        into: Block,
+    },
+    /// An `Await`, a `Settle` if it `settles`, and a `Reduce` with one local operand.
+    ReceiveReduce {
+        from: Peer,
+        mine: Block,
+        into: Block,
+        is_mine_left: bool,
+        settles: bool,
+    },
+    Await {
+        from: Peer,
+        like: Block,
+    },
+    Reduce {
+        operands: Range<u32>,
+        into: Block,
+    },
+    Copy {
+        from: Block,
+        into: Block,
+    },
+    Divide {
+        sum: Block,
+        by: u32,
+    },
+    /// One is implied after the last task.
+    Settle,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Program {
+    pub(super) tasks: Box<[Task]>,
+    pub(super) operands: Box<[Operand]>,
+    pub(super) scratch_slots: usize,
+}
+
+impl Program {
+    /// Binds the plan of rank `me`.
+    pub(crate) fn new(
+        plan: &Plan,
+        me: Rank,
+        mut endpoint: impl FnMut(Rank) -> EndpointKey,
+    ) -> Self {
+        use plan::Task as Planned;
+        let mut peer =
+            |rank, source, step| Peer { endpoint: endpoint(rank), label: Label::new(source, step) };
+        let (mut tasks, mut operands) = (Vec::new(), Vec::new());
+        for task in &plan.tasks {
+            let bound = match *task {
+                Planned::Send { to, step, from, repeat } => {
+                    Task::Send { to: peer(to, me, step), from: from.into(), repeat }
+                }
+                Planned::Receive { from, step, into } => {
+                    Task::Receive { from: peer(from, from, step), into: into.into() }
+                }
+                Planned::Await { from, step, like } => {
+                    Task::Await { from: peer(from, from, step), like: like.into() }
+                }
+                Planned::Reduce { operands: ref range, step, into } => {
+                    let first = operands.len();
+                    let planned = &plan.operands[range.start as usize..range.end as usize];
+                    operands.extend(planned.iter().map(|operand| match *operand {
+                        plan::Operand::Local(span) => Operand::Local(span.into()),
+                        plan::Operand::Peer(from) => Operand::Peer(peer(from, from, step)),
+                    }));
+                    let range = first as u32..operands.len() as u32;
+                    fused(&mut tasks, &operands[first..], into.into())
+                        .unwrap_or(Task::Reduce { operands: range, into: into.into() })
+                }
+                Planned::Copy { from, into } => Task::Copy { from: from.into(), into: into.into() },
+                Planned::Divide { sum, by } => Task::Divide { sum: sum.into(), by },
+                Planned::Settle if tasks.last() == Some(&Task::Settle) => continue,
+                Planned::Settle => Task::Settle,
+            };
+            tasks.push(bound);
+        }
+        tasks.pop_if(|last| *last == Task::Settle);
+        Self { tasks: tasks.into(), operands: operands.into(), scratch_slots: plan.scratch_slots }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.tasks.len()
+    }
+
+    /// The endpoints that it exchanges messages on.
+    pub(crate) fn partners(&self) -> Vec<EndpointKey> {
+        let peers = self.tasks.iter().filter_map(|task| match task {
+            Task::Send { to: peer, .. }
+            | Task::Receive { from: peer, .. }
+            | Task::ReceiveReduce { from: peer, .. }
+            | Task::Await { from: peer, .. } => Some(peer.endpoint),
+            _ => None,
+        });
+        let mut peers = Vec::from_iter(peers);
+        peers.sort_unstable();
+        peers.dedup();
+        peers
+    }
+}
+
+/// If a reduction combines a local operand with the message that the last of `tasks` await, takes
+/// those out, and gives the one task that does it all.
+fn fused(tasks: &mut Vec<Task>, operands: &[Operand], into: Block) -> Option<Task> {
+    let (mine, from, is_mine_left) = match *operands {
+        [Operand::Local(mine), Operand::Peer(from)] => (mine, from, true),
+        [Operand::Peer(from), Operand::Local(mine)] => (mine, from, false),
+        _ => return None,
+    };
+    let settles = tasks.last() == Some(&Task::Settle);
+    let awaited = tasks.len().checked_sub(1 + usize::from(settles))?;
+    (tasks[awaited] == Task::Await { from, like: into }).then(|| {
+        tasks.truncate(awaited);
+        Task::ReceiveReduce { from, mine, into, is_mine_left, settles }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Collective;
+    use crate::plan::{Algorithm, Method, Position};
+
+    fn allreduce(rank: usize, size: usize, in_place: bool) -> Program {
+        let (collective, method) = (Collective::Allreduce, Method::new(Algorithm::Flat, 2));
+        let me = Position { collective, method, rank, size, root: 0, in_place, averages: false };
+        Program::new(&Plan::new(me, None), Rank::new(rank), |peer| EndpointKey(peer.index() as u32))
+    }
+
+    #[test]
+    fn an_allreduce_of_two_ranks_is_a_send_and_one_task_that_receives_and_reduces() {
+        for (rank, in_place) in [(0, false), (0, true), (1, false), (1, true)] {
+            let program = allreduce(rank, 2, in_place);
+            let [Task::Send { .. }, Task::ReceiveReduce { is_mine_left, settles, .. }] =
+                *program.tasks
+            else {
+                panic!("{program:?}")
+            };
+            assert_eq!((is_mine_left, settles), (rank == 0, in_place));
+        }
+    }
+
+    #[test]
+    fn a_reduction_of_more_operands_awaits_each_and_names_each_partner_once() {
+        let program = allreduce(1, 3, false);
+        let awaits = program.tasks.iter().filter(|task| matches!(task, Task::Await { .. }));
+        assert_eq!((awaits.count(), program.len()), (2, 5));
+        assert_eq!(program.partners(), [0, 2].map(EndpointKey));
+    }
+}
