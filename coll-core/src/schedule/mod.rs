@@ -62,7 +62,8 @@ impl Schedule {
         let fewest = bytes.checked_ilog2().map_or(0, |power| 1 << power);
         let problem = Problem { bytes: fewest, ..problem };
         // Fragments only grow with a call, so what is one fragment here is one at any of its sizes.
-        let step = tunings.choice(problem, method).fragmentation.step();
+        let least = tunings.choice(problem, method).fragmentation;
+        let step = if collective.is_uneven() { least.width() } else { least.step() };
         let is_empty = collective.moves_data() && !collective.is_uneven() && bytes == 0;
         let most = step.min((2 * fewest).saturating_sub(1));
         let Choice { fragmentation, load, .. } =

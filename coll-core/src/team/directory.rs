@@ -151,6 +151,10 @@ impl Teams {
             }
         };
         if self.made.insert(id) {
+            // Doubling would take more than the runs themselves.
+            if parent.runs.len() == parent.runs.capacity() {
+                parent.runs.reserve_exact(parent.runs.len() / 16 + 1);
+            }
             parent.runs.push(id);
         }
         let mut team = parent.child(History::new(id, rank), ranks, placement);
