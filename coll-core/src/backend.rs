@@ -93,13 +93,6 @@ impl Outgoing {
     }
 }
 
-/// A copy, field by field, for code that is not inlined. The original can then stay in registers.
-#[inline(always)]
-pub fn apart(message: &Outgoing) -> Outgoing {
-    let Outgoing { link, header, data, len, repeat, ticket } = *message;
-    Outgoing { link, header, data, len, repeat, ticket }
-}
-
 /// What a backend's peers need to reach memory that it has exposed.
 pub type Handle = [u64; 2];
 
@@ -166,12 +159,21 @@ pub struct Incoming {
     pub token: u64,
 }
 
+/// A backend's own name for a link, by which short messages skip all looking up.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Route {
+    /// Whatever suits the backend.
+    pub handle: usize,
+    /// Messages of fewer bytes than this are short. If it is 0, the link has no route.
+    pub short_below: usize,
+}
+
 /// What is next on a link.
 #[derive(Clone, Copy, Debug)]
 pub enum Peek {
     /// Nothing has come, and the backend has no other work.
     Nothing,
-    /// A message that would arrive as [`Place::Passing`].
+    /// A short message.
     Message(Peeked),
     /// Only a poll can tell.
     Unknown,
@@ -186,8 +188,6 @@ pub struct Peeked {
     pub data: *const u8,
     /// Its length.
     pub len: usize,
-    /// Releasing this takes the message off the link.
-    pub token: u64,
 }
 
 /// The kinds of task that finish later.
@@ -287,17 +287,46 @@ pub unsafe trait Backend {
     /// The next thing that has happened, if any. Every link gets its turn.
     fn poll(&mut self) -> Option<Event>;
 
-    /// Looks at what is next on one link, and changes nothing. The message stays there until the
-    /// engine releases it unpolled, or polls. Until then its payload is held to the rule for an
-    /// arrival's. The engine does not ask while it has a [`Place::Passing`] message.
-    ///
-    /// Only shared memory is asked, so this is no part of the stable interface.
+    /// The route of a link. With one, the three methods below are called too. Only shared memory is
+    /// asked, so none of the four is part of the stable interface.
     #[doc(hidden)]
-    #[inline]
-    fn peek(&mut self, link: Link) -> Peek {
-        let _ = link;
+    fn route(&self, _link: Link) -> Route {
+        Route::default()
+    }
+
+    /// Sends a short message, which is then [`Posted::Complete`], and says whether it did. If not,
+    /// the engine posts it like any other. It has no bearing on [`Outgoing::repeat`].
+    ///
+    /// # Safety
+    /// The handle must be of one of this backend's routes, and the payload readable and short.
+    #[doc(hidden)]
+    unsafe fn post_short(
+        &mut self,
+        _route: usize,
+        _header: Header,
+        _data: *const u8,
+        _len: usize,
+    ) -> bool {
+        false
+    }
+
+    /// Looks at what is next on one link, and changes nothing. The message stays there until the
+    /// engine passes it, or polls. Until then its payload is held to the rule for an arrival's. The
+    /// engine does not ask while it has a [`Place::Passing`] message.
+    ///
+    /// # Safety
+    /// The handle must be of one of this backend's routes.
+    #[doc(hidden)]
+    unsafe fn peek(&mut self, _route: usize) -> Peek {
         Peek::Unknown
     }
+
+    /// Takes a message off its link, unpolled.
+    ///
+    /// # Safety
+    /// It must have been peeked at on this route, and be this long.
+    #[doc(hidden)]
+    unsafe fn pass(&mut self, _route: usize, _len: usize) {}
 
     /// Lets go of the memory of every loan and fetch under `tag`, before it returns. A peer must
     /// not take what it reads from a cancelled loan for the message.

@@ -64,6 +64,7 @@ impl Call {
     }
 
     /// Sets how many elements a block has, and their type.
+    #[inline]
     #[must_use]
     pub const fn elements(self, count: usize, datatype: Datatype) -> Self {
         Self { count, datatype, units: 1, ..self }
@@ -71,36 +72,42 @@ impl Call {
 
     /// Sets how many elements a block has, and makes each `size` plain bytes. Only a user's
     /// operator can reduce those.
+    #[inline]
     #[must_use]
     pub const fn records(self, count: usize, size: usize) -> Self {
         Self { count, datatype: Datatype::U8, units: size, ..self }
     }
 
     /// Sets a reduction's operator.
+    #[inline]
     #[must_use]
     pub const fn operator(self, operator: Operator) -> Self {
         Self { operator, user: None, ..self }
     }
 
     /// Sets an operator of the caller's own, whose element size then counts, whatever the type.
+    #[inline]
     #[must_use]
     pub const fn user_operator(self, operator: UserOperator) -> Self {
         Self { user: Some(operator), ..self }
     }
 
     /// Sets a rooted collective's root.
+    #[inline]
     #[must_use]
     pub const fn root(self, root: usize) -> Self {
         Self { root, ..self }
     }
 
     /// Sets the buffer that is only read. Without one, the call works in place on its output.
+    #[inline]
     #[must_use]
     pub const fn input(self, input: *const u8) -> Self {
         Self { input, ..self }
     }
 
     /// Sets the buffer that gets the result.
+    #[inline]
     #[must_use]
     pub const fn output(self, output: *mut u8) -> Self {
         Self { output, ..self }
@@ -108,6 +115,7 @@ impl Call {
 
     /// Sets where each rank's block of the input is. `parts`, or a clone, must live as long as the
     /// buffers must.
+    #[inline]
     #[must_use]
     pub fn input_parts(self, parts: &Parts) -> Self {
         Self { input_parts: Some(parts.table()), ..self }
@@ -115,6 +123,7 @@ impl Call {
 
     /// Sets where each rank's block of the output is. `parts`, or a clone, must live as long as
     /// the buffers must.
+    #[inline]
     #[must_use]
     pub fn output_parts(self, parts: &Parts) -> Self {
         Self { output_parts: Some(parts.table()), ..self }
@@ -141,7 +150,7 @@ impl Call {
     #[inline(always)]
     pub(crate) fn element_size(&self) -> usize {
         match &self.user {
-            _ if !self.collective.reduces() => self.datatype.size() * self.units,
+            _ if !self.collective.reduces() => self.datatype.size().saturating_mul(self.units),
             Some(user) => user.element,
             None => self.operator.element_size(self.datatype),
         }
@@ -149,7 +158,6 @@ impl Call {
 
     /// Checks the arguments on rank `rank` of `ranks`, but for the operator and the parts, and
     /// returns the bytes in a block.
-    #[inline(always)]
     pub(crate) fn check(&self, rank: usize, ranks: usize) -> Result<usize> {
         if self.collective.is_rooted() && self.root >= ranks {
             return Err(self.bad_root(ranks));
@@ -165,7 +173,6 @@ impl Call {
         Ok(bytes)
     }
 
-    #[inline(always)]
     pub(crate) fn block_bytes(&self, ranks: usize) -> Result<usize> {
         if !self.collective.moves_data() {
             return Ok(0);
@@ -196,7 +203,7 @@ impl Call {
         }
     }
 
-    /// Needed once for each fingerprint.
+    /// Needed once for each schedule.
     pub(crate) fn check_operator(&self) -> Result<()> {
         let Self { operator, datatype, .. } = *self;
         if !self.collective.reduces() || self.user.is_some() || operator.accepts(datatype) {

@@ -112,7 +112,7 @@ impl Transfers {
         if understood.is_none() {
             self.channels[key].refuse(worker);
         }
-        worker.endpoints.consume(self.channels[key].endpoint(), found);
+        worker.endpoints.consume(self.channels[key].endpoint(), found.at, found.len);
     }
 
     /// A peer that is gone fails the team only if this rank needs something more of it.

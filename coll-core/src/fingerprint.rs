@@ -35,7 +35,6 @@ pub(crate) struct Fingerprint {
 
 impl Fingerprint {
     /// For a call that has been checked, and has `bytes` in a block.
-    #[inline(always)]
     pub(crate) fn of(call: &Call, bytes: usize, is_reproducible: bool) -> Self {
         let (mut packed, mut reduction) =
             (bytes as u64 | (call.collective as u64) << KIND_SHIFT, 0);
@@ -53,10 +52,16 @@ impl Fingerprint {
         Self { packed, extra: u32::from(root) | u32::from(reduction) << 16 }
     }
 
+    /// Gives a size to one that has none.
+    #[inline(always)]
+    pub(crate) fn sized(self, bytes: usize) -> Self {
+        Self { packed: self.packed | bytes as u64, ..self }
+    }
+
     /// For a message of an uneven call, which is a piece of a block of `bytes`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn for_part(self, bytes: usize) -> Self {
-        Self { packed: self.packed | (bytes as u64 + 1), ..self }
+        self.sized(bytes + 1)
     }
 
     pub(crate) fn close(digest: u64) -> Self {
@@ -75,10 +80,8 @@ impl Fingerprint {
         self.field(0, KIND_SHIFT)
     }
 
-    /// All of it but the size, in a word whose lowest byte is free.
-    #[inline]
-    pub(crate) fn without_size(self) -> u64 {
-        self.packed & !MAX_BYTES | u64::from(self.extra) << u8::BITS
+    fn without_size(self) -> Self {
+        Self { packed: self.packed & !MAX_BYTES, ..self }
     }
 
     fn root(self) -> usize {

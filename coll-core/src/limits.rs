@@ -64,7 +64,7 @@ fn grow<T>(slab: &mut Slab<T>, (most, setting): (usize, &str), extra: usize) -> 
             |_| "and has no memory for more; check `ulimit -v` and the memory that is free",
         )?;
         drop(black_box(trial));
-        slab.reserve_exact(len);
+        slab.reserve_exact(len.max(1));
     }
     Ok(())
 }

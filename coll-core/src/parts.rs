@@ -28,6 +28,7 @@ pub struct Parts(Arc<Table>);
 pub(crate) struct Table {
     pub(crate) parts: Vec<Range<usize>>,
     pub(crate) longest: usize,
+    pub(crate) extent: usize,
     /// The entry that is not empty and ends last.
     pub(crate) last: Option<usize>,
     pub(crate) overlap: Option<(usize, usize)>,
@@ -110,8 +111,9 @@ impl Parts {
     }
 
     /// The fewest elements that a buffer can have.
+    #[inline]
     pub fn extent(&self) -> usize {
-        self.0.extent()
+        self.0.extent
     }
 
     #[inline]
@@ -125,7 +127,7 @@ impl Table {
     fn fill(&mut self, entries: impl ExactSizeIterator<Item = (usize, usize)>) -> Result<()> {
         // The table is empty meanwhile, so that an error or a panic leaves a valid one.
         let mut parts = std::mem::take(&mut self.parts);
-        (self.longest, self.last, self.overlap) = (0, None, None);
+        (self.longest, self.extent, self.last, self.overlap) = (0, 0, None, None);
         parts.clear();
         parts.reserve(entries.len());
         let (mut longest, mut last, mut extent, mut rises) = (0, None, 0, true);
@@ -138,7 +140,7 @@ impl Table {
             }
             parts.push(offset..end);
         }
-        (self.parts, self.longest, self.last) = (parts, longest, last);
+        (self.parts, self.longest, self.extent, self.last) = (parts, longest, extent, last);
         if !rises {
             self.survey();
         }
@@ -160,14 +162,10 @@ impl Table {
         }
         let rising = order.iter().copied().filter(filled);
         self.last = rising.clone().max_by_key(|&nth| parts[nth].end);
+        self.extent = self.last.map_or(0, |last| parts[last].end);
         let mut pairs = rising.clone().zip(rising.skip(1));
         let overlap = pairs.find(|&(a, b)| parts[a].end > parts[b].start);
         self.overlap = overlap.map(|(a, b)| (a.min(b), a.max(b)));
-    }
-
-    #[inline]
-    pub(crate) fn extent(&self) -> usize {
-        self.last.map_or(0, |last| self.parts[last].end)
     }
 }
 

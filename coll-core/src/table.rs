@@ -25,6 +25,11 @@ impl<T: Default> Table<T> {
         self.dense.get_mut(peer).unwrap_or_else(|| in_map(&mut self.sparse, peer))
     }
 
+    #[inline(never)]
+    pub(crate) fn get(&self, peer: usize) -> Option<&T> {
+        self.dense.get(peer).or_else(|| self.sparse.get(&peer))
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = (usize, &T)> {
         let sparse = self.sparse.iter().map(|(&peer, entry)| (peer, entry));
         self.dense.iter().enumerate().chain(sparse)

@@ -1,6 +1,7 @@
 //! One rank's end of a segment, and the [`Backend`] that it is. Its parts are for sending,
 //! receiving and zero-copy sends.
 
+mod peers;
 mod receiving;
 mod sending;
 mod zero_copy;
@@ -8,18 +9,19 @@ mod zero_copy;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use coll_core::backend::{Event, Outgoing, Peek, Posted, Tag, Ticket, apart};
+use coll_core::backend::{Event, Header, Outgoing, Peek, Posted, Route, Tag, Ticket};
 use coll_core::memory::Stores;
 use coll_core::transfer::Reassembly;
 use coll_core::{Backend, Link, Progress, Result, TeamId};
 
-use self::sending::{MOST_REFUSALS, Outflow};
+use self::peers::{Health, Peer, Peers, Touched, UNTOUCHED};
+use self::sending::MOST_REFUSALS;
 use self::zero_copy::ZeroCopy;
 use crate::fill::Filler;
 use crate::pool::{HeldSlots, Pool, Units};
 use crate::record::{Kind, Record};
 use crate::ring::{Reader, Writer};
-use crate::segment::{Bell, Channel};
+use crate::segment::Bell;
 use crate::{Segment, Sleeper, bell};
 
 /// A token below `UNITS` is a pool slot. These are the others.
@@ -27,42 +29,13 @@ const IN_RING: u64 = 1 << 32;
 const IN_CHUNKS: u64 = 1 << 33;
 const ZERO_COPY: u64 = 1 << 34;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Health {
-    Open,
-    /// The peer has gone, and its ring is still being read.
-    Closing,
-    Closed,
-}
-
-struct Peer {
-    link: Link,
-    health: Health,
-    bell: *const Bell,
-    /// It is in the list for the next doorbell.
-    is_touched: bool,
-
-    outward: Channel,
-    writer: Writer,
-    held: HeldSlots,
-    outflow: Option<Box<Outflow>>,
-
-    inward: Channel,
-    reader: Reader,
-    pool: *const u8,
-    given_back: Units,
-    inflow: Reassembly,
-}
-
 /// One rank's end of a [`Segment`].
 pub struct SharedMemory {
     rank: usize,
-    /// All other ranks, in order.
-    peers: Box<[Peer]>,
+    peers: Peers,
     /// The peer to poll first.
     turn: usize,
-    /// The peers to ring.
-    touched: Vec<usize>,
+    touched: Touched,
     inline_bytes: usize,
 
     pool: Pool,
@@ -107,7 +80,7 @@ impl SharedMemory {
             link: Link(other as u32),
             health: Health::Open,
             bell: segment.bell(other),
-            is_touched: false,
+            next_touched: UNTOUCHED,
             // SAFETY: the sleeper keeps the segment for as long as the peers exist.
             outward: unsafe { segment.channel(rank, other) },
             writer: Writer::new(geometry.lines),
@@ -122,9 +95,9 @@ impl SharedMemory {
         };
         Ok(Self {
             rank,
-            peers: (0..geometry.ranks).filter(|&other| other != rank).map(peer).collect(),
+            peers: Peers((0..geometry.ranks).filter(|&other| other != rank).map(peer).collect()),
             turn: 0,
-            touched: Vec::with_capacity(geometry.ranks),
+            touched: Touched::NONE,
             inline_bytes: geometry.inline_bytes(),
             pool: Pool::new(),
             pool_memory: segment.pool(rank),
@@ -185,9 +158,7 @@ impl SharedMemory {
 
     #[inline(always)]
     fn touch(&mut self, index: usize) {
-        if !std::mem::replace(&mut self.peers[index].is_touched, true) {
-            self.touched.push(index);
-        }
+        self.touched.add(&mut self.peers[index], Peers::route(index));
     }
 
     fn tell(&mut self, event: Event) {
@@ -227,12 +198,11 @@ unsafe impl Backend for SharedMemory {
         u32::MAX
     }
 
-    #[inline(always)]
     unsafe fn post(&mut self, message: &Outgoing) -> Posted {
         let index = self.index(message.link);
         if message.len > self.inline_bytes {
             // SAFETY: the caller vouches for the payload.
-            return unsafe { self.post_large(index, &apart(message)) };
+            return unsafe { self.post_large(index, message) };
         }
         let record = Record { kind: Kind::Inline, len: message.len };
         // SAFETY: the caller vouches for the payload, and it fits.
@@ -250,7 +220,7 @@ unsafe impl Backend for SharedMemory {
     fn release(&mut self, link: Link, token: u64) {
         let index = self.index(link);
         if token & IN_RING != 0 {
-            self.pass(index, token as u32 as usize);
+            self.pass_record(index, token as u32 as usize);
         } else if token >= IN_CHUNKS {
             match token {
                 IN_CHUNKS => self.peers[index].inflow = Reassembly::default(),
@@ -263,19 +233,16 @@ unsafe impl Backend for SharedMemory {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn doorbell(&mut self) {
         if self.touched.is_empty() {
             return;
         }
-        let bells = self.touched.iter().map(|&index| {
-            let peer = &mut self.peers[index];
-            peer.is_touched = false;
-            // SAFETY: the bell lies in the segment.
-            (unsafe { &(*peer.bell).word }, peer.link)
+        // SAFETY: the bell lies in the segment.
+        let word = |(bell, link): (*const Bell, Link)| (unsafe { &(*bell).word }, link);
+        bell::ring(self.touched.drain(&mut self.peers).map(word), |link| {
+            self.sleeper.wake(link.index())
         });
-        bell::ring(bells, |link| self.sleeper.wake(link.index()));
-        self.touched.clear();
     }
 
     /// The doorbell's fence would wait for all the stores of a fragment's copy. So it is spared
@@ -283,8 +250,8 @@ unsafe impl Backend for SharedMemory {
     #[inline]
     fn nudge(&mut self) {
         // SAFETY: the bell lies in the segment.
-        let sleeps = |&index: &usize| bell::is_armed(unsafe { &(*self.peers[index].bell).word });
-        if self.touched.iter().any(sleeps) {
+        let sleeps = |peer: &Peer| bell::is_armed(unsafe { &(*peer.bell).word });
+        if self.touched.any(&self.peers, sleeps) {
             self.doorbell();
         }
     }
@@ -317,9 +284,38 @@ unsafe impl Backend for SharedMemory {
         if self.has_news { self.news() } else { None }
     }
 
+    fn route(&self, link: Link) -> Route {
+        match self.index(link) {
+            index if link.index() == self.rank || index >= self.peers.len() => Route::default(),
+            index => Route { handle: Peers::route(index), short_below: self.inline_bytes + 1 },
+        }
+    }
+
     #[inline(always)]
-    fn peek(&mut self, link: Link) -> Peek {
-        self.peek_inline(self.index(link))
+    unsafe fn post_short(
+        &mut self,
+        route: usize,
+        header: Header,
+        data: *const u8,
+        len: usize,
+    ) -> bool {
+        // SAFETY: as the caller promises.
+        unsafe { self.write_inline(route, header, data, len) }
+    }
+
+    #[inline(always)]
+    unsafe fn peek(&mut self, route: usize) -> Peek {
+        // SAFETY: as the caller promises.
+        unsafe { self.peek_inline(route) }
+    }
+
+    #[inline(always)]
+    unsafe fn pass(&mut self, route: usize, len: usize) {
+        // SAFETY: as the caller promises.
+        let peer = unsafe { self.peers.at(route) };
+        if peer.reader.advance(&peer.inward, Record { kind: Kind::Inline, len }.lines()) {
+            self.touched.add(peer, route);
+        }
     }
 
     /// Chunks are sent from a copy, and a fetch is over when it returns, so only zero-copy sends

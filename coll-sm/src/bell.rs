@@ -36,7 +36,7 @@ pub(crate) fn is_armed(bell: &impl Word) -> bool {
 }
 
 /// After publishing: calls `wake` for each of these bells' owners that may be asleep.
-#[inline]
+#[inline(always)]
 pub(crate) fn ring<'a, W: Word + 'a, T>(bells: impl Iterator<Item = (&'a W, T)>, wake: impl Fn(T)) {
     // Pairs with the fence in `arm`.
     W::fence(SeqCst);
@@ -48,6 +48,7 @@ pub(crate) fn ring<'a, W: Word + 'a, T>(bells: impl Iterator<Item = (&'a W, T)>,
 }
 
 /// Whether this caller, among all who ring, is the one to wake the owner.
+#[cold]
 fn silence(bell: &impl Word) -> bool {
     bell.swap(AWAKE, Acquire) != AWAKE
 }

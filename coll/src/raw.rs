@@ -37,8 +37,11 @@ impl Team {
     pub unsafe fn run_raw(&mut self, call: &Call) -> Result<()> {
         let key = self.key;
         // SAFETY: as the caller promises.
-        self.context
-            .run(key, |engine, spinner| unsafe { engine.submit(key, call, spinner.into_fn()) })
+        self.context.run(
+            key,
+            #[inline(always)]
+            |engine, spinner| unsafe { engine.submit(key, call, spinner.into_fn()) },
+        )
     }
 
     /// Starts a call.

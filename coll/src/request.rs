@@ -157,6 +157,14 @@ impl<B> Request<B> {
     /// error, and an output may then hold anything.
     #[inline]
     pub fn wait(mut self) -> Result<B, Failure<B>> {
+        if matches!(self.state, State::Ended(Ok(())))
+            && let Some(buffers) = self.buffers.take()
+        {
+            drop(mem::take(&mut self.extras));
+            // Nothing is left in it, which its destructor would take longer to find.
+            mem::forget(self);
+            return Ok(buffers.into_inner());
+        }
         self.conclude()
     }
 

@@ -92,7 +92,10 @@ impl Team {
     pub(crate) unsafe fn submit(&mut self, call: &Call) -> Result<Option<Ticket>> {
         let key = self.key;
         // SAFETY: as the caller promises.
-        self.leave_running(|engine, has_thread| unsafe { engine.launch(key, call, has_thread) })
+        self.leave_running(
+            #[inline(always)]
+            |engine, has_thread| unsafe { engine.launch(key, call, has_thread) },
+        )
     }
 
     #[inline(always)]

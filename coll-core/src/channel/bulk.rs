@@ -237,7 +237,7 @@ impl Channel {
                     }
                 }
             }
-            worker.endpoints.consume(endpoint, &found);
+            worker.endpoints.consume(endpoint, found.at, found.len);
         }
     }
 }

@@ -99,9 +99,17 @@ impl Channel {
         payload: (*const u8, usize),
         has_queued: bool,
     ) -> Result<Posted, Blocked> {
-        let sender = self.sender(tasks, has_queued);
         // SAFETY: as the caller promises.
-        let posted = unsafe { worker.endpoints.send(endpoint, &sender, envelope, payload, false) }?;
+        let posted = match unsafe {
+            worker.endpoints.send_short(endpoint, Some(self.moved), envelope, payload)
+        } {
+            true => Posted::Complete,
+            false => {
+                let sender = self.sender(tasks, has_queued);
+                // SAFETY: as above.
+                unsafe { worker.endpoints.send(endpoint, &sender, envelope, payload, false) }?
+            }
+        };
         if posted == Posted::Started {
             tasks.insert(Task { work: Work::Send, waiter: None });
         }
@@ -170,8 +178,8 @@ impl Channel {
         let sender = self.sender(tasks, has_queued);
         // SAFETY: as the caller promises.
         match unsafe { worker.endpoints.fetch(endpoint, envelope, &sender, into) } {
-            Ok(true) => self.await_task(tasks, Work::Fetch, (buffer, then)),
-            Ok(false) => self.finish(worker, buffer, then),
+            Ok((_, true)) => self.await_task(tasks, Work::Fetch, (buffer, then)),
+            Ok((_, false)) => self.finish(worker, buffer, then),
             Err(why) => {
                 buffer.into_iter().for_each(|buffer| worker.endpoints.buffers.put(buffer));
                 self.wait(worker, endpoint, why, has_queued);

@@ -31,6 +31,11 @@ impl Credits {
     #[inline]
     pub(crate) fn take(&mut self, ordinal: u64, len: usize) {
         self.used += charge(len);
+        self.admit(ordinal);
+    }
+
+    #[inline]
+    pub(crate) fn admit(&mut self, ordinal: u64) {
         self.admitted = self.admitted.max(ordinal + 1);
     }
 

@@ -52,11 +52,6 @@ impl LinkState {
         matches!(self.health, Health::Closed(_))
     }
 
-    #[inline(always)]
-    pub(super) fn is_obstructed(&self) -> bool {
-        self.is_obstructed
-    }
-
     /// Whether a task may go now: a queue credit is free, and it need not line up behind others.
     pub(super) fn has_turn(&self, has_queued: bool, depth: u32) -> bool {
         self.held < depth && (self.parked == 0 || has_queued)
@@ -73,6 +68,8 @@ pub(crate) struct Links {
     pub(crate) states: Table<LinkState>,
     /// The queue credits of each link.
     pub(crate) depth: u32,
+    /// How many are obstructed. While none is, a send need not look at its own.
+    obstructed: u32,
     /// What waits for a queue credit or a slot, first come first.
     pub(crate) pending: VecDeque<(Tag, Link)>,
 }
@@ -82,6 +79,7 @@ impl Links {
         Self {
             states: Table::new(peers),
             depth: depth.max(1),
+            obstructed: 0,
             pending: VecDeque::with_capacity(16),
         }
     }
@@ -91,11 +89,19 @@ impl Links {
         self.states.entry(link.index())
     }
 
+    /// Whether a link's peer is there, it has a queue credit, and nothing waits for it.
+    #[inline(always)]
+    pub(super) fn is_clear(&self, link: Link) -> bool {
+        self.obstructed == 0 || self.states.get(link.index()).is_none_or(|it| !it.is_obstructed)
+    }
+
     #[inline]
     fn change(&mut self, link: Link, change: impl FnOnce(&mut LinkState)) {
         let state = self.states.entry(link.index());
         change(state);
+        self.obstructed -= u32::from(state.is_obstructed);
         state.is_obstructed = state.gone().is_some() || !state.has_turn(false, self.depth);
+        self.obstructed += u32::from(state.is_obstructed);
     }
 
     #[inline(never)]
@@ -179,7 +185,11 @@ mod tests {
         ];
         for (nth, (step, is_obstructed)) in steps.into_iter().enumerate() {
             step(&mut links);
-            assert_eq!(links.state(LINK).is_obstructed(), is_obstructed, "step {nth}");
+            assert_eq!(
+                [LINK, Link(2)].map(|it| links.is_clear(it)),
+                [!is_obstructed, true],
+                "step {nth}"
+            );
             assert_eq!(links.state(LINK).is_closed(), nth == 7);
         }
         assert_eq!(links.state(LINK).gone().unwrap().to_string(), "has died");

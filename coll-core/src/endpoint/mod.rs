@@ -15,14 +15,14 @@ use std::ops::{Index, IndexMut};
 pub(crate) use credit::charge;
 use credit::{Credits, Debt};
 use link::Links;
-pub(crate) use receive::{Found, Spin};
+pub(crate) use receive::{At, Found, Spin};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub(crate) use send::Sender;
 use slab::Slab;
 pub(crate) use unexpected::{Body, Unexpected};
 
 use crate::Counters;
-use crate::backend::{Backend, Link, Tag};
+use crate::backend::{Backend, Link, Route, Tag};
 use crate::header::Class;
 use crate::id::{ChannelKey, EndpointKey, Rank, TeamId, TeamKey};
 use crate::memory::Buffers;
@@ -93,6 +93,7 @@ pub(crate) struct Endpoint {
     pub(crate) class: Class,
     pub(crate) owner: Owner,
     pub(crate) link: Link,
+    route: Route,
     /// The peer's rank in the team.
     pub(crate) peer: Rank,
     /// The receive credits that each side gives the other.
@@ -120,6 +121,7 @@ impl Endpoint {
             class,
             owner: Owner::Unmade(team),
             link,
+            route: Route::default(),
             peer,
             capacity: 0,
             granted: 0,
@@ -154,7 +156,7 @@ pub(crate) struct Endpoints<B> {
     pub(crate) all: Slab<Endpoint>,
     by_name: FxHashMap<(TeamId, Link), EndpointKey>,
     /// Those whose credits must go back now, in a message of their own.
-    due: Vec<EndpointKey>,
+    due: VecDeque<EndpointKey>,
     /// Those whose unexpected messages may hold slots of the backend.
     holding: FxHashSet<EndpointKey>,
 }
@@ -184,7 +186,7 @@ impl<B: Backend> Endpoints<B> {
             counters: Counters::default(),
             all: Slab::new(),
             by_name: FxHashMap::default(),
-            due: Vec::with_capacity(peers.min(64)),
+            due: VecDeque::with_capacity(peers.min(64)),
             holding: FxHashSet::with_capacity_and_hasher(3, Default::default()),
         }
     }
@@ -194,8 +196,9 @@ impl<B: Backend> Endpoints<B> {
         self.by_name.get(&(name, link)).copied()
     }
 
-    pub(crate) fn insert(&mut self, endpoint: Endpoint) -> EndpointKey {
+    pub(crate) fn insert(&mut self, mut endpoint: Endpoint) -> EndpointKey {
         let (name, link) = (endpoint.name, endpoint.link);
+        endpoint.route = self.backend.route(link);
         let key = EndpointKey(self.all.insert(endpoint).try_into().expect("memory runs out first"));
         self.by_name.insert((name, link), key);
         key

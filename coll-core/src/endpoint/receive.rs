@@ -5,35 +5,36 @@
 //! [`file`](Endpoints::file)s all that it polls; or, by a caller that is present, still on its link.
 
 use super::{Blocked, Body, Endpoints, Sender, Unexpected, charge};
-use crate::backend::{Backend, Incoming, Link, Peek, Peeked, Place, Posted, Ticket};
+use crate::backend::{Backend, Incoming, Peek, Peeked, Place, Posted, Route, Ticket};
 use crate::header::Envelope;
 use crate::id::EndpointKey;
 use crate::memory::Stores;
 
 /// A doorbell's fence waits for the line that was just written, and holds up the load of the answer.
 /// So a peer that is awake gets this many looks to answer first. The engine rings in any case.
-const LOOKS_BEFORE_RINGING: u32 = 8;
+const LOOKS_BEFORE_RINGING: u64 = 8;
 
 /// While other work is unfinished, a caller watches one link for only so many looks. It then goes
 /// to the event loop, which serves all.
-const LOOKS_BESIDE_OTHERS: u32 = 16;
+const LOOKS_BESIDE_OTHERS: u64 = 16;
 
 /// A caller that is present, and may wait for a message.
 pub(crate) struct Spin<'a> {
     /// Asked after each look that finds nothing.
     more: &'a mut dyn FnMut() -> bool,
-    /// The engine has no other work.
-    pub(crate) is_alone: bool,
+    /// How much other work is unfinished.
+    pub(crate) others: usize,
     /// It has said no.
     pub(crate) is_tired: bool,
 }
 
 impl<'a> Spin<'a> {
     #[inline(always)]
-    pub(crate) fn new(more: &'a mut dyn FnMut() -> bool, is_alone: bool) -> Self {
-        Self { more, is_alone, is_tired: false }
+    pub(crate) fn new(more: &'a mut dyn FnMut() -> bool, others: usize) -> Self {
+        Self { more, others, is_tired: false }
     }
 
+    #[inline]
     pub(crate) fn spins(&mut self) -> bool {
         self.is_tired = self.is_tired || !(self.more)();
         !self.is_tired
@@ -47,16 +48,42 @@ pub(crate) struct Found {
     pub(crate) len: usize,
     /// `None` if the payload must be fetched.
     pub(crate) data: Option<*const u8>,
-    at: At,
+    pub(crate) at: At,
 }
 
+/// Where a message was found: on its link, with the credits that it brings; or, from `UNEXPECTED`
+/// on, at a position among the unexpected ones. It is one word, so that it stays in a register.
 #[derive(Clone, Copy)]
-enum At {
-    Link { token: u64, credit: u32 },
-    Unexpected(usize),
+pub(crate) struct At(u64);
+
+impl At {
+    const UNEXPECTED: u64 = 1 << u32::BITS;
+}
+
+#[inline(always)]
+fn on_link(Peeked { header, data, len }: Peeked) -> Found {
+    Found { envelope: header.envelope, len, data: Some(data), at: At(header.credit.into()) }
 }
 
 impl<B: Backend> Endpoints<B> {
+    /// Takes one look at an endpoint's link, for a caller that is present.
+    #[inline(always)]
+    pub(crate) fn look(&mut self, key: EndpointKey) -> Option<Found> {
+        match self.peek(key) {
+            Peek::Message(message) => Some(on_link(message)),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn peek(&mut self, key: EndpointKey) -> Peek {
+        match self[key].route {
+            Route { short_below: 0, .. } => Peek::Unknown,
+            // SAFETY: the route is the backend's.
+            Route { handle, .. } => unsafe { self.backend.peek(handle) },
+        }
+    }
+
     /// Looks for the message that `wanted` identifies, and changes nothing.
     #[inline(always)]
     pub(crate) fn find(
@@ -65,72 +92,66 @@ impl<B: Backend> Endpoints<B> {
         wanted: &Envelope,
         spin: Option<&mut Spin>,
     ) -> Result<Found, Blocked> {
-        let endpoint = &self.all[key.0 as usize];
-        let link = endpoint.link;
-        if !endpoint.unexpected.is_empty()
-            && let Some(position) = self.position(key, *wanted)
-        {
+        if let Some(position) = self.position(key, wanted) {
             return Ok(self.unexpected(key, position));
         }
         if let Some(spin) = spin {
-            let mut looks = 0;
-            loop {
-                match self.backend.peek(link) {
-                    Peek::Message(Peeked { header, data, len, token })
-                        if header.envelope.identifies(wanted) =>
-                    {
-                        let at = At::Link { token, credit: header.credit };
-                        return Ok(Found { envelope: header.envelope, len, data: Some(data), at });
+            for looks in 0.. {
+                match self.peek(key) {
+                    Peek::Message(next) if next.header.envelope.identifies(wanted) => {
+                        return Ok(on_link(next));
                     }
-                    Peek::Nothing if self.looks_again(spin, looks) => looks += 1,
+                    Peek::Nothing if self.looks_again(spin, looks) => {}
                     _ => break,
                 }
             }
         }
-        Err(self.not_here(link))
+        let is_closed = self.links.state(self[key].link).is_closed();
+        Err(if is_closed { Blocked::Gone } else { Blocked::Awaiting })
     }
 
-    #[inline(never)]
-    fn position(&self, key: EndpointKey, wanted: Envelope) -> Option<usize> {
-        self[key].unexpected.iter().position(|message| message.envelope.identifies(&wanted))
+    #[inline]
+    fn position(&self, key: EndpointKey, wanted: &Envelope) -> Option<usize> {
+        let unexpected = &self[key].unexpected;
+        (0..unexpected.len()).find(|&position| unexpected[position].envelope.identifies(wanted))
     }
 
     /// The unexpected message at this position.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn unexpected(&self, key: EndpointKey, position: usize) -> Found {
         let message = &self[key].unexpected[position];
-        let (data, at) = (message.data().ok(), At::Unexpected(position));
+        let (data, at) = (message.data().ok(), At(At::UNEXPECTED + position as u64));
         Found { envelope: message.envelope, len: message.len, data, at }
     }
 
-    #[inline(never)]
-    fn looks_again(&mut self, spin: &mut Spin, looks: u32) -> bool {
+    #[inline]
+    fn looks_again(&mut self, spin: &mut Spin, looks: u64) -> bool {
         if looks == LOOKS_BEFORE_RINGING {
             self.backend.doorbell();
         }
-        (spin.is_alone || looks < LOOKS_BESIDE_OTHERS) && spin.spins()
+        (spin.others == 0 || looks < LOOKS_BESIDE_OTHERS) && spin.spins()
     }
 
-    #[inline(never)]
-    fn not_here(&mut self, link: Link) -> Blocked {
-        if self.links.state(link).is_closed() { Blocked::Gone } else { Blocked::Awaiting }
-    }
-
-    /// Frees a message that has been read or is being fetched, which makes its credits owed.
+    /// Frees a message of `len` bytes that has been read or is being fetched, which makes its credits
+    /// owed.
     #[inline(always)]
-    pub(crate) fn consume(&mut self, key: EndpointKey, found: &Found) {
-        let At::Link { token, credit } = found.at else {
-            return self.consume_unexpected(key, found.at);
-        };
+    pub(crate) fn consume(&mut self, key: EndpointKey, at: At, len: usize) {
+        let Ok(credit) = at.0.try_into() else { return self.consume_unexpected(key, at) };
         let endpoint = &mut self.all[key.0 as usize];
         endpoint.credits.refund(credit);
         endpoint.tally.received = endpoint.tally.received.wrapping_add(1);
-        endpoint.debt.add(found.len);
-        let link = endpoint.link;
+        endpoint.debt.add(len);
+        let route = endpoint.route.handle;
         if endpoint.becomes_due() {
-            self.due.push(key);
+            self.list(key);
         }
-        self.backend.release(link, token);
+        // SAFETY: it was found on this route, and nothing has been polled since.
+        unsafe { self.backend.pass(route, len) };
+    }
+
+    #[cold]
+    fn list(&mut self, key: EndpointKey) {
+        self.due.push_back(key);
     }
 
     #[inline(never)]
@@ -140,19 +161,18 @@ impl<B: Backend> Endpoints<B> {
     }
 
     /// Takes an unexpected message out with its credits, until it is [released](Self::release).
-    pub(crate) fn keep(&mut self, key: EndpointKey, found: &Found) -> Unexpected {
-        let mut message = self.remove_unexpected(key, found.at);
+    pub(crate) fn keep(&mut self, key: EndpointKey, at: At) -> Unexpected {
+        let mut message = self.remove_unexpected(key, at);
         message.stash(self[key].link, &mut self.backend, &mut self.buffers);
         message
     }
 
     #[inline]
-    fn remove_unexpected(&mut self, key: EndpointKey, at: At) -> Unexpected {
+    fn remove_unexpected(&mut self, key: EndpointKey, At(at): At) -> Unexpected {
         let endpoint = &mut self[key];
-        let message = match at {
-            At::Unexpected(0) => endpoint.unexpected.pop_front(),
-            At::Unexpected(position) => endpoint.unexpected.remove(position),
-            At::Link { .. } => None,
+        let message = match at - At::UNEXPECTED {
+            0 => endpoint.unexpected.pop_front(),
+            position => endpoint.unexpected.remove(position as usize),
         };
         let message = message.expect("it was just found among the unexpected messages");
         endpoint.debt.kept += charge(message.len);
@@ -165,13 +185,13 @@ impl<B: Backend> Endpoints<B> {
         let endpoint = &mut self.all[key.0 as usize];
         endpoint.debt.release(message.len);
         if endpoint.becomes_due() {
-            self.due.push(key);
+            self.due.push_back(key);
         }
         message.discard(endpoint.link, &mut self.backend, &mut self.buffers);
     }
 
     /// Has the backend bring the payload of the unexpected message `wanted` to `into`, or without
-    /// one into the stash. Says whether that is still under way.
+    /// one into the stash. Says where that is, and whether it is still under way.
     ///
     /// # Safety
     /// As for [`Backend::fetch`]. A stashed message must be left alone until the fetch has ended.
@@ -182,11 +202,11 @@ impl<B: Backend> Endpoints<B> {
         wanted: Envelope,
         sender: &Sender,
         into: Option<(*mut u8, Stores)>,
-    ) -> Result<bool, Blocked> {
-        let position = self.position(key, wanted).expect("only an unexpected message is remote");
+    ) -> Result<(*const u8, bool), Blocked> {
+        let position = self.position(key, &wanted).expect("only an unexpected message is remote");
         let endpoint = &mut self.all[key.0 as usize];
         let (link, message) = (endpoint.link, &mut endpoint.unexpected[position]);
-        let Err(token) = message.data() else { return Ok(false) };
+        let token = message.data().expect_err("only a remote payload is fetched");
         let depth = self.links.depth;
         let state = self.links.state(link);
         if state.gone().is_some() && message.needs_sender() {
@@ -210,7 +230,7 @@ impl<B: Backend> Endpoints<B> {
         if posted != Posted::Complete {
             self.links.take_credit(link);
         }
-        Ok(posted != Posted::Complete)
+        Ok((into, posted != Posted::Complete))
     }
 
     /// Takes in a polled message's credits, and puts it among the unexpected ones, payload unmoved.

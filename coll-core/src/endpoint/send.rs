@@ -2,11 +2,14 @@
 
 use bytemuck::Zeroable;
 
-use super::{Blocked, Endpoints};
+use super::{Blocked, Endpoint, Endpoints, charge};
 use crate::backend::{Backend, Header, Outgoing, Posted, Tag};
 use crate::fingerprint::Fingerprint;
 use crate::header::{Envelope, Label};
 use crate::id::{EndpointKey, Rank, Seq};
+
+/// The most credit messages that are refused in one go, so that a full link costs a turn little.
+const REFUSED_DEBTS: usize = 4;
 
 /// Who posts a task.
 #[derive(Clone, Copy)]
@@ -18,13 +21,57 @@ pub(crate) struct Sender {
     pub(crate) has_queued: bool,
 }
 
+impl Endpoint {
+    #[inline(always)]
+    fn count_sent(&mut self, ordinal: Option<u64>, paid: u32, len: usize) {
+        match ordinal {
+            Some(ordinal) => self.credits.take(ordinal, len),
+            None => self.credits.used += charge(len),
+        }
+        self.debt.paid(paid);
+        self.tally.sent = self.tally.sent.wrapping_add(1);
+    }
+}
+
 impl<B: Backend> Endpoints<B> {
+    /// Sends a short message if nothing at all stands in its way, and says whether it did. It needs no
+    /// queue credit, and is complete at once. [`send`](Self::send) can tell what is wrong otherwise.
+    /// A sender that is alone needs no `ordinal`.
+    ///
+    /// # Safety
+    /// The endpoint must exist, and the payload must be readable.
+    #[inline(always)]
+    pub(crate) unsafe fn send_short(
+        &mut self,
+        key: EndpointKey,
+        ordinal: Option<u64>,
+        envelope: Envelope,
+        (data, len): (*const u8, usize),
+    ) -> bool {
+        debug_assert!(self.all.contains(key.0 as usize));
+        // SAFETY: as the caller promises.
+        let endpoint = unsafe { self.all.get_unchecked_mut(key.0 as usize) };
+        if len >= endpoint.route.short_below
+            || endpoint.credits.used >= endpoint.granted
+            || !self.links.is_clear(endpoint.link)
+        {
+            return false;
+        }
+        let header = Header { envelope, credit: endpoint.debt.payment() };
+        // SAFETY: the route is the backend's, the payload is short, and the caller promises the rest.
+        let is_sent = unsafe { self.backend.post_short(endpoint.route.handle, header, data, len) };
+        if is_sent {
+            endpoint.count_sent(ordinal, header.credit, len);
+            self.counters.bytes_sent += len as u64;
+        }
+        is_sent
+    }
+
     /// Takes receive credits, queue credit and slot together, or none of them. The answer is never
     /// `Refused`.
     ///
     /// # Safety
     /// As for [`Backend::post`].
-    #[inline(always)]
     pub(crate) unsafe fn send(
         &mut self,
         key: EndpointKey,
@@ -36,17 +83,16 @@ impl<B: Backend> Endpoints<B> {
         let endpoint = &mut self.all[key.0 as usize];
         let (link, depth) = (endpoint.link, self.links.depth);
         let state = self.links.state(link);
-        if state.is_obstructed() || !endpoint.has_credit(sender.ordinal) {
-            if state.gone().is_some() {
-                return Err(Blocked::Gone);
-            } else if !endpoint.has_credit(sender.ordinal) {
-                return Err(Blocked::NoCredit);
-            } else if !state.has_turn(sender.has_queued, depth) {
-                return Err(Blocked::Parked);
-            }
+        if state.gone().is_some() {
+            return Err(Blocked::Gone);
+        } else if !endpoint.has_credit(sender.ordinal) {
+            return Err(Blocked::NoCredit);
+        } else if !state.has_turn(sender.has_queued, depth) {
+            return Err(Blocked::Parked);
         }
         let header = Header { envelope, credit: endpoint.debt.payment() };
         let ticket = Some(state.ticket(sender.tag, depth));
+        let data = if len == 0 { std::ptr::dangling() } else { data };
         // SAFETY: as the caller promises.
         let posted =
             unsafe { self.backend.post(&Outgoing { link, header, data, len, repeat, ticket }) };
@@ -55,9 +101,7 @@ impl<B: Backend> Endpoints<B> {
             Posted::Started => self.links.take_credit(link),
             Posted::Complete | Posted::Lent => {}
         }
-        endpoint.credits.take(sender.ordinal, len);
-        endpoint.debt.paid(header.credit);
-        endpoint.tally.sent = endpoint.tally.sent.wrapping_add(1);
+        endpoint.count_sent(Some(sender.ordinal), header.credit, len);
         self.counters.bytes_sent += len as u64;
         Ok(posted)
     }
@@ -66,13 +110,15 @@ impl<B: Backend> Endpoints<B> {
     #[inline(always)]
     pub(crate) fn pay_debts(&mut self) {
         if !self.due.is_empty() {
-            self.pay_listed_debts();
+            self.pay_listed_debts(REFUSED_DEBTS);
         }
     }
 
+    /// Stops once so many have found no room. Those take turns.
     #[inline(never)]
-    fn pay_listed_debts(&mut self) {
-        self.due.retain(|key| {
+    pub(crate) fn pay_listed_debts(&mut self, mut refusals: usize) {
+        for _ in 0..self.due.len() {
+            let Some(key) = (refusals > 0).then(|| self.due.pop_front()).flatten() else { break };
             let endpoint = &mut self.all[key.0 as usize];
             let is_open = self.links.state(endpoint.link).gone().is_none();
             if is_open && endpoint.debt.is_due(endpoint.returned_by) {
@@ -82,13 +128,14 @@ impl<B: Backend> Endpoints<B> {
                 let message = Outgoing::new(endpoint.link, header, std::ptr::dangling(), 0, None);
                 // SAFETY: there is no payload.
                 if unsafe { self.backend.post(&message) } == Posted::Refused {
-                    return true;
+                    self.due.push_back(key);
+                    refusals -= 1;
+                    continue;
                 }
                 endpoint.debt.paid(header.credit);
                 self.counters.credit_messages += 1;
             }
             endpoint.is_listed = false;
-            false
-        });
+        }
     }
 }

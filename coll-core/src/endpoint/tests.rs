@@ -25,7 +25,10 @@ unsafe impl Backend for Released {
     fn release(&mut self, link: Link, token: u64) {
         self.0.push((link, token));
     }
-    fn peek(&mut self, _: Link) -> Peek {
+    fn route(&self, _: Link) -> Route {
+        Route { handle: 0, short_below: 999 }
+    }
+    unsafe fn peek(&mut self, _: usize) -> Peek {
         self.1.map_or(Peek::Unknown, Peek::Message)
     }
     fn queue_depth(&self) -> u32 {
@@ -80,9 +83,9 @@ fn endpoint_with(lens: &[usize]) -> Endpoints<Released> {
 /// Consumes a message straight from its link.
 fn pass(all: &mut Endpoints<Released>, len: usize, credit: u32) {
     let (header, data) = (Header { envelope: envelope(9, 0, 0), credit }, ptr::dangling());
-    all.backend.1 = Some(Peeked { header, data, len, token: TOKEN });
-    let found = all.find(KEY, &header.envelope, Some(&mut Spin::new(&mut || false, true)));
-    all.consume(KEY, &found.unwrap());
+    all.backend.1 = Some(Peeked { header, data, len });
+    let found = all.find(KEY, &header.envelope, Some(&mut Spin::new(&mut || false, 0)));
+    all.consume(KEY, found.unwrap().at, len);
 }
 
 #[test]
@@ -153,7 +156,7 @@ fn a_message_is_found_by_its_call_fragment_and_step_wherever_it_waits() {
     for (wanted, place) in [(1, 1), (3, 2), (0, 0), (2, 0)] {
         assert_eq!(all[KEY].unexpected[place].envelope, envelopes[wanted]);
         let found = all.find(KEY, &envelopes[wanted], None).unwrap();
-        all.consume(KEY, &found);
+        all.consume(KEY, found.at, found.len);
         assert_eq!(found.len, wanted);
         assert_eq!(all.find(KEY, &envelopes[wanted], None).err(), Some(Blocked::Awaiting));
     }
@@ -163,10 +166,10 @@ fn a_message_is_found_by_its_call_fragment_and_step_wherever_it_waits() {
 fn a_message_on_its_link_is_found_only_by_a_caller_that_is_present_and_wants_that_one() {
     let mut all = endpoint_with(&[10]);
     let (header, data) = (Header { envelope: envelope(1, 1, 1), credit: 0 }, ptr::dangling());
-    all.backend.1 = Some(Peeked { header, data, len: 5, token: TOKEN });
+    all.backend.1 = Some(Peeked { header, data, len: 5 });
     let mut find = |wanted, is_present: bool| {
         let mut never = || false;
-        let mut spin = Spin::new(&mut never, true);
+        let mut spin = Spin::new(&mut never, 0);
         all.find(KEY, &wanted, is_present.then_some(&mut spin)).ok().map(|found| found.len)
     };
     assert_eq!([true, false].map(|is_present| find(header.envelope, is_present)), [Some(5), None]);
@@ -179,7 +182,7 @@ fn a_message_on_its_link_is_found_only_by_a_caller_that_is_present_and_wants_tha
 fn credits_are_owed_when_a_message_is_consumed_and_not_when_it_arrives() {
     let mut all = endpoint_with(&[10, 20]);
     assert_eq!(all[KEY].debt.owed, 0);
-    all.consume(KEY, &all.unexpected(KEY, 1));
+    all.consume(KEY, all.unexpected(KEY, 1).at, 20);
     assert_eq!(all[KEY].debt.owed, charge(20));
     all[KEY].credits.take(0, 50);
     pass(&mut all, 300, 60);
@@ -190,7 +193,7 @@ fn credits_are_owed_when_a_message_is_consumed_and_not_when_it_arrives() {
 #[test]
 fn a_kept_message_holds_its_credits_until_it_is_released() {
     let mut all = endpoint_with(&[10, 20]);
-    let [first, second] = [(); 2].map(|()| all.keep(KEY, &all.unexpected(KEY, 0)));
+    let [first, second] = [(); 2].map(|()| all.keep(KEY, all.unexpected(KEY, 0).at));
     assert_eq!([first.len, second.len], [10, 20]);
     assert_eq!((all[KEY].debt.kept, all[KEY].debt.owed), (charge(10) + charge(20), 0));
     all.release(KEY, second);

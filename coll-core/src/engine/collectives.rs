@@ -7,6 +7,7 @@ use crate::error::invalid;
 use crate::health::mismatch::audit;
 use crate::id::{RequestKey, TeamId, TeamKey};
 use crate::layout::{Checks, Scattered};
+use crate::pipeline::{Begun, Eager};
 use crate::schedule::Job;
 use crate::{Algorithm, Call, Collective, Datatype, Error, Layout, Result, Trigger};
 
@@ -43,10 +44,10 @@ impl<B: Backend> Engine<B> {
         &mut self,
         team: TeamKey,
         call: &Call,
-        mut spin: impl FnMut() -> bool,
+        spin: impl FnMut() -> bool,
     ) -> Result<Option<RequestKey>> {
         // SAFETY: as the caller promises.
-        unsafe { self.start(team, call, false, &mut spin) }
+        unsafe { self.start(team, call, false, spin) }
     }
 
     /// Starts a call without waiting. If it `is_detached`, another thread will advance it: if it is
@@ -66,7 +67,7 @@ impl<B: Backend> Engine<B> {
         is_detached: bool,
     ) -> Result<Option<RequestKey>> {
         // SAFETY: as the caller promises.
-        unsafe { self.start(team, call, is_detached, &mut || false) }
+        unsafe { self.start(team, call, is_detached, || false) }
     }
 
     #[inline(always)]
@@ -75,19 +76,63 @@ impl<B: Backend> Engine<B> {
         team: TeamKey,
         call: &Call,
         is_detached: bool,
+        spin: impl FnMut() -> bool,
+    ) -> Result<Option<RequestKey>> {
+        // The copies keep the call and the closure out of memory for as long as all goes well.
+        // SAFETY: as the caller promises.
+        match unsafe { self.pipelines.start_eagerly(&mut self.worker, team, call) } {
+            Eager::Complete => {
+                self.end_call();
+                Ok(None)
+            }
+            Eager::Begun(begun) => self.go_on(team, begun, &mut { spin }),
+            // SAFETY: as above.
+            Eager::Refused => unsafe {
+                self.start_fragment(team, &{ *call }, is_detached, &mut { spin })
+            },
+        }
+    }
+
+    #[inline(never)]
+    fn go_on(
+        &mut self,
+        team: TeamKey,
+        begun: Begun,
         spin: &mut dyn FnMut() -> bool,
     ) -> Result<Option<RequestKey>> {
-        let mut spin = Spin::new(spin, self.is_idle());
+        let mut spin = Spin::new(spin, self.worker.unfinished);
+        let request = self.pipelines.go_on(&mut self.worker, team, begun, &mut spin);
+        self.end_start(request, &mut spin)
+    }
+
+    #[inline(never)]
+    unsafe fn start_fragment(
+        &mut self,
+        team: TeamKey,
+        call: &Call,
+        is_detached: bool,
+        spin: &mut dyn FnMut() -> bool,
+    ) -> Result<Option<RequestKey>> {
+        let mut spin = Spin::new(spin, self.worker.unfinished);
         // SAFETY: as the caller promises.
         match unsafe { self.pipelines.start(&mut self.worker, team, call, is_detached, &mut spin) }
         {
-            Ok(None) => {
-                self.end_call(&spin);
-                Ok(None)
-            }
-            Ok(Some(request)) => self.see_off(request, Some(&mut spin)),
+            Ok(request) => self.end_start(request, &mut spin),
             Err(error) => Err(self.refused(error)),
         }
+    }
+
+    #[inline(always)]
+    fn end_start(
+        &mut self,
+        request: Option<RequestKey>,
+        spin: &mut Spin,
+    ) -> Result<Option<RequestKey>> {
+        let Some(request) = request else {
+            self.end_call();
+            return Ok(None);
+        };
+        self.see_off(request, Some(spin))
     }
 
     /// Ends a call that has not started, which may have failed its team.

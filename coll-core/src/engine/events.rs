@@ -23,7 +23,7 @@ const TRIGGERS_IN_A_TURN: usize = 4;
 const AUDITS: usize = 64;
 
 /// While other work is unfinished, one in so many calls that need no turn gives that work one.
-const CALLS_FOR_A_TURN: u64 = 8;
+const CALLS_FOR_A_TURN: u8 = 8;
 
 impl<B: Backend> Engine<B> {
     /// Advances every request, in time that does not grow with what is merely waiting. `Complete`
@@ -41,6 +41,7 @@ impl<B: Backend> Engine<B> {
     /// Gives all that waits for a trigger or for room a try, of which a turn tries only some.
     pub fn retry_all(&mut self) {
         self.retry(usize::MAX, usize::MAX);
+        self.worker.endpoints.pay_listed_debts(usize::MAX);
         self.flush();
     }
 
@@ -91,7 +92,7 @@ impl<B: Backend> Engine<B> {
         let has_ended = |engine: &Self| engine.worker.requests[request].is_user_complete();
         // Notices leave only once the caller has let go of the engine.
         while !has_ended(self) && !spin.is_tired && self.worker.notices.is_empty() {
-            spin.is_alone = self.worker.unfinished == 1;
+            spin.others = self.worker.unfinished - 1;
             self.pipelines.pull(&mut self.worker, request, spin);
             self.flush();
             if !has_ended(self) && !spin.is_tired {
@@ -178,7 +179,7 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Has a team's work on a link try again.
-    pub(super) fn on_link_change(&mut self, team: TeamKey, link: Link) {
+    fn on_link_change(&mut self, team: TeamKey, link: Link) {
         self.pipelines.on_link_change(&mut self.worker, team);
         for channel in Channels::of_team(&self.worker, team) {
             if self.transfers.channels[channel].link == link {
@@ -189,6 +190,13 @@ impl<B: Backend> Engine<B> {
 
     #[inline]
     fn retry(&mut self, refusals: usize, triggers: usize) {
+        while let Some((team, link)) = self.credited.pop() {
+            self.worker
+                .teams
+                .find(team)
+                .into_iter()
+                .for_each(|team| self.on_link_change(team, link));
+        }
         if !self.worker.endpoints.links.pending.is_empty() {
             self.retry_pending(refusals);
         }
@@ -223,12 +231,20 @@ impl<B: Backend> Engine<B> {
 
     /// Ends a call into the engine that has left all as it was, but for its own messages.
     #[inline(always)]
-    pub(super) fn end_call(&mut self, spin: &Spin) {
-        if !spin.is_alone && self.worker.endpoints.counters.calls.is_multiple_of(CALLS_FOR_A_TURN) {
+    pub(super) fn end_call(&mut self) {
+        if self.worker.unfinished > 0 {
+            self.let_others_advance();
+        }
+        self.worker.endpoints.pay_debts();
+        self.worker.endpoints.backend.doorbell();
+    }
+
+    /// After a call that has needed no turn, while other work is unfinished.
+    #[inline]
+    pub(super) fn let_others_advance(&mut self) {
+        self.calls_without_turn = self.calls_without_turn.wrapping_add(1);
+        if self.calls_without_turn.is_multiple_of(CALLS_FOR_A_TURN) {
             self.turn(None);
-        } else {
-            self.worker.endpoints.pay_debts();
-            self.worker.endpoints.backend.doorbell();
         }
     }
 

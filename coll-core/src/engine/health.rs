@@ -91,9 +91,12 @@ impl<B: Backend> Engine<B> {
         self.flush();
     }
 
+    /// What lacked the credits goes on in the next turn, since it may run a user's operator, which
+    /// the thread that carries notices must not.
     fn grant(&mut self, team: TeamKey, link: Link) {
         if membership::grant(&mut self.worker, team, link) {
-            self.on_link_change(team, link);
+            self.credited.push((self.worker.teams[team].history.id, link));
+            self.worker.activity += 1;
         }
     }
 

@@ -221,7 +221,7 @@ impl<B: Backend> Engine<B> {
         for (nth, Admitted { fragment, lost, .. }) in active().enumerate() {
             let state = fragment.state;
             let is_forgotten = match state {
-                State::Ready | State::Retiring | State::Blocked(Blocked::Gone, _) => true,
+                State::Failed | State::Retiring | State::Blocked(Blocked::Gone, _) => true,
                 State::Done => nth == 0,
                 State::Settling => !fragment.is_borrowed() && lost.is_none(),
                 State::Blocked(Blocked::NoCredit, endpoint) => {

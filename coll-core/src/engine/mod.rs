@@ -11,10 +11,10 @@ mod transfers;
 
 pub use collectives::Persistent;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Link};
 use crate::dispatch::Transfers;
 use crate::health::Watchdog;
-use crate::id::{MAX_RANKS, TeamKey};
+use crate::id::{MAX_RANKS, TeamId, TeamKey};
 use crate::membership::Membership;
 use crate::pipeline::Pipelines;
 use crate::placement::Placement;
@@ -46,6 +46,10 @@ pub struct Engine<B: Backend> {
     idle_turns: u32,
     /// The endpoint to audit next.
     audited: usize,
+    /// Calls that have needed no turn while other work was unfinished.
+    calls_without_turn: u8,
+    /// Teams that a peer has granted credits since the last turn.
+    credited: Vec<(TeamId, Link)>,
 }
 
 // SAFETY: the raw pointers are into callers' buffers and the backend's slots. Neither is tied to
@@ -70,6 +74,8 @@ impl<B: Backend> Engine<B> {
             limits: Limits::default(),
             idle_turns: 0,
             audited: 0,
+            calls_without_turn: 0,
+            credited: Vec::new(),
         }
     }
 

@@ -50,7 +50,7 @@ impl<B: Backend> Engine<B> {
     /// Lets a caller that begins to wait for a request go on as a blocking call would. The engine
     /// polls for as long as `spin` says so.
     pub fn attend(&mut self, request: RequestKey, mut spin: impl FnMut() -> bool) {
-        self.settle_for(request, Some(&mut Spin::new(&mut spin, false)));
+        self.settle_for(request, Some(&mut Spin::new(&mut spin, 0)));
     }
 
     /// Advances every request, and says how far this one has come.

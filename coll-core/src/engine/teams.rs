@@ -5,6 +5,7 @@ use crate::backend::{Backend, Link};
 use crate::dispatch::Transfers;
 use crate::id::{Rank, TeamId, TeamKey};
 use crate::request::{Purpose, SubRequest};
+use crate::schedule::Schedules;
 use crate::team::Naming;
 use crate::{Error, ErrorKind, Result};
 
@@ -80,7 +81,10 @@ impl<B: Backend> Engine<B> {
     /// Says whether a team's later reductions, and those of teams later made from it, must keep the
     /// canonical order. All members must say the same before the same call.
     pub fn set_reproducible(&mut self, team: TeamKey, reproducible: bool) {
-        self.worker.teams[team].is_reproducible = reproducible;
+        let team = &mut self.worker.teams[team];
+        if std::mem::replace(&mut team.is_reproducible, reproducible) != reproducible {
+            team.schedules = Schedules::new();
+        }
     }
 
     /// Lets go of a team, on this rank alone. Its unfinished requests run on.

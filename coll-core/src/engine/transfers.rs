@@ -51,7 +51,7 @@ impl<B: Backend> Engine<B> {
         mut spin: impl FnMut() -> bool,
     ) -> Result<Option<RequestKey>> {
         let from = self.channel_from(team, message)?;
-        let mut spin = Spin::new(&mut spin, self.is_idle());
+        let mut spin = Spin::new(&mut spin, self.worker.unfinished);
         // SAFETY: as the caller promises.
         let request = unsafe { self.begin_receive(from, (message, length), None, &mut spin) };
         self.conclude(team, [from], request, Some(&mut spin))
@@ -73,7 +73,7 @@ impl<B: Backend> Engine<B> {
         mut spin: impl FnMut() -> bool,
     ) -> Result<Option<RequestKey>> {
         let (from, to) = (self.channel_from(team, received)?, self.channel_to(team, sent)?);
-        let mut spin = Spin::new(&mut spin, self.is_idle());
+        let mut spin = Spin::new(&mut spin, self.worker.unfinished);
         let Self { worker, transfers, .. } = self;
         // SAFETY: as the caller promises.
         let request = unsafe {
@@ -143,7 +143,11 @@ impl<B: Backend> Engine<B> {
         }
         let Some(request) = request else {
             self.flush();
-            return self.worker.teams[team].history.check().map(|()| None);
+            self.worker.teams[team].history.check()?;
+            if spin.is_some_and(|spin| spin.others > 0) {
+                self.let_others_advance();
+            }
+            return Ok(None);
         };
         self.see_off(request, spin)
     }

@@ -17,6 +17,7 @@ impl Buffer {
         self.0.as_ptr().cast()
     }
 
+    #[inline]
     pub(crate) fn as_mut_ptr(&mut self) -> *mut u8 {
         self.0.as_mut_ptr().cast()
     }

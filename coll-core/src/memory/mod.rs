@@ -66,35 +66,48 @@ pub fn is_bound_by_misses() -> bool {
 pub unsafe fn copy(from: *const u8, into: *mut u8, len: usize, stores: Stores) {
     // SAFETY: as the caller promises.
     unsafe {
-        if len < LONG {
-            copy_short(from, into, len);
-        } else {
-            copy_long(from, into, len, stores);
+        if !copy_tiny(from, into, len) {
+            copy_more(from, into, len, stores);
         }
     }
 }
 
-/// Copies `len` bytes into this core's cache, and a word or two without a call.
+/// Copies up to 32 bytes without a call, and says whether they were so few.
 ///
 /// # Safety
 /// As for [`ptr::copy_nonoverlapping`].
 #[inline(always)]
-unsafe fn copy_short(from: *const u8, into: *mut u8, len: usize) {
-    // SAFETY: each copy lies within the `len` bytes.
-    unsafe {
-        if (8..=16).contains(&len) {
-            ptr::copy_nonoverlapping(from, into, 8);
-            ptr::copy_nonoverlapping(from.add(len - 8), into.add(len - 8), 8);
-        } else if len > 0 {
-            ptr::copy_nonoverlapping(from, into, len);
-        }
+pub unsafe fn copy_tiny(from: *const u8, into: *mut u8, len: usize) -> bool {
+    // SAFETY: the two ends overlap or meet, and lie within the `len` bytes.
+    let ends = |width| unsafe {
+        ptr::copy_nonoverlapping(from, into, width);
+        ptr::copy_nonoverlapping(from.add(len - width), into.add(len - width), width);
+    };
+    if (8..=16).contains(&len) {
+        ends(8);
+    } else if len > 32 {
+        return false;
+    } else if len > 16 {
+        ends(16);
+    } else if len >= 4 {
+        ends(4);
+    } else if len >= 2 {
+        ends(2);
+    } else if len == 1 {
+        ends(1);
     }
+    true
 }
 
 #[inline(never)]
-unsafe fn copy_long(from: *const u8, into: *mut u8, len: usize, stores: Stores) {
+unsafe fn copy_more(from: *const u8, into: *mut u8, len: usize, stores: Stores) {
     // SAFETY: as the caller promises.
-    unsafe { copy_unordered(from, into, len, stores) };
+    unsafe {
+        if len < LONG {
+            return ptr::copy_nonoverlapping(from, into, len);
+        }
+        copy_unordered(from, into, len, stores);
+    }
     stores.order();
 }
 
@@ -104,11 +117,11 @@ pub(crate) unsafe fn copy_unordered(from: *const u8, into: *mut u8, len: usize, 
     let mut done = (into.addr().wrapping_neg() % LINE).min(len);
     // SAFETY: the head, the lines and the tail together are the `len` bytes.
     unsafe {
-        copy_short(from, into, done);
+        ptr::copy_nonoverlapping(from, into, done);
         if len - done >= LINE {
             done += copy_lines(from.add(done), into.add(done), (len - done) / LINE, stores);
         }
-        copy_short(from.add(done), into.add(done), len - done);
+        ptr::copy_nonoverlapping(from.add(done), into.add(done), len - done);
     }
 }
 
@@ -199,9 +212,26 @@ mod tests {
         for (copy, stores) in
             copies.into_iter().flat_map(|copy| [(copy, Stores::Cached), (copy, Stores::Streaming)])
         {
-            for len in
-                [0, 1, 7, 8, 13, 16, 17, 44, LONG - 1, LONG, LONG + 1, LONG + 63, 2 * LONG + 17]
-            {
+            for len in [
+                0,
+                1,
+                2,
+                3,
+                4,
+                7,
+                8,
+                13,
+                16,
+                17,
+                32,
+                33,
+                44,
+                LONG - 1,
+                LONG,
+                LONG + 1,
+                LONG + 63,
+                2 * LONG + 17,
+            ] {
                 for (from, into) in (0..=LINE).map(|into| (into * 7 % 67, into)) {
                     let mut target = vec![0; source.len()];
                     let mut expected = target.clone();

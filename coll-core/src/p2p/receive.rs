@@ -49,7 +49,7 @@ impl Matcher {
             length.inspect(|length| length.write(found.len));
         }
         channel.pass();
-        worker.endpoints.consume(channel.endpoint(), &found);
+        worker.endpoints.consume(channel.endpoint(), found.at, found.len);
         Some(())
     }
 
@@ -105,10 +105,10 @@ impl Matcher {
     ) {
         if let Some(posted) = self.posted.pop(tag) {
             posted.fill(worker, channel, data, found.len);
-            worker.endpoints.consume(channel.endpoint(), found);
+            worker.endpoints.consume(channel.endpoint(), found.at, found.len);
         } else {
             self.unmatched
-                .push(tag, Unmatched::Eager(worker.endpoints.keep(channel.endpoint(), found)));
+                .push(tag, Unmatched::Eager(worker.endpoints.keep(channel.endpoint(), found.at)));
         }
     }
 

@@ -5,27 +5,101 @@
 
 use std::rc::Rc;
 
-use super::binding::check;
 use super::{Admitted, Pipelines};
 use crate::backend::Backend;
-use crate::endpoint::{Sender, Spin, Tagged};
+use crate::endpoint::{Endpoints, Sender, Spin, Tagged};
 use crate::fingerprint::Fingerprint;
 use crate::header::Envelope;
 use crate::id::{RequestKey, TeamKey};
 use crate::layout::Scattered;
 use crate::memory::Stores;
-use crate::schedule::{Fault, Fragment, Job, Schedule, State};
-use crate::team::{Pipeline, Queued, Team};
+use crate::placement::Placement;
+use crate::schedule::{Fragment, Job, Key, SMALL_SCRATCH, Schedule, State, View};
+use crate::team::{History, Pipeline, Queued, Team};
 use crate::worker::Worker;
 use crate::{Call, Result, Trigger, Tuning};
 
+/// A call whose first tasks have run eagerly.
+pub(crate) struct Begun {
+    schedule: Rc<Schedule>,
+    view: View,
+    envelope: Envelope,
+    /// Its tasks that have not.
+    left: usize,
+}
+
+/// What has come of trying a call eagerly.
+pub(crate) enum Eager {
+    Complete,
+    Begun(Begun),
+    /// Nothing has been done.
+    Refused,
+}
+
 impl Pipelines {
-    /// Starts a call. Gives `None` if it is already complete. One that `is_detached` and too long to
-    /// be sent at once is left to the next turn.
+    /// Begins a short call that has a schedule, in a team that has nothing else to do.
     ///
     /// # Safety
     /// As for [`Engine::submit`](crate::Engine::submit).
     #[inline(always)]
+    pub(crate) unsafe fn start_eagerly<B: Backend>(
+        &mut self,
+        worker: &mut Worker<B>,
+        key: TeamKey,
+        call: &Call,
+    ) -> Eager {
+        let Team { schedules, history, pipeline, gone, .. } = &mut worker.teams[key];
+        let is_idle = (history.poison.is_none() & gone.is_empty())
+            && (pipeline.queue.is_empty() & pipeline.active.is_empty());
+        let (wanted, bytes) = Key::of(call);
+        let Some(schedule) = schedules.recent(wanted).filter(|_| is_idle && call.user.is_none())
+        else {
+            return Eager::Refused;
+        };
+        let uneven = match call.collective.is_uneven() {
+            false => None,
+            // SAFETY: the caller vouches for the call's parts.
+            true => match unsafe { schedule.check_parts(call, bytes) } {
+                Ok(Some(uneven)) => Some(uneven),
+                _ => return Eager::Refused,
+            },
+        };
+        if uneven.map_or(bytes, |uneven| uneven.longest) >= schedule.eager_below {
+            return Eager::Refused;
+        }
+        let endpoints = &mut worker.endpoints;
+        let envelope = enter(endpoints, history, schedule, uneven.map_or(bytes, |_| 0));
+        let view = schedule.view((call, bytes, uneven), self.spare.as_mut_ptr());
+        // SAFETY: a call that finds a schedule is valid, and the rest was checked above.
+        match unsafe { schedule.run_eagerly(endpoints, &view, envelope) } {
+            0 => Eager::Complete,
+            left => Eager::Begun(Begun { schedule: schedule.clone(), view, envelope, left }),
+        }
+    }
+
+    /// Goes on with such a call as a fragment. Gives `None` if that completes it.
+    #[inline]
+    pub(crate) fn go_on<B: Backend>(
+        &mut self,
+        worker: &mut Worker<B>,
+        key: TeamKey,
+        Begun { schedule, view, envelope, left }: Begun,
+        spin: &mut Spin,
+    ) -> Option<RequestKey> {
+        let sender = self.next_sender(&mut worker.teams[key].pipeline);
+        let mut fragment = schedule.fragment((view, 0), None, envelope, sender);
+        fragment.cursor = schedule.program.len() - left as u32;
+        schedule.admit_sends(&mut worker.endpoints, fragment.cursor as usize, sender.ordinal);
+        let is_complete = fragment.run(&schedule, &mut worker.endpoints, Some(spin));
+        (!is_complete).then(|| self.outlive(worker, key, fragment, schedule))
+    }
+
+    /// Starts any call. Gives `None` if it is already complete. One that `is_detached` and too long
+    /// to be sent at once is left to the next turn.
+    ///
+    /// # Safety
+    /// As for [`Engine::submit`](crate::Engine::submit).
+    #[inline]
     pub(crate) unsafe fn start<B: Backend>(
         &mut self,
         worker: &mut Worker<B>,
@@ -34,51 +108,39 @@ impl Pipelines {
         is_detached: bool,
         spin: &mut Spin,
     ) -> Result<Option<RequestKey>> {
-        let mut team = &mut worker.teams[key];
-        // SAFETY: the caller vouches for the call's parts, here and below.
-        let checked = unsafe { check(team, call) }?;
+        let ((wanted, bytes), mut team) = (Key::of(call), &mut worker.teams[key]);
         let schedule = loop {
-            if let Some(schedule) = team.schedules.recent(checked.key) {
+            if let Some(schedule) = team.schedules.recent(wanted) {
                 break schedule;
-            }
-            if !team.schedules.recall(checked.key) {
-                // SAFETY: as above.
-                unsafe { self.binder.bind(worker, key, *call) }?;
+            } else if !team.schedules.recall(wanted) {
+                self.binder.bind(worker, key, call)?;
                 team = &mut worker.teams[key];
             }
         };
         let Team { history, pipeline, gone, tuning, .. } = team;
-        let is_oldest = pipeline.active.is_empty();
-        let most_scratch = worker.placement.tunings.inside.scratch_bytes;
-        if !(schedule.is_single(&checked)
+        // SAFETY: the caller vouches for the call's parts.
+        let uneven = unsafe { schedule.check_parts(call, bytes) }?;
+        let (is_oldest, needs) = (pipeline.active.is_empty(), (schedule.load, schedule.scratch));
+        if !(uneven.map_or(bytes, |uneven| uneven.longest) < schedule.single_below
             && (history.poison.is_none() & gone.is_empty() & pipeline.queue.is_empty())
-            && (is_oldest
-                || self.has_room(
-                    pipeline,
-                    tuning,
-                    (schedule.load, schedule.scratch),
-                    most_scratch,
-                )))
+            && (is_oldest || self.has_room(pipeline, tuning, needs, &worker.placement)))
         {
             // SAFETY: as above.
-            return unsafe { self.start_queued(worker, key, *call, is_detached) };
+            return unsafe { self.start_queued(worker, key, call, is_detached) };
         }
         if schedule.scratch > self.spare.bytes() {
             self.spare = worker.endpoints.buffers.take(schedule.scratch);
         }
-        let envelope = Envelope::new(history.id, checked.fingerprint, history.next_seq());
-        history.record(checked.fingerprint);
-        worker.endpoints.counters.calls += 1;
-        worker.endpoints.counters.fragments += 1;
-        let (sender, scratch) = (self.next_sender(pipeline), self.spare.as_mut_ptr());
-        let mut fragment = checked.only_fragment(schedule, envelope, sender, scratch);
-        let outcome = fragment.run(&schedule.program, &mut worker.endpoints, Some(spin));
-        if outcome.is_ok() && is_oldest && fragment.state == State::Done && !fragment.is_in_flight()
-        {
+        let endpoints = &mut worker.endpoints;
+        let envelope = enter(endpoints, history, schedule, uneven.map_or(bytes, |_| 0));
+        let view = schedule.view((call, bytes, uneven), self.spare.as_mut_ptr());
+        let (operation, sender) = (Some(schedule.operation(call)), self.next_sender(pipeline));
+        let mut fragment = schedule.fragment((view, bytes), operation, envelope, sender);
+        if fragment.run(schedule, endpoints, Some(spin)) && is_oldest {
             return Ok(None);
         }
         let schedule = schedule.clone();
-        Ok(Some(self.outlive(worker, key, fragment, schedule, outcome)))
+        Ok(Some(self.outlive(worker, key, fragment, schedule)))
     }
 
     /// If a task is started under its tag, the fragment goes into the slab before anything else.
@@ -97,17 +159,22 @@ impl Pipelines {
         team: TeamKey,
         fragment: Fragment,
         schedule: Rc<Schedule>,
-        outcome: Result<(), Box<Fault>>,
     ) -> RequestKey {
         let (request, load, bytes) =
             (worker.open_request(team, 1), schedule.load, schedule.scratch);
         let scratch = (bytes > 0).then(|| {
-            (std::mem::replace(&mut self.spare, worker.endpoints.buffers.take(bytes)), bytes)
+            (
+                std::mem::replace(
+                    &mut self.spare,
+                    worker.endpoints.buffers.take(bytes.max(SMALL_SCRATCH)),
+                ),
+                bytes,
+            )
         });
         let admitted =
             Admitted { fragment, schedule, request, team, load, scratch, unpack: None, lost: None };
         let key = self.admit(worker, admitted);
-        self.after_run(worker, key, outcome, true);
+        self.after_run(worker, key, true);
         // A message that it has taken may have brought credits for older fragments.
         self.wake(worker, team, |_| false);
         request
@@ -121,11 +188,12 @@ impl Pipelines {
         pipeline: &Pipeline,
         tuning: &Tuning,
         (load, scratch): (usize, usize),
-        most_scratch: usize,
+        placement: &Placement,
     ) -> bool {
         pipeline.active.len() < tuning.depth
             && pipeline.load + load <= tuning.pipeline_bytes
-            && (scratch == 0 || self.scratch_held + scratch <= most_scratch)
+            && (scratch == 0
+                || self.scratch_held + scratch <= placement.tunings.inside.scratch_bytes)
     }
 
     #[inline(always)]
@@ -144,11 +212,11 @@ impl Pipelines {
         &mut self,
         worker: &mut Worker<B>,
         team: TeamKey,
-        call: Call,
+        call: &Call,
         is_detached: bool,
     ) -> Result<Option<RequestKey>> {
         // SAFETY: as the caller of `start` promises.
-        let job = unsafe { self.job(worker, team, &call, None) }?;
+        let job = unsafe { self.job(worker, team, call, None) }?;
         let fragments = job.fragmentation.fragments;
         if fragments == 0 {
             record(worker, team, &job);
@@ -172,23 +240,24 @@ impl Pipelines {
         call: &Call,
         fingerprint: Option<Fingerprint>,
     ) -> Result<Job> {
-        // SAFETY: as the caller promises.
-        let checked = unsafe { check(&worker.teams[key], call) }?;
-        worker.teams[key].history.check()?;
-        if !worker.teams[key].schedules.recall(checked.key) {
-            // SAFETY: as the caller promises.
-            unsafe { self.binder.bind(worker, key, *call) }?;
+        let (team, (wanted, _)) = (&mut worker.teams[key], Key::of(call));
+        let bytes = call.check(team.history.rank.index(), team.members.len())?;
+        if !team.schedules.recall(wanted) {
+            self.binder.bind(worker, key, call)?;
         }
         let team @ Team { history, schedules, .. } = &worker.teams[key];
-        let (seq, fingerprint) = (history.next_seq(), fingerprint.unwrap_or(checked.fingerprint));
+        let schedule = schedules.recent(wanted).expect("it was just recalled or bound").clone();
+        // SAFETY: as the caller promises.
+        let uneven = unsafe { schedule.check_parts(call, bytes) }?;
+        history.check()?;
+        let (seq, bytes) = (history.next_seq(), if uneven.is_some() { 0 } else { bytes });
+        let fingerprint = fingerprint.unwrap_or(schedule.fingerprint.sized(bytes));
         if let Some(cause) = team.missed(history.rank, seq, fingerprint) {
             worker.fail(key, cause.clone());
             return Err(cause);
         }
-        let schedule =
-            schedules.recent(checked.key).expect("it was just recalled or bound").clone();
         let envelope = Envelope::new(history.id, fingerprint, seq);
-        Ok(Job::new(schedule, checked, envelope, &worker.placement.tunings))
+        Ok(Job::new(schedule, (*call, bytes, uneven), envelope, &worker.placement.tunings))
     }
 
     /// Puts a job at the end of its team's queue. With `pieces`, it works in place on one block that
@@ -237,9 +306,10 @@ impl Pipelines {
     fn admit_next<B: Backend>(&mut self, worker: &mut Worker<B>, team: TeamKey) -> bool {
         let Team { pipeline, tuning, history, .. } = &worker.teams[team];
         let Queued { request, ref job, .. } = pipeline.queue[0];
-        let (needs, most_scratch) = ((job.load, job.scratch), worker.tuning().scratch_bytes);
+        let needs = (job.load, job.scratch);
         if history.poison.is_some()
-            || !(pipeline.active.is_empty() || self.has_room(pipeline, tuning, needs, most_scratch))
+            || !(pipeline.active.is_empty()
+                || self.has_room(pipeline, tuning, needs, &worker.placement))
             || !self.is_released(worker, team, request)
         {
             return false;
@@ -277,6 +347,22 @@ impl Pipelines {
         self.run(worker, key, None);
         true
     }
+}
+
+/// Gives a call of one fragment, with `bytes` in a block, its place in its team's order.
+#[inline(always)]
+fn enter<B>(
+    endpoints: &mut Endpoints<B>,
+    history: &mut History,
+    schedule: &Schedule,
+    bytes: usize,
+) -> Envelope {
+    let fingerprint = schedule.fingerprint.sized(bytes);
+    let envelope = Envelope::new(history.id, fingerprint, history.next_seq());
+    history.record(fingerprint);
+    endpoints.counters.calls += 1;
+    endpoints.counters.fragments += 1;
+    envelope
 }
 
 /// Gives a job its place in the team's order.

@@ -5,11 +5,12 @@ use std::rc::Rc;
 use crate::backend::Backend;
 use crate::cost::Choices;
 use crate::endpoint::Owner;
+use crate::fingerprint::Fingerprint;
 use crate::header::Class;
 use crate::id::TeamKey;
 use crate::plan::{Method, Order, Plan, Position};
 use crate::reduce::Kernel;
-use crate::schedule::{Checked, Program, Schedule};
+use crate::schedule::{Program, Schedule};
 use crate::team::Team;
 use crate::tuning::{Problem, Tunings};
 use crate::worker::Worker;
@@ -18,18 +19,6 @@ use crate::{Call, Collective, Datatype, Operator, Result, VectorLevel};
 pub(crate) struct Binder {
     vector: VectorLevel,
     choices: Choices,
-}
-
-/// Checks a team's call.
-///
-/// # Safety
-/// As for [`Checked::new`].
-#[inline(always)]
-pub(super) unsafe fn check(team: &Team, call: &Call) -> Result<Checked> {
-    // SAFETY: as the caller promises.
-    unsafe {
-        Checked::new(call, team.history.rank.index(), team.members.len(), team.is_reproducible)
-    }
 }
 
 impl Binder {
@@ -60,22 +49,20 @@ impl Binder {
         Ok((problem, self.choices.best(tunings, problem)))
     }
 
-    /// Gives a team the schedule of a call, as a recent one.
-    ///
-    /// # Safety
-    /// The call's parts must be alive.
+    /// Checks a call, but for its parts, and gives its team the schedule for it, as a recent one.
     #[cold]
-    pub(super) unsafe fn bind<B: Backend>(
+    pub(super) fn bind<B: Backend>(
         &mut self,
         worker: &mut Worker<B>,
         key: TeamKey,
-        call: Call,
+        call: &Call,
     ) -> Result<()> {
         let (team, collective) = (&worker.teams[key], call.collective);
+        let bytes = call.check(team.history.rank.index(), team.members.len())?;
         team.history.check()?;
-        // SAFETY: as the caller promises.
-        let checked = unsafe { check(team, &call) }?;
-        let choice = self.choose(&worker.placement.tunings, team, &call, checked.bytes)?;
+        let bytes = if collective.is_uneven() { 0 } else { bytes };
+        let choice = self.choose(&worker.placement.tunings, team, call, bytes)?;
+        let fingerprint = Fingerprint::of(call, 0, team.is_reproducible);
         let built_in = (collective.reduces() && call.user.is_none()).then_some(call.operator);
         let me = team.history.rank;
         let position = Position {
@@ -95,8 +82,16 @@ impl Binder {
         });
         let (datatype, operator) =
             built_in.map_or((Datatype::U8, Operator::Sum), |operator| (call.datatype, operator));
-        let kernel = Kernel::new(self.vector, datatype, operator);
-        let schedule = Schedule::new(&checked, choice, program, kernel, &worker.placement.tunings);
+        let kernel = match &call.user {
+            Some(user) => Kernel::of_user(user),
+            None => Kernel::new(self.vector, datatype, operator),
+        };
+        let schedule = Schedule::new(
+            (call, fingerprint, me),
+            choice,
+            (program, kernel),
+            &worker.placement.tunings,
+        );
         worker.teams[key].schedules.insert(position, schedule);
         Ok(())
     }

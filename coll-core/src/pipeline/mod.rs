@@ -10,6 +10,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
+pub(crate) use admission::{Begun, Eager};
 pub(crate) use binding::Binder;
 use slab::Slab;
 
@@ -20,7 +21,7 @@ use crate::id::{EndpointKey, RequestKey, TeamKey};
 use crate::layout::Scattered;
 use crate::memory::{Buffer, Buffers};
 use crate::notice::{Claim, Content};
-use crate::schedule::{Fault, Fragment, Schedule, State};
+use crate::schedule::{Fault, Fragment, SMALL_SCRATCH, Schedule, State};
 use crate::team::Team;
 use crate::worker::Worker;
 use crate::{Error, ErrorKind, VectorLevel};
@@ -62,7 +63,7 @@ impl Pipelines {
             binder: Binder::new(vector),
             fragments: Slab::with_capacity(depth),
             scratch_held: 0,
-            spare: Buffers::default().take(0),
+            spare: Buffers::default().take(SMALL_SCRATCH),
             deferred: Vec::new(),
             triggered: VecDeque::new(),
         }
@@ -77,32 +78,28 @@ impl Pipelines {
             return self.fail_if_gone(worker, key, link);
         }
         let before = fragment.cursor;
-        let outcome = fragment.run(&schedule.program, &mut worker.endpoints, spin);
+        fragment.run(schedule, &mut worker.endpoints, spin);
         let has_moved = fragment.cursor != before;
         worker.activity += u64::from(has_moved);
         // Going back to its place in the pending queue is not a new stall.
         let is_new = !std::mem::take(&mut fragment.sender.has_queued) || has_moved;
-        self.after_run(worker, key, outcome, is_new);
+        self.after_run(worker, key, is_new);
     }
 
     #[inline]
-    fn after_run<B: Backend>(
-        &mut self,
-        worker: &mut Worker<B>,
-        key: usize,
-        outcome: Result<(), Box<Fault>>,
-        is_new: bool,
-    ) {
-        let Admitted { ref fragment, team, .. } = self.fragments[key];
-        match (outcome, fragment.state) {
-            (Err(fault), _) => self.fail(worker, key, *fault),
-            (_, State::Blocked(Blocked::Parked, endpoint)) => {
+    fn after_run<B: Backend>(&mut self, worker: &mut Worker<B>, key: usize, is_new: bool) {
+        let Admitted { ref mut fragment, team, .. } = self.fragments[key];
+        if let Some(fault) = fragment.fault.take() {
+            return self.fail(worker, key, *fault);
+        }
+        match fragment.state {
+            State::Blocked(Blocked::Parked, endpoint) => {
                 let link = worker.endpoints[endpoint].link;
                 worker.endpoints.links.park(fragment.sender.tag, link);
                 worker.endpoints.counters.parks += u64::from(is_new);
             }
-            (_, State::Blocked(Blocked::NoCredit, endpoint)) => worker.lacks_credit(team, endpoint),
-            (_, State::Blocked(Blocked::Gone, endpoint)) => {
+            State::Blocked(Blocked::NoCredit, endpoint) => worker.lacks_credit(team, endpoint),
+            State::Blocked(Blocked::Gone, endpoint) => {
                 self.fail_if_gone(worker, key, worker.endpoints[endpoint].link);
             }
             _ => {}

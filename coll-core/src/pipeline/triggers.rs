@@ -22,6 +22,14 @@ fn hold_back<B>(worker: &mut Worker<B>, team: TeamKey) -> bool {
     !std::mem::replace(&mut worker.teams[team].pipeline.is_held_back, true)
 }
 
+/// Whether a team is held back by a trigger that has not fired.
+#[inline]
+fn is_armed<B>(worker: &Worker<B>, team: TeamKey) -> bool {
+    let pipeline = worker.teams.live.get(team.0).map(|team| &team.pipeline);
+    let head = pipeline.filter(|pipeline| pipeline.is_held_back).and_then(|it| it.queue.front());
+    head.is_some_and(|head| worker.requests[head.request].signal() == Signal::Wait)
+}
+
 impl Pipelines {
     /// Leaves a team's next admission to the next turn.
     pub(crate) fn defer<B>(&mut self, worker: &mut Worker<B>, team: TeamKey) {
@@ -60,7 +68,12 @@ impl Pipelines {
     pub(crate) fn resume<B: Backend>(&mut self, worker: &mut Worker<B>, triggers: usize) {
         for _ in 0..triggers.min(self.triggered.len()) {
             let Some(team) = self.triggered.pop_front() else { break };
-            self.resume_team(worker, team);
+            if is_armed(worker, team) {
+                worker.visits += 1;
+                self.triggered.push_back(team);
+            } else {
+                self.resume_team(worker, team);
+            }
         }
         for nth in 0..self.deferred.len() {
             self.resume_team(worker, self.deferred[nth]);

@@ -8,13 +8,44 @@ use super::loops::{Located, Plain, Quotient, compiled};
 use super::scalar::*;
 use super::{Combine, Datatype, Operator, UserOperator, VectorLevel};
 
+/// The part of a kernel that a user's operator replaces from call to call.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct Operation {
+    function: Combine,
+    state: *const (),
+}
+
+impl Operation {
+    #[inline]
+    pub(crate) fn of_user(&UserOperator { function, state, .. }: &UserOperator) -> Self {
+        Self { function, state }
+    }
+
+    /// Sets each element of `into` to `left` ∘ `right`.
+    ///
+    /// # Safety
+    /// All three must be valid for `len` bytes, at any alignment. `into` may equal either of the
+    /// others, but not overlap one otherwise.
+    #[inline(always)]
+    pub(crate) unsafe fn apply(
+        &self,
+        into: *mut u8,
+        left: *const u8,
+        right: *const u8,
+        len: usize,
+    ) {
+        // SAFETY: `Kernel::new` checked the processor, and the caller vouches for the memory.
+        unsafe { (self.function)(self.state, into, left, right, len) }
+    }
+}
+
 /// One operator on one type, in instructions that this processor has.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Kernel {
-    function: Combine,
+    pub(crate) operation: Operation,
     /// What ends an average.
     quotient: Option<Combine>,
-    state: *const (),
     pub(crate) element: usize,
 }
 
@@ -72,24 +103,12 @@ impl Kernel {
             F32 | ComplexF32 => compiled::<Quotient<f32>>(level),
             _ => compiled::<Quotient<f64>>(level),
         });
-        Self { function, quotient, state: ptr::null(), element: operator.element_size(datatype) }
+        let operation = Operation { function, state: ptr::null() };
+        Self { operation, quotient, element: operator.element_size(datatype) }
     }
 
-    #[inline]
     pub(crate) fn of_user(operator: &UserOperator) -> Self {
-        let UserOperator { function, state, element, .. } = *operator;
-        Self { function, quotient: None, state, element }
-    }
-
-    /// Sets each element of `into` to `left` ∘ `right`.
-    ///
-    /// # Safety
-    /// All three must be valid for `len` bytes, at any alignment. `into` may equal either of the
-    /// others, but not overlap one otherwise.
-    #[inline]
-    pub(crate) unsafe fn apply(self, into: *mut u8, left: *const u8, right: *const u8, len: usize) {
-        // SAFETY: `new` checked the processor, and the caller vouches for the memory.
-        unsafe { (self.function)(self.state, into, left, right, len) }
+        Self { operation: Operation::of_user(operator), quotient: None, element: operator.element }
     }
 
     /// Divides `len` bytes of an average's sum by a number of ranks.

@@ -10,7 +10,7 @@ mod vector;
 use std::mem::MaybeUninit;
 use std::ptr;
 
-pub(crate) use kernel::Kernel;
+pub(crate) use kernel::{Kernel, Operation};
 pub use types::{Combine, Datatype, Operator, UserOperator};
 pub use vector::VectorLevel;
 
@@ -36,9 +36,8 @@ pub(crate) fn left_len(len: usize) -> usize {
 /// # Safety
 /// All pointers must be valid for `len` bytes, a whole number of the kernel's elements. `into`
 /// may equal an operand, but not overlap one otherwise.
-#[inline(always)]
 pub(crate) unsafe fn combine(
-    &kernel: &Kernel,
+    kernel: Kernel,
     operands: &[*const u8],
     into: *mut u8,
     len: usize,
@@ -55,7 +54,7 @@ pub(crate) unsafe fn combine(
             {
                 streamed(kernel, operands, into, len)
             }
-            [left, right] => kernel.apply(into, left, right, len),
+            [left, right] => kernel.operation.apply(into, left, right, len),
             [only] if only == into => {}
             [only] => ptr::copy(only, into, len),
             _ if kernel.element <= TILE => tiled::<TILE>(kernel, operands, into, len),
@@ -124,7 +123,7 @@ unsafe fn subtree<const BYTES: usize>(
     let (mut first, mut second) = (Tile(MaybeUninit::uninit()), Tile(MaybeUninit::uninit()));
     let (left, right) = (value(left, &mut first), value(right, &mut second));
     // SAFETY: each of the three holds `len` bytes.
-    unsafe { kernel.apply(into, left, right, len) }
+    unsafe { kernel.operation.apply(into, left, right, len) }
 }
 
 #[cfg(test)]
@@ -143,7 +142,7 @@ mod tests {
                     let mut result = vec![0xEE; source.len()];
                     // SAFETY: all have room for `len` bytes, and the result is apart.
                     unsafe {
-                        combine(&kernel, &operands, result[shift..].as_mut_ptr(), len, stores)
+                        combine(kernel, &operands, result[shift..].as_mut_ptr(), len, stores)
                     };
                     result
                 });

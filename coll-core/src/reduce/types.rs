@@ -44,14 +44,12 @@ named_enum! {
 
 impl Datatype {
     /// The bytes in one value.
+    #[inline]
     pub const fn size(self) -> usize {
-        match self {
-            Self::I8 | Self::U8 | Self::Bool => 1,
-            Self::I16 | Self::U16 | Self::F16 | Self::Bf16 => 2,
-            Self::I32 | Self::U32 | Self::F32 => 4,
-            Self::I64 | Self::U64 | Self::F64 | Self::ComplexF32 => 8,
-            Self::I128 | Self::U128 | Self::ComplexF64 => 16,
-        }
+        // A table, since a jump would be mispredicted where types alternate.
+        const SIZES: [u8; Datatype::ALL.len()] =
+            [1, 2, 4, 8, 16, 1, 2, 4, 8, 16, 2, 2, 4, 8, 8, 16, 1];
+        SIZES[self as usize] as usize
     }
 
     const fn is_float(self) -> bool {
@@ -115,6 +113,7 @@ impl Operator {
     }
 
     /// The bytes in one element of a reduction over this type.
+    #[inline]
     pub const fn element_size(self, datatype: Datatype) -> usize {
         match (self, datatype.size()) {
             (Self::MinLocation | Self::MaxLocation, ..=4) => 8,

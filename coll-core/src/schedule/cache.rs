@@ -36,7 +36,7 @@ impl Schedules {
     }
 
     /// Makes a schedule recent, and says whether there is one.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn recall(&mut self, key: Key) -> bool {
         self.recent[place(key)] = self.by_key.get(&key).cloned();
         self.recent[place(key)].is_some()
@@ -61,10 +61,10 @@ impl Schedules {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fingerprint::Fingerprint;
     use crate::id::{EndpointKey, Rank};
     use crate::plan::{Algorithm, Method, Order, Plan, Reach};
     use crate::reduce::Kernel;
-    use crate::schedule::Checked;
     use crate::tuning::{Problem, Tunings};
     use crate::{Call, Collective, Datatype, Operator, Tuning, VectorLevel};
 
@@ -85,15 +85,16 @@ mod tests {
 
     fn insert(cache: &mut Schedules, root: usize) -> Key {
         let Position { collective, method, .. } = at(root);
-        // SAFETY: it has no parts.
-        let call = unsafe { Checked::new(&Call::new(collective).root(root), 0, RANKS, false) };
+        let call = &Call::new(collective).root(root);
         let (order, reach) = (Order::Any, Reach::Inside);
         let problem = Problem { collective, ranks: RANKS, bytes: 0, element: 1, order, reach };
         let kernel = Kernel::new(VectorLevel::best(), Datatype::U8, Operator::Sum);
-        let (call, tunings) = (call.unwrap(), Tunings::new(Tuning::default(), Tuning::default()));
+        let tunings = Tunings::new(Tuning::default(), Tuning::default());
+        let first = (call, Fingerprint::of(call, 0, false), Rank::new(0));
         let program = Rc::new(program(root));
-        cache.insert(at(root), Schedule::new(&call, (problem, method), program, kernel, &tunings));
-        call.key
+        cache
+            .insert(at(root), Schedule::new(first, (problem, method), (program, kernel), &tunings));
+        Key::of(call).0
     }
 
     #[test]

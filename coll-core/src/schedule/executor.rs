@@ -1,36 +1,38 @@
-//! The one executor: runs a fragment's tasks in order until one must wait.
+//! The executor: runs a fragment's tasks in order until one must wait.
 //!
 //! It touches a caller's buffers. Whoever submitted the call promised that they stay valid, and as
 //! long as the call says, until it is complete or has failed. A fragment's zero-copy sends and
 //! fetches are settled or cancelled before it ends.
 
 use std::any::Any;
+use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
+use std::ptr;
 
 use smallvec::SmallVec;
 
-use super::Program;
-use super::task::{Operand, Peer, Task};
+use super::task::{Operand, Peer, ReceiveReduce, Task};
 use super::view::{Block, View};
+use super::{Schedule, eager};
 use crate::backend::{Backend, Posted, Work};
-use crate::endpoint::{Blocked, Endpoints, Found, Sender, Spin};
+use crate::endpoint::{At, Blocked, Endpoints, Sender, Spin};
 use crate::fingerprint::Fingerprint;
 use crate::header::Envelope;
 use crate::id::EndpointKey;
 use crate::memory::{self, Stores};
-use crate::reduce::{self, Kernel};
+use crate::reduce::{self, Operation};
 
 /// Why a fragment is not running, which says what will start it again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
-    /// It has not stopped for anything yet, or it has failed.
-    Ready,
+    /// Nothing has stopped it: its tasks are done, and it waits for older fragments to leave first.
+    Done,
     Blocked(Blocked, EndpointKey),
     /// Until the backend reports its zero-copy sends and fetches; or, if one was lost, until its
     /// team fails.
     Settling,
-    /// Its tasks are done, and it waits for older fragments to leave the team first.
-    Done,
+    /// Until its team is wound up.
+    Failed,
     /// User-complete, and kept until the backend has reported its last task.
     Retiring,
 }
@@ -52,30 +54,21 @@ pub(crate) enum Fault {
     Panic(String),
 }
 
-enum Stop {
-    Wait(State),
-    Fail(Box<Fault>),
-}
-
-type Outcome<T = ()> = Result<T, Stop>;
-
-#[inline(always)]
-fn blocked(endpoint: EndpointKey) -> impl Fn(Blocked) -> Stop {
-    move |why| Stop::Wait(State::Blocked(why, endpoint))
-}
-
 /// A slice of a call, on its way through the schedule.
 pub(crate) struct Fragment {
     /// What all its messages have in common.
     pub(crate) envelope: Envelope,
-    view: View,
-    kernel: Kernel,
+    pub(super) view: View,
+    operation: Operation,
     /// How results are written.
-    stores: Stores,
+    pub(super) stores: Stores,
     pub(crate) sender: Sender,
     /// The next task.
-    pub(crate) cursor: usize,
+    pub(crate) cursor: u32,
+    /// The task that may share its copy with the one before, which the backend has just had; or 0.
+    sharer: u32,
     pub(crate) state: State,
+    pub(crate) fault: Option<Box<Fault>>,
     /// Started sends, each of which holds a queue credit.
     pub(crate) sends: u32,
     /// Started fetches, each of which holds a queue credit.
@@ -84,24 +77,28 @@ pub(crate) struct Fragment {
     pub(crate) loans: u32,
 }
 
+/// A message that a task has found: its payload, which is null if it must be fetched, and its place.
+type Message = (*const u8, At);
+
+/// Each task gives `None` if the fragment must stop, and has then said why in its state or its fault.
 impl Fragment {
     #[inline(always)]
     pub(super) fn new(
         envelope: Envelope,
         view: View,
-        kernel: Kernel,
-        stores: Stores,
+        operation: Operation,
         sender: Sender,
     ) -> Self {
-        let (cursor, state) = (0, State::Ready);
         Self {
             envelope,
             view,
-            kernel,
-            stores,
+            operation,
+            stores: Stores::Cached,
             sender,
-            cursor,
-            state,
+            cursor: 0,
+            sharer: 0,
+            state: State::Done,
+            fault: None,
             sends: 0,
             fetches: 0,
             loans: 0,
@@ -111,13 +108,13 @@ impl Fragment {
     /// Whether the backend may still touch its buffers.
     #[inline(always)]
     pub(crate) fn is_borrowed(&self) -> bool {
-        self.loans + self.fetches > 0
+        self.loans | self.fetches != 0
     }
 
     /// Whether the backend has tasks of it still to report.
     #[inline(always)]
     pub(crate) fn is_in_flight(&self) -> bool {
-        self.sends > 0 || self.is_borrowed()
+        self.sends | self.loans | self.fetches != 0
     }
 
     /// Counts off a task that the backend has reported.
@@ -129,69 +126,67 @@ impl Fragment {
         }
     }
 
-    /// Runs as far as it can, and leaves the reason for stopping in its state. With a `spin`, it
-    /// also takes messages that the event loop has yet to poll, and waits for them.
+    /// Runs as far as it can, and says whether it is net-complete. With a `spin`, it also takes
+    /// messages that the event loop has yet to poll, and waits for them.
     #[inline(never)]
     pub(crate) fn run<B: Backend>(
         &mut self,
-        program: &Program,
+        schedule: &Schedule,
         endpoints: &mut Endpoints<B>,
         mut spin: Option<&mut Spin>,
-    ) -> Result<(), Box<Fault>> {
-        let (resumed, tasks) = (self.cursor, &*program.tasks);
-        let stop = loop {
-            let Some(task) = tasks.get(self.cursor) else {
-                break Stop::Wait(if self.is_borrowed() { State::Settling } else { State::Done });
-            };
+    ) -> bool {
+        (self.sharer, self.state) = (0, State::Done);
+        for task in &schedule.program.tasks[self.cursor as usize..] {
             let spin = spin.as_deref_mut();
             let outcome = match task {
-                // A copy can be shared only with a send that was posted just now.
-                Task::Send { to, from, repeat } => {
-                    self.send(endpoints, to, from, *repeat && self.cursor > resumed)
-                }
+                Task::Send { to, from, repeat } => self.send(endpoints, to, from, repeat),
                 Task::Receive { from, into } => self.receive(endpoints, from, into, spin),
-                &Task::ReceiveReduce { ref from, ref mine, ref into, is_mine_left, settles } => {
-                    let operand = (mine, is_mine_left, settles);
-                    self.receive_reduce(program, endpoints, from, operand, into, spin)
-                }
+                Task::ReceiveReduce(task) => self.receive_reduce(schedule, endpoints, task, spin),
                 Task::Await { from, like } => self.await_message(endpoints, from, like, spin),
                 Task::Reduce { operands, into } => {
-                    let operands =
-                        &program.operands[operands.start as usize..operands.end as usize];
-                    self.reduce(program, endpoints, operands, into, spin)
+                    self.reduce(schedule, endpoints, operands, into, spin)
                 }
                 Task::Copy { from, into } => {
-                    let ((from, _), (into, len)) = (self.view.locate(from), self.view.locate(into));
+                    let (from, _) = self.view.locate(from);
+                    let (into, len) = self.view.locate(into);
                     if from != into {
                         // SAFETY: both are blocks of the call's buffers, and equally long. Two
                         // blocks are the same or disjoint.
                         unsafe { memory::copy(from, into, len, self.stores) };
                     }
-                    Ok(())
+                    Some(())
                 }
                 Task::Divide { sum, by } => {
                     let (sum, len) = self.view.locate(sum);
                     // SAFETY: it is a block of the call's output, which an earlier task has filled.
-                    unsafe { self.kernel.divide(sum, len, *by) };
-                    Ok(())
+                    unsafe { schedule.kernel.divide(sum, len, *by) };
+                    Some(())
                 }
-                Task::Settle if self.is_borrowed() => Err(Stop::Wait(State::Settling)),
-                Task::Settle => Ok(()),
+                Task::Settle if self.is_borrowed() => self.stop(State::Settling),
+                Task::Settle => Some(()),
             };
-            match outcome {
-                Ok(()) => self.cursor += 1,
-                Err(Stop::Wait(State::Ready)) => {}
-                Err(stop) => break stop,
+            if outcome.is_none() {
+                return false;
             }
-        };
-        match stop {
-            Stop::Wait(state) => self.state = state,
-            Stop::Fail(fault) => {
-                self.state = State::Ready;
-                return Err(fault);
-            }
+            self.cursor += 1;
         }
-        Ok(())
+        if self.is_in_flight() {
+            self.state = if self.is_borrowed() { State::Settling } else { State::Done };
+            return false;
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn stop<T>(&mut self, state: State) -> Option<T> {
+        self.state = state;
+        None
+    }
+
+    #[cold]
+    fn fail<T>(&mut self, fault: Fault) -> Option<T> {
+        self.fault = Some(Box::new(fault));
+        self.stop(State::Failed)
     }
 
     #[inline(always)]
@@ -200,59 +195,102 @@ impl Fragment {
         endpoints: &mut Endpoints<B>,
         to: &Peer,
         from: &Block,
-        repeat: bool,
-    ) -> Outcome {
+        repeat: &bool,
+    ) -> Option<()> {
         let Some(((data, len), envelope)) = self.view.message(from, self.envelope) else {
-            return Ok(());
+            return Some(());
         };
-        let (envelope, payload) = (envelope.labelled(to.label), (data.cast_const(), len));
-        // SAFETY: the block is the call's or the fragment's, and both outlive a zero-copy send.
-        let posted =
-            unsafe { endpoints.send(to.endpoint, &self.sender, envelope, payload, repeat) };
-        match posted.map_err(blocked(to.endpoint))? {
-            Posted::Started => self.sends += 1,
-            Posted::Lent => self.loans += 1,
-            _ => {}
+        let (envelope, ordinal) = (envelope.labelled(to.label), self.sender.ordinal);
+        // SAFETY: the block is the call's or the fragment's.
+        match unsafe { endpoints.send_short(to.endpoint, Some(ordinal), envelope, (data, len)) } {
+            true => Some(()),
+            false => self.post(endpoints, to, from, *repeat),
         }
-        Ok(())
+    }
+
+    #[inline(never)]
+    fn post<B: Backend>(
+        &mut self,
+        endpoints: &mut Endpoints<B>,
+        to: &Peer,
+        from: &Block,
+        repeat: bool,
+    ) -> Option<()> {
+        let ((data, len), envelope) = self.view.message(from, self.envelope)?;
+        let (envelope, repeat) =
+            (envelope.labelled(to.label), repeat && self.sharer == self.cursor);
+        // SAFETY: the block is the call's or the fragment's, and both outlive a zero-copy send.
+        match unsafe { endpoints.send(to.endpoint, &self.sender, envelope, (data, len), repeat) } {
+            Err(why) => return self.stop(State::Blocked(why, to.endpoint)),
+            Ok(Posted::Started) => self.sends += 1,
+            Ok(Posted::Lent) => self.loans += 1,
+            Ok(_) => {}
+        }
+        self.sharer = self.cursor + 1;
+        Some(())
+    }
+
+    /// Finds the message that has this envelope and length. Most often it is the next on its link.
+    #[inline(always)]
+    fn find<B: Backend>(
+        &mut self,
+        endpoints: &mut Endpoints<B>,
+        (from, like): (&Peer, &Block),
+        (envelope, len): (Envelope, usize),
+        spin: Option<&mut Spin>,
+    ) -> Option<Message> {
+        if spin.is_some()
+            && let Some(message) = eager::next(endpoints, from, envelope, len)
+        {
+            return Some(message);
+        }
+        self.search(endpoints, from, like, spin)
     }
 
     /// Finds the message that is as long as a block, and checks that it belongs to this very call.
-    /// Also gives the block's address. Gives `None` if the block does not reach this fragment.
-    #[inline(always)]
-    fn find<B: Backend>(
-        &self,
+    #[inline(never)]
+    fn search<B: Backend>(
+        &mut self,
         endpoints: &mut Endpoints<B>,
         from: &Peer,
         like: &Block,
         spin: Option<&mut Spin>,
-    ) -> Outcome<Option<(Found, *mut u8)>> {
-        let Some(((address, len), envelope)) = self.view.message(like, self.envelope) else {
-            return Ok(None);
+    ) -> Option<Message> {
+        let ((_, wanted), envelope) = self.view.message(like, self.envelope)?;
+        let (envelope, from) = (envelope.labelled(from.label), from.endpoint);
+        let found = match endpoints.find(from, &envelope, spin) {
+            Ok(found) => found,
+            Err(why) => return self.stop(State::Blocked(why, from)),
         };
-        let (mine, from) = (envelope.labelled(from.label), from.endpoint);
-        let found = endpoints.find(from, &mine, spin).map_err(blocked(from))?;
-        let (mine, theirs) = (mine.fingerprint(), found.envelope.fingerprint());
-        if theirs != mine || found.len != len {
-            return Err(Stop::Fail(misfit(from, [mine, theirs], [found.len, len])));
+        let (mine, theirs) = (envelope.fingerprint(), found.envelope.fingerprint());
+        if theirs != mine {
+            self.fail(Fault::Mismatch { from, mine, theirs })
+        } else if found.len != wanted {
+            self.fail(Fault::Length { from, sent: found.len, wanted })
+        } else {
+            Some((found.data.unwrap_or(ptr::null()), found.at))
         }
-        Ok(Some((found, address)))
     }
 
-    /// Starts bringing a remote payload to `into`, or into the stash.
-    #[inline(always)]
+    /// Starts bringing a remote payload to `into`, or into the stash, and says where that is.
+    #[inline(never)]
     fn fetch<B: Backend>(
         &mut self,
         endpoints: &mut Endpoints<B>,
         from: &Peer,
-        into: Option<(*mut u8, Stores)>,
-    ) -> Outcome {
-        let wanted = self.envelope.labelled(from.label);
-        // SAFETY: `find` has checked the length. The block outlives the fetch, and no task reads or
+        into: Option<*mut u8>,
+    ) -> Option<*const u8> {
+        let (wanted, into) =
+            (self.envelope.labelled(from.label), into.map(|into| (into, self.stores)));
+        // SAFETY: `search` has checked the length. The block outlives the fetch, and no task reads or
         // frees a stash while the fragment has fetches.
-        let fetched = unsafe { endpoints.fetch(from.endpoint, wanted, &self.sender, into) };
-        self.fetches += u32::from(fetched.map_err(blocked(from.endpoint))?);
-        Ok(())
+        match unsafe { endpoints.fetch(from.endpoint, wanted, &self.sender, into) } {
+            Ok((place, is_started)) => {
+                self.fetches += u32::from(is_started);
+                Some(place)
+            }
+            Err(why) => self.stop(State::Blocked(why, from.endpoint)),
+        }
     }
 
     #[inline(always)]
@@ -260,17 +298,21 @@ impl Fragment {
         &mut self,
         endpoints: &mut Endpoints<B>,
         from: &Peer,
-        into: &Block,
+        block: &Block,
         spin: Option<&mut Spin>,
-    ) -> Outcome {
-        let Some((found, into)) = self.find(endpoints, from, into, spin)? else { return Ok(()) };
-        match found.data {
-            // SAFETY: `find` has checked the length, and a slot or stash is no part of the buffers.
-            Some(data) => unsafe { memory::copy(data, into, found.len, self.stores) },
-            None => self.fetch(endpoints, from, Some((into, self.stores)))?,
+    ) -> Option<()> {
+        let Some(((into, len), envelope)) = self.view.message(block, self.envelope) else {
+            return Some(());
+        };
+        let (data, at) = self.find(endpoints, (from, block), (envelope, len), spin)?;
+        if data.is_null() {
+            self.fetch(endpoints, from, Some(into))?;
+        } else {
+            // SAFETY: the length has been checked, and a slot or stash is no part of the buffers.
+            unsafe { memory::copy(data, into, len, self.stores) };
         }
-        endpoints.consume(from.endpoint, &found);
-        Ok(())
+        endpoints.consume(from.endpoint, at, len);
+        Some(())
     }
 
     #[inline(never)]
@@ -280,38 +322,49 @@ impl Fragment {
         from: &Peer,
         like: &Block,
         spin: Option<&mut Spin>,
-    ) -> Outcome {
-        match self.find(endpoints, from, like, spin)? {
-            Some((Found { data: None, .. }, _)) => self.fetch(endpoints, from, None),
-            _ => Ok(()),
+    ) -> Option<()> {
+        if let Some(((_, len), envelope)) = self.view.message(like, self.envelope)
+            && self.find(endpoints, (from, like), (envelope, len), spin)?.0.is_null()
+        {
+            self.fetch(endpoints, from, None)?;
         }
+        Some(())
     }
 
     #[inline(always)]
     fn receive_reduce<B: Backend>(
         &mut self,
-        program: &Program,
+        schedule: &Schedule,
         endpoints: &mut Endpoints<B>,
-        from: &Peer,
-        (mine, is_mine_left, settles): (&Block, bool, bool),
-        block: &Block,
+        task @ ReceiveReduce { from, .. }: &ReceiveReduce,
         spin: Option<&mut Spin>,
-    ) -> Outcome {
-        let Some((found, into)) = self.find(endpoints, from, block, spin)? else { return Ok(()) };
-        let Some(theirs) = found.data else {
-            // The task then runs again, and finds the payload in the stash.
-            self.fetch(endpoints, from, None)?;
-            return Err(Stop::Wait(State::Ready));
+    ) -> Option<()> {
+        let Some(((_, len), envelope)) = self.view.message(&task.into, self.envelope) else {
+            return Some(());
         };
-        if self.is_borrowed() && (settles || self.fetches > 0) {
-            return Err(Stop::Wait(State::Settling));
+        let (mut theirs, at) = self.find(endpoints, (from, &task.into), (envelope, len), spin)?;
+        if theirs.is_null() {
+            theirs = self.fetch(endpoints, from, None)?;
         }
-        let mine = self.view.locate(mine).0.cast_const();
-        let operands = if is_mine_left { [mine, theirs] } else { [theirs, mine] };
+        if self.is_borrowed() && (task.settles || self.fetches > 0) {
+            return self.stop(State::Settling);
+        }
+        let (mine, into) = (self.view.locate(&task.mine).0, self.view.locate(&task.into).0);
+        let [left, right] =
+            if task.is_mine_left { [mine.cast_const(), theirs] } else { [theirs, mine] };
         // SAFETY: the message was checked to be as long as the result, and so is the other operand.
-        unsafe { self.combine(program, &operands, into, found.len) }?;
-        endpoints.consume(from.endpoint, &found);
-        Ok(())
+        unsafe {
+            if self.stores == Stores::Cached {
+                let operation = &self.operation;
+                if let Err(panic) = guarded(|| operation.apply(into, left, right, len)) {
+                    return self.fail(panicked(panic));
+                }
+            } else {
+                self.combine(schedule, &[left, right], into, len)?;
+            }
+        }
+        endpoints.consume(from.endpoint, at, len);
+        Some(())
     }
 
     /// Its messages have all been awaited, so they are here or being fetched. One that was then
@@ -319,91 +372,84 @@ impl Fragment {
     #[inline(never)]
     fn reduce<B: Backend>(
         &mut self,
-        program: &Program,
+        schedule: &Schedule,
         endpoints: &mut Endpoints<B>,
-        operands: &[Operand],
+        operands: &Range<u32>,
         block: &Block,
         mut spin: Option<&mut Spin>,
-    ) -> Outcome {
+    ) -> Option<()> {
         if self.fetches > 0 {
-            return Err(Stop::Wait(State::Settling));
+            return self.stop(State::Settling);
         }
+        let Some(((into, len), envelope)) = self.view.message(block, self.envelope) else {
+            return Some(());
+        };
         let mut sources = SmallVec::<[*const u8; 128]>::new();
-        let mut messages = SmallVec::<[(EndpointKey, Found); 128]>::new();
-        for operand in operands {
+        let mut messages = SmallVec::<[(EndpointKey, At); 128]>::new();
+        for operand in &schedule.program.operands[operands.start as usize..operands.end as usize] {
             sources.push(match operand {
                 Operand::Local(local) => self.view.locate(local).0,
                 Operand::Peer(from) => {
-                    let Some((found, _)) =
-                        self.find(endpoints, from, block, spin.as_deref_mut())?
-                    else {
-                        return Ok(());
-                    };
-                    messages.push((from.endpoint, found));
-                    found.data.expect("it has been fetched")
+                    let (data, at) =
+                        self.find(endpoints, (from, block), (envelope, len), spin.as_deref_mut())?;
+                    assert!(!data.is_null(), "an operand has been fetched");
+                    messages.push((from.endpoint, at));
+                    data
                 }
             });
         }
-        let (into, len) = self.view.locate(block);
         // SAFETY: blocks of one number are equally long, in whole elements; each message's length
         // was checked against that; and two blocks are the same or disjoint.
-        unsafe { self.combine(program, &sources, into, len) }?;
+        unsafe { self.combine(schedule, &sources, into, len) }?;
         // A step has at most one message from each peer, so consuming one moves no other.
-        messages.iter().for_each(|(endpoint, found)| endpoints.consume(*endpoint, found));
-        Ok(())
+        messages.iter().for_each(|&(endpoint, at)| endpoints.consume(endpoint, at, len));
+        Some(())
     }
 
-    /// Applies an operator that may be the user's, and may panic.
-    ///
     /// # Safety
     /// As for [`reduce::combine`].
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn combine(
-        &self,
-        program: &Program,
+        &mut self,
+        schedule: &Schedule,
         operands: &[*const u8],
         into: *mut u8,
         len: usize,
-    ) -> Outcome {
+    ) -> Option<()> {
         // A result that a later task may read stays in the caches.
-        let streams = self.stores == Stores::Streaming && self.cursor + 1 == program.len();
-        let stores = if streams { Stores::Streaming } else { Stores::Cached };
+        let stores =
+            if self.cursor + 1 == schedule.program.len() { self.stores } else { Stores::Cached };
+        let mut kernel = schedule.kernel;
+        kernel.operation = self.operation;
         // SAFETY: as the caller promises.
-        let combine = || unsafe { reduce::combine(&self.kernel, operands, into, len, stores) };
-        panic::catch_unwind(AssertUnwindSafe(combine)).map_err(|panic| Stop::Fail(panicked(panic)))
+        let combined = guarded(|| unsafe { reduce::combine(kernel, operands, into, len, stores) });
+        combined.map_or_else(|panic| self.fail(panicked(panic)), Some)
     }
 }
 
-#[cold]
-fn misfit(
-    from: EndpointKey,
-    [mine, theirs]: [Fingerprint; 2],
-    [sent, wanted]: [usize; 2],
-) -> Box<Fault> {
-    Box::new(match mine == theirs {
-        true => Fault::Length { from, sent, wanted },
-        false => Fault::Mismatch { from, mine, theirs },
-    })
+/// Applies an operator that may be the user's, and may panic.
+#[inline(always)]
+fn guarded(apply: impl FnOnce()) -> std::thread::Result<()> {
+    panic::catch_unwind(AssertUnwindSafe(apply))
 }
 
 #[cold]
-fn panicked(panic: Box<dyn Any + Send>) -> Box<Fault> {
+fn panicked(panic: Box<dyn Any + Send>) -> Fault {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
     let text = text.chars().take(1000).collect();
     // Dropping the payload is the user's code too, and nothing may unwind from here.
     std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(panic))));
-    Box::new(Fault::Panic(text))
+    Fault::Panic(text)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::ptr;
-
     use bytemuck::Zeroable;
 
     use super::*;
     use crate::backend::Tag;
+    use crate::reduce::Kernel;
     use crate::{Datatype, Operator, VectorLevel};
 
     #[test]
@@ -415,10 +461,10 @@ mod tests {
             ((0, 0, 1), (true, true)),
             ((2, 1, 1), (true, true)),
         ] {
-            let view = View::whole([ptr::null_mut(); 3], 0);
+            let view = View::plain([ptr::null_mut(); 3], 0);
             let kernel = Kernel::new(VectorLevel::best(), Datatype::U8, Operator::Sum);
             let sender = Sender { tag: Tag(0), ordinal: 0, has_queued: false };
-            let new = Fragment::new(Envelope::zeroed(), view, kernel, Stores::Cached, sender);
+            let new = Fragment::new(Envelope::zeroed(), view, kernel.operation, sender);
             let fragment = Fragment { sends, fetches, loans, ..new };
             let found = (fragment.is_in_flight(), fragment.is_borrowed());
             assert_eq!(found, expected, "{sends} sends, {fetches} fetches and {loans} loans");

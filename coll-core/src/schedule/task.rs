@@ -21,6 +21,16 @@ pub(super) enum Operand {
     Peer(Peer),
 }
 
+/// An `Await`, a `Settle` if it `settles`, and a `Reduce` with one local operand.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct ReceiveReduce {
+    pub(super) from: Peer,
+    pub(super) mine: Block,
+    pub(super) into: Block,
+    pub(super) is_mine_left: bool,
+    pub(super) settles: bool,
+}
+
 /// [`plan::Task`] says what most of these do.
 #[derive(Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -34,14 +44,7 @@ pub(super) enum Task {
         from: Peer,
         into: Block,
     },
-    /// An `Await`, a `Settle` if it `settles`, and a `Reduce` with one local operand.
-    ReceiveReduce {
-        from: Peer,
-        mine: Block,
-        into: Block,
-        is_mine_left: bool,
-        settles: bool,
-    },
+    ReceiveReduce(ReceiveReduce),
     Await {
         from: Peer,
         like: Block,
@@ -113,8 +116,9 @@ impl Program {
         Self { tasks: tasks.into(), operands: operands.into(), scratch_slots: plan.scratch_slots }
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.tasks.len()
+    #[inline]
+    pub(crate) fn len(&self) -> u32 {
+        self.tasks.len() as u32
     }
 
     /// The endpoints that it exchanges messages on.
@@ -122,7 +126,7 @@ impl Program {
         let peers = self.tasks.iter().filter_map(|task| match task {
             Task::Send { to: peer, .. }
             | Task::Receive { from: peer, .. }
-            | Task::ReceiveReduce { from: peer, .. }
+            | Task::ReceiveReduce(ReceiveReduce { from: peer, .. })
             | Task::Await { from: peer, .. } => Some(peer.endpoint),
             _ => None,
         });
@@ -145,7 +149,7 @@ fn fused(tasks: &mut Vec<Task>, operands: &[Operand], into: Block) -> Option<Tas
     let awaited = tasks.len().checked_sub(1 + usize::from(settles))?;
     (tasks[awaited] == Task::Await { from, like: into }).then(|| {
         tasks.truncate(awaited);
-        Task::ReceiveReduce { from, mine, into, is_mine_left, settles }
+        Task::ReceiveReduce(ReceiveReduce { from, mine, into, is_mine_left, settles })
     })
 }
 
@@ -165,8 +169,10 @@ mod tests {
     fn an_allreduce_of_two_ranks_is_a_send_and_one_task_that_receives_and_reduces() {
         for (rank, in_place) in [(0, false), (0, true), (1, false), (1, true)] {
             let program = allreduce(rank, 2, in_place);
-            let [Task::Send { .. }, Task::ReceiveReduce { is_mine_left, settles, .. }] =
-                *program.tasks
+            let [
+                Task::Send { .. },
+                Task::ReceiveReduce(ReceiveReduce { is_mine_left, settles, .. }),
+            ] = *program.tasks
             else {
                 panic!("{program:?}")
             };

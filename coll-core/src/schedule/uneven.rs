@@ -7,106 +7,115 @@ use crate::call::MAX_BYTES;
 use crate::parts::Table;
 use crate::{Call, Collective, Error, Result};
 
+/// What one rank's calls of one schedule ask of their parts.
+pub(super) struct Rules {
+    /// For the input and the output: whether it has parts, and if so, whether they are written.
+    tables: [Option<bool>; 2],
+    in_place: bool,
+    /// This rank's own block goes from its input to its output.
+    keeps_own: bool,
+    /// Its output is null, though it needs one for anything that is not empty.
+    lacks_output: bool,
+    rank: usize,
+    ranks: usize,
+    element: usize,
+    /// The most elements that a buffer may span.
+    most: usize,
+}
+
 /// Where they are on one rank. A buffer without a table has one block.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Uneven {
-    input: Option<NonNull<Table>>,
-    output: Option<NonNull<Table>>,
+pub(crate) struct Uneven {
+    /// Of the input and of the output.
+    tables: [Option<NonNull<Table>>; 2],
     element: usize,
-    /// The bytes in that one block.
+    /// The bytes in that one block, and in the longest of all.
     own: usize,
+    pub(crate) longest: usize,
+}
+
+impl Rules {
+    pub(super) fn new(call: &Call, rank: usize, ranks: usize) -> Self {
+        let (collective, in_place, element) =
+            (call.collective, call.is_in_place(), call.element_size());
+        let has_tables = !collective.is_rooted() || rank == call.root;
+        let deals = collective.deals() && !(in_place && collective == Collective::Alltoallv);
+        let limit = MAX_BYTES.min(isize::MAX as u64) as usize - 1;
+        Self {
+            tables: [
+                (has_tables && deals).then_some(in_place && collective.reduces()),
+                (has_tables && collective.collects()).then_some(true),
+            ],
+            in_place,
+            keeps_own: has_tables && !in_place,
+            lacks_output: call.output.is_null() && !call.only_sends(rank),
+            rank,
+            ranks,
+            element,
+            most: limit.checked_div(element).unwrap_or(usize::MAX),
+        }
+    }
+
+    /// # Safety
+    /// The call's parts must stay alive for as long as the answer is used.
+    #[inline(always)]
+    pub(super) unsafe fn check(&self, call: &Call, own: usize) -> Result<Uneven> {
+        let checked = |table: Option<NonNull<Table>>, is_written: Option<bool>, name| {
+            let Some(is_written) = is_written else { return Ok(None) };
+            // SAFETY: as the caller promises.
+            match table.map(|table| unsafe { table.as_ref() }) {
+                Some(table)
+                    if table.parts.len() == self.ranks
+                        && table.extent <= self.most
+                        && !(table.overlap.is_some() && is_written) =>
+                {
+                    Ok(Some(table))
+                }
+                table => Err(refusal(call, table, name, self.ranks, is_written)),
+            }
+        };
+        let mut input = checked(call.input_parts, self.tables[0], "input_parts")?;
+        let mut output = checked(call.output_parts, self.tables[1], "output_parts")?;
+        let kept = |table: Option<&Table>| {
+            table.map_or(own, |it| {
+                (it.parts[self.rank].end - it.parts[self.rank].start) * self.element
+            })
+        };
+        if self.in_place {
+            (input, output) = (None, output.or(input));
+        } else if self.keeps_own && kept(input) != kept(output) {
+            return Err(own_entry_differs(call, self.rank, [kept(input), kept(output)]));
+        }
+        let written = output.map_or(own, |table| table.longest * self.element);
+        if self.lacks_output && written > 0 {
+            return Err(call.invalid(format_args!("`output` is null")));
+        }
+        let longest = input.map_or(written, |table| written.max(table.longest * self.element));
+        let tables = [input.map(NonNull::from), output.map(NonNull::from)];
+        Ok(Uneven { tables, element: self.element, own, longest })
+    }
 }
 
 impl Uneven {
-    /// Checks a call's parts on rank `rank` of `ranks`. Also gives the bytes in the longest block.
-    ///
-    /// # Safety
-    /// The parts must stay alive for as long as this is used.
-    #[inline(always)]
-    pub(super) unsafe fn of(
-        call: &Call,
-        own: usize,
-        rank: usize,
-        ranks: usize,
-    ) -> Result<(Self, usize)> {
-        let (collective, in_place) = (call.collective, call.is_in_place());
-        let (has_tables, element) =
-            (!collective.is_rooted() || rank == call.root, call.element_size());
-        let (mut input, mut output) = (None, None);
-        // SAFETY: as the caller promises.
-        unsafe {
-            if has_tables
-                && collective.deals()
-                && !(in_place && collective == Collective::Alltoallv)
-            {
-                let is_written = in_place && collective.reduces();
-                input = Some(checked(call, call.input_parts, "input_parts", ranks, is_written)?);
-            }
-            if has_tables && collective.collects() {
-                output = Some(checked(call, call.output_parts, "output_parts", ranks, true)?);
-            }
-        }
-        if in_place {
-            (input, output) = (None, output.or(input));
-        } else if has_tables {
-            let kept =
-                |table: Option<&Table>| table.map_or(own, |it| it.parts[rank].len() * element);
-            if kept(input) != kept(output) {
-                return Err(own_entry_differs(*call, rank, [kept(input), kept(output)]));
-            }
-        }
-        let written = output.map_or(own, |table| table.longest * element);
-        if call.output.is_null() && written > 0 && !call.only_sends(rank) {
-            return Err(call.invalid(format_args!("`output` is null")));
-        }
-        let longest = written.max(input.map_or(0, |table| table.longest * element));
-        let (input, output) = (input.map(NonNull::from), output.map(NonNull::from));
-        Ok((Self { input, output, element, own }, longest))
-    }
-
     /// The offset and length of a whole block, in bytes.
     #[inline(always)]
     pub(super) fn block(&self, is_input: bool, nth: usize) -> (usize, usize) {
-        let Some(table) = (if is_input { self.input } else { self.output }) else {
-            return (0, self.own);
-        };
+        let Some(table) = self.tables[usize::from(!is_input)] else { return (0, self.own) };
         // SAFETY: whoever made this promised that the table lives.
         let Range { start, end } = unsafe { table.as_ref() }.parts[nth];
         // An empty part may lie anywhere.
-        if start == end { (0, 0) } else { (start * self.element, (end - start) * self.element) }
+        (start.wrapping_mul(self.element), (end - start) * self.element)
     }
-}
-
-/// # Safety
-/// The table must live for `'a`.
-#[inline(always)]
-unsafe fn checked<'a>(
-    call: &Call,
-    table: Option<NonNull<Table>>,
-    name: &str,
-    ranks: usize,
-    is_written: bool,
-) -> Result<&'a Table> {
-    // SAFETY: as the caller promises.
-    match table.map(|table| unsafe { table.as_ref() }) {
-        Some(table)
-            if table.parts.len() == ranks
-                && !(is_written && table.overlap.is_some())
-                && table.extent().checked_mul(call.element_size()).is_some_and(fits) =>
-        {
-            Ok(table)
-        }
-        table => Err(refusal(*call, table, name, ranks, is_written)),
-    }
-}
-
-#[inline(always)]
-fn fits(bytes: usize) -> bool {
-    (bytes as u64) < MAX_BYTES.min(isize::MAX as u64)
 }
 
 #[cold]
-fn refusal(call: Call, table: Option<&Table>, name: &str, ranks: usize, is_written: bool) -> Error {
+fn refusal(
+    call: &Call,
+    table: Option<&Table>,
+    name: &str,
+    ranks: usize,
+    is_written: bool,
+) -> Error {
     let Some(Table { parts, overlap, last, .. }) = table else {
         return call.invalid(format_args!("`{name}` is missing"));
     };
@@ -124,7 +133,7 @@ fn refusal(call: Call, table: Option<&Table>, name: &str, ranks: usize, is_writt
 }
 
 #[cold]
-fn own_entry_differs(call: Call, rank: usize, bytes: [usize; 2]) -> Error {
+fn own_entry_differs(call: &Call, rank: usize, bytes: [usize; 2]) -> Error {
     let [given, taken] = bytes.map(|bytes| bytes / call.element_size().max(1));
     call.invalid(format_args!(
         "entry {rank}, this rank's own, has {given} elements in the input and {taken} in the output"

@@ -1,16 +1,21 @@
 //! Where a plan's blocks lie in memory, for one fragment of one call.
 
-use std::ptr;
-
 use super::uneven::Uneven;
 use crate::header::Envelope;
 use crate::plan::{Area, Slice, Span};
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Buffer {
+    Input,
+    Output,
+    Scratch,
+}
+
 /// A plan's span, in the form from which its address takes the fewest instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Block {
-    area: Area,
-    /// How many blocks of its area lie before it.
+    buffer: Buffer,
+    /// How many blocks of its buffer lie before it.
     skipped: u32,
     /// With `count`, these give its length.
     first: u32,
@@ -19,55 +24,53 @@ pub(super) struct Block {
 
 impl From<Span> for Block {
     fn from(span: Span) -> Self {
-        let Span { area, first, count, .. } = span;
-        Self { area, skipped: span.extent().start as u32, first, count }
+        let buffer = match span.area {
+            Area::Input => Buffer::Input,
+            Area::Output => Buffer::Output,
+            Area::Signal | Area::Scratch => Buffer::Scratch,
+        };
+        Self { buffer, skipped: span.extent().start as u32, first: span.first, count: span.count }
     }
 }
 
-enum Lengths {
-    Equal,
-    /// The parts of a vector, which ends here.
-    Until(usize),
+enum Division {
+    /// Blocks are equal, and lie side by side.
+    Plain,
+    /// The caller's blocks lie `stride` apart, and are cut short where a vector ends.
+    Sliced { stride: usize, end: usize },
     /// With the bytes of each block that earlier fragments have.
     Uneven(Uneven, usize),
 }
 
-pub(super) struct View {
-    /// For each area, where its first block is, and how far apart its blocks are.
-    areas: [(*mut u8, usize); 4],
+pub(crate) struct View {
+    /// The input, the output and the scratch memory.
+    starts: [*mut u8; 3],
     /// The length of a full block.
     width: usize,
-    lengths: Lengths,
+    division: Division,
 }
 
-/// A call's input and output, and a fragment's scratch memory.
-pub(super) type Memory = [*mut u8; 3];
+/// An address and a length.
+pub(super) type Place = (*mut u8, usize);
 
 impl View {
-    /// For the only fragment of a call, whose blocks are not divided.
     #[inline(always)]
-    pub(super) fn whole([input, output, scratch]: Memory, width: usize) -> Self {
-        let areas = [ptr::dangling_mut(), input, output, scratch].map(|start| (start, width));
-        Self { areas, width, lengths: Lengths::Equal }
+    pub(super) fn plain(starts: [*mut u8; 3], width: usize) -> Self {
+        Self { starts, width, division: Division::Plain }
     }
 
-    #[inline]
-    pub(super) fn sliced([input, output, scratch]: Memory, slice: Slice) -> Self {
-        let Slice { start, stride, width, end } = slice;
-        let [input, output] = [input, output].map(|buffer| (buffer.wrapping_add(start), stride));
-        let areas = [(ptr::dangling_mut(), 0), input, output, (scratch, width)];
-        let lengths = if end == usize::MAX { Lengths::Equal } else { Lengths::Until(end) };
-        Self { areas, width, lengths }
+    pub(super) fn slice(&mut self, Slice { start, stride, width, end }: Slice) {
+        self.starts[..2].iter_mut().for_each(|buffer| *buffer = buffer.wrapping_add(start));
+        (self.width, self.division) = (width, Division::Sliced { stride, end });
     }
 
     #[inline(always)]
-    pub(super) fn uneven(memory: Memory, uneven: Uneven, width: usize, fragment: usize) -> Self {
-        Self { lengths: Lengths::Uneven(uneven, fragment * width), ..Self::whole(memory, width) }
+    pub(super) fn make_uneven(&mut self, uneven: Uneven, width: usize, fragment: usize) {
+        (self.width, self.division) = (width, Division::Uneven(uneven, fragment * width));
     }
 
-    /// The address and length of a block.
     #[inline(always)]
-    pub(super) fn locate(&self, block: &Block) -> (*mut u8, usize) {
+    pub(super) fn locate(&self, block: &Block) -> Place {
         self.locate_in_whole(block).0
     }
 
@@ -75,11 +78,7 @@ impl View {
     /// Gives `None` if the block does not reach this fragment. Even an empty one has a first
     /// fragment, so that both ends check its length.
     #[inline(always)]
-    pub(super) fn message(
-        &self,
-        block: &Block,
-        envelope: Envelope,
-    ) -> Option<((*mut u8, usize), Envelope)> {
+    pub(super) fn message(&self, block: &Block, envelope: Envelope) -> Option<(Place, Envelope)> {
         match self.locate_in_whole(block) {
             (place, None) => Some((place, envelope)),
             ((_, 0), Some((_, 1..))) => None,
@@ -89,23 +88,23 @@ impl View {
 
     /// In an uneven call, also gives the whole block's length, and where this fragment starts in it.
     #[inline(always)]
-    fn locate_in_whole(&self, block: &Block) -> ((*mut u8, usize), Option<(usize, usize)>) {
-        let (start, stride) = self.areas[block.area as usize];
-        let (first, len) = (block.first as usize, block.count as usize * self.width);
-        let address = start.wrapping_add(block.skipped as usize * stride);
-        match &self.lengths {
-            Lengths::Equal => ((address, len), None),
-            Lengths::Until(end) => {
-                ((address, len.min(end.saturating_sub(first * self.width))), None)
+    fn locate_in_whole(&self, block: &Block) -> (Place, Option<(usize, usize)>) {
+        let (start, width) = (self.starts[block.buffer as usize], self.width);
+        let (first, len) = (block.first as usize, block.count as usize * width);
+        let packed = start.wrapping_add(block.skipped as usize * width);
+        let at = |offset| {
+            if block.buffer == Buffer::Scratch { packed } else { start.wrapping_add(offset) }
+        };
+        match self.division {
+            Division::Uneven(ref uneven, done) => {
+                let (offset, whole) = uneven.block(block.buffer == Buffer::Input, first);
+                let len = width.min(whole.saturating_sub(done));
+                ((at(offset.wrapping_add(done)), len), Some((whole, done)))
             }
-            &Lengths::Uneven(ref uneven, done) => {
-                let (offset, whole) = uneven.block(block.area == Area::Input, first);
-                let address = match block.area {
-                    Area::Scratch => address,
-                    _ => start.wrapping_add(offset + done),
-                };
-                ((address, self.width.min(whole.saturating_sub(done))), Some((whole, done)))
+            Division::Sliced { stride, end } => {
+                ((at(first * stride), len.min(end.saturating_sub(first * width))), None)
             }
+            Division::Plain => ((packed, len), None),
         }
     }
 }

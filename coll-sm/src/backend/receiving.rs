@@ -6,13 +6,14 @@ use coll_core::backend::{Event, Header, Incoming, Peek, Peeked, Place};
 use coll_core::transfer::Reassembly;
 use coll_core::{Error, ErrorKind, memory};
 
-use super::{Health, IN_CHUNKS, IN_RING, Peer, SharedMemory};
+use super::peers::{Health, Peer};
+use super::{IN_CHUNKS, IN_RING, SharedMemory};
 use crate::pool::{UNIT, UNITS};
 use crate::record::{HEADER_FROM, Kind, LINE, Record};
 use crate::rendezvous::Descriptor;
 
 /// Starts on a payload's cache misses while the engine finds out what it is for.
-#[inline(always)]
+#[inline(never)]
 fn read_ahead(start: *const u8, lines: usize) {
     (0..lines.min(32)).for_each(|nth| memory::will_read(start.wrapping_add(nth * LINE)));
 }
@@ -29,22 +30,26 @@ unsafe fn contents(start: *const u8, record: Record) -> (Header, *const u8) {
 
 impl SharedMemory {
     /// Shows the next record from a peer, if that holds a whole message.
+    ///
+    /// # Safety
+    /// The route must be a peer's.
     #[inline(always)]
-    pub(super) fn peek_inline(&self, index: usize) -> Peek {
-        let peer = &self.peers[index];
-        let Some((line, flag)) = peer.reader.peek(&peer.inward) else {
-            return if self.has_news || self.outflows > 0 { Peek::Unknown } else { Peek::Nothing };
-        };
-        // An inline record's flag is its length, and any other's is longer.
-        let record = Record { kind: Kind::Inline, len: flag as usize };
-        if record.len > self.inline_bytes || peer.health == Health::Closed {
-            return Peek::Unknown;
+    pub(super) unsafe fn peek_inline(&mut self, route: usize) -> Peek {
+        // SAFETY: as the caller promises.
+        let peer = unsafe { self.peers.at(route) };
+        // An inline record's value is its length, and any other's is longer.
+        let record = Record { kind: Kind::Inline, len: peer.reader.value(&peer.inward) as usize };
+        let start = peer.inward.line(peer.reader.line());
+        if record.lines() > 1 {
+            if record.len > self.inline_bytes {
+                let is_quiet = record.len >> 31 != 0 && !self.has_news && self.outflows == 0;
+                return if is_quiet { Peek::Nothing } else { Peek::Unknown };
+            }
+            read_ahead(start.wrapping_add(LINE), record.lines() - 1);
         }
-        let (start, token) = (peer.inward.line(line), IN_RING | record.lines() as u64);
-        read_ahead(start.wrapping_add(LINE), record.lines() - 1);
         // SAFETY: the record lies within the ring, and is this side's until it is passed.
         let (header, data) = unsafe { contents(start, record) };
-        Peek::Message(Peeked { header, data, len: record.len, token })
+        Peek::Message(Peeked { header, data, len: record.len })
     }
 
     /// Reads the record that has come from a peer. Lengths in it are not trusted.
@@ -60,7 +65,9 @@ impl SharedMemory {
         let (link, len) = (peer.link, record.len);
         let (place, token) = match record.kind {
             Kind::Inline => {
-                read_ahead(start.wrapping_add(LINE), record.lines() - 1);
+                if record.lines() > 1 {
+                    read_ahead(start.wrapping_add(LINE), record.lines() - 1);
+                }
                 (Place::Passing(carried), IN_RING | record.lines() as u64)
             }
             Kind::Pooled => {
@@ -103,7 +110,7 @@ impl SharedMemory {
         } else if !inflow.add(unsafe { slice::from_raw_parts(carried.cast(), record.len) }) {
             return self.break_link(index);
         }
-        self.pass(index, record.lines());
+        self.pass_record(index, record.lines());
         let Peer { link, ref inflow, .. } = self.peers[index];
         let whole = inflow.whole()?;
         let place = Place::Passing(whole.as_ptr().cast());
@@ -111,7 +118,7 @@ impl SharedMemory {
     }
 
     #[inline(always)]
-    pub(super) fn pass(&mut self, index: usize, lines: usize) {
+    pub(super) fn pass_record(&mut self, index: usize, lines: usize) {
         let peer = &mut self.peers[index];
         if peer.reader.advance(&peer.inward, lines) {
             self.touch(index);
@@ -121,7 +128,7 @@ impl SharedMemory {
     /// Passes a record whose payload lies elsewhere. The next one's miss overlaps the payload's copy.
     #[inline(always)]
     fn pass_reference(&mut self, index: usize) {
-        self.pass(index, 1);
+        self.pass_record(index, 1);
         let peer = &self.peers[index];
         memory::will_read(peer.inward.line(peer.reader.line()));
     }

@@ -6,6 +6,7 @@ use coll_core::memory::{self, Stores};
 use coll_core::transfer::Remainder;
 
 use super::SharedMemory;
+use super::peers::{Outflow, Peers};
 use crate::pool::{Pool, UNIT};
 use crate::record::{HEADER_FROM, Kind, LINE, MAX_LEN, Record};
 use crate::rendezvous::Descriptor;
@@ -13,24 +14,49 @@ use crate::rendezvous::Descriptor;
 /// How often a team without a slot is refused before it takes the slow way round.
 pub(super) const MOST_REFUSALS: u32 = 1000;
 
-/// How many lines ahead a writer takes from the reader's cache, at most.
+/// How many lines ahead a writer takes from the reader's cache, at least and at most.
+const LINES_AHEAD: usize = 3;
 const LINES_CLAIMED: usize = 8;
 
-/// A message that crosses the ring in chunks. This is slow, and is there so that teams which hold
-/// the pool cannot stop another team.
-pub(super) struct Outflow {
-    header: Header,
-    tag: Tag,
-    /// Detached, so that there is nothing to take back on a failure.
-    rest: Remainder,
-}
-
 impl SharedMemory {
-    /// Writes one record, if the ring has room.
+    /// Writes a whole message into the ring, if that has room.
+    ///
+    /// # Safety
+    /// The route must be a peer's, and the payload must be readable and fit a record.
+    #[inline(always)]
+    pub(super) unsafe fn write_inline(
+        &mut self,
+        route: usize,
+        header: Header,
+        data: *const u8,
+        len: usize,
+    ) -> bool {
+        // SAFETY: as the caller promises.
+        let peer = unsafe { self.peers.at(route) };
+        let record = Record { kind: Kind::Inline, len };
+        let (1, Some(line)) = (record.lines(), peer.writer.reserve_one()) else {
+            // SAFETY: as the caller promises.
+            return unsafe { self.write(Peers::index(route), record, &{ header }, data) };
+        };
+        let start = peer.outward.line(line);
+        // SAFETY: the line is this side's until it is handed over.
+        unsafe {
+            memory::copy_tiny(data, start.add(record.offset()), len);
+            start.add(HEADER_FROM).cast::<Header>().write(header);
+        }
+        peer.writer.hand_over(&peer.outward, line, 1, record.flag());
+        // The answer's miss then overlaps the doorbell's fence, and a later record has none.
+        memory::will_read(peer.inward.line(peer.reader.line()));
+        memory::will_write(start.wrapping_add(LINES_AHEAD * LINE));
+        self.touched.add(peer, route);
+        true
+    }
+
+    /// Writes any record, if the ring has room.
     ///
     /// # Safety
     /// `carried` must be readable for what the record carries, which must fit a record.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) unsafe fn write(
         &mut self,
         index: usize,
@@ -38,25 +64,23 @@ impl SharedMemory {
         header: &Header,
         carried: *const u8,
     ) -> bool {
-        let peer = &mut self.peers[index];
-        let Some(line) = peer.writer.reserve(&peer.outward, record.lines()) else { return false };
+        let (peer, lines) = (&mut self.peers[index], record.lines());
+        let Some(line) = peer.writer.reserve(&peer.outward, lines) else { return false };
         let start = peer.outward.line(line);
         // Stores take their lines from the reader one after another, and hints all at once.
-        (LINES_CLAIMED..record.lines())
-            .for_each(|nth| memory::will_write(start.wrapping_add(nth * LINE)));
+        (LINES_AHEAD..lines).for_each(|nth| memory::will_write(start.wrapping_add(nth * LINE)));
         // SAFETY: the record's lines are this side's until they are published. The line that the
         // reader polls is written last, so that it changes hands once.
         unsafe {
             memory::copy(carried, start.add(record.offset()), record.carried(), Stores::Cached);
             start.add(HEADER_FROM).cast::<Header>().write(*header);
         }
-        peer.writer.publish(&peer.outward, record.lines(), record.flag());
-        // The answer's miss then overlaps the doorbell's fence, and the next record has none.
+        peer.writer.publish(&peer.outward, lines, record.flag());
         memory::will_read(peer.inward.line(peer.reader.line()));
-        for line in peer.writer.claim((record.lines() + 2).min(LINES_CLAIMED)) {
+        for line in peer.writer.ahead((lines + 2).clamp(LINES_AHEAD, LINES_CLAIMED)) {
             memory::will_write(peer.outward.line(line));
         }
-        self.touch(index);
+        self.touched.add(peer, Peers::route(index));
         true
     }
 

@@ -61,7 +61,10 @@ impl Sender {
     /// Sends the next record, if there is one and it has room.
     pub(super) fn send(&mut self) -> bool {
         let Some(&(number, lines)) = self.unsent.front() else { return false };
-        let Some(first) = self.writer.reserve(&*self.memory, lines) else { return false };
+        let simple = self.writer.reserve_one().filter(|_| lines == 1);
+        let Some(first) = simple.or_else(|| self.writer.reserve(&*self.memory, lines)) else {
+            return false;
+        };
         for (nth, line) in self.memory.lines[first..first + lines].iter().enumerate() {
             // SAFETY: loom fails the test if this races.
             line.rest.with_mut(|rest| unsafe { *rest = number });
@@ -69,7 +72,10 @@ impl Sender {
                 line.first_word.store(self.decoy, Relaxed);
             }
         }
-        self.writer.publish(&*self.memory, lines, number);
+        match simple {
+            Some(_) => self.writer.hand_over(&*self.memory, first, 1, number),
+            None => self.writer.publish(&*self.memory, lines, number),
+        }
         self.unsent.pop_front();
         true
     }

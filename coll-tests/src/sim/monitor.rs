@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use coll_core::backend::{
-    Event, Incoming, Outgoing, Peek, Peeked, Place, Posted, Tag, Ticket, Work,
+    Event, Header, Incoming, Outgoing, Peek, Peeked, Place, Posted, Route, Tag, Ticket, Work,
 };
 use coll_core::inspect::{Census, Credits, Tasks, credits_of};
 use coll_core::{Backend, Link, Progress, TeamId};
@@ -20,11 +20,11 @@ pub struct Monitor<B> {
     tasks: HashMap<Tag, Tasks>,
     /// The memory that the backend may touch under each tag.
     borrowed: HashMap<Tag, Vec<Range<usize>>>,
-    /// The window credits that this rank has out, and those that the peer has out here.
-    windows: HashMap<(TeamId, Link), (isize, isize)>,
+    /// The receive credits that this rank has out, and those that the peer has out here.
+    credits: HashMap<(TeamId, Link), (isize, isize)>,
     closed: HashSet<Link>,
     latest_payload: Option<(*const u8, usize)>,
-    /// What a peek has taken from the backend, which the engine has yet to release or poll.
+    /// What a peek has taken from the backend, which the engine has yet to pass or poll.
     peeked: Option<Event>,
     owes_doorbell: bool,
     calls: u64,
@@ -39,7 +39,7 @@ impl<B: Backend> Monitor<B> {
             queue_credits: HashMap::new(),
             tasks: HashMap::new(),
             borrowed: HashMap::new(),
-            windows: HashMap::new(),
+            credits: HashMap::new(),
             closed: HashSet::new(),
             latest_payload: None,
             peeked: None,
@@ -78,9 +78,9 @@ impl<B: Backend> Monitor<B> {
         let busy = census.fragments.iter().filter(|(_, tasks)| *tasks != Tasks::default());
         assert_eq!(self.tasks, busy.copied().collect(), "6: the engine miscounts its tasks");
         for credits @ &Credits { team, link, taken, held, owed } in &census.credits {
-            let seen = self.windows.get(&(team, link)).copied().unwrap_or_default();
+            let seen = self.credits.get(&(team, link)).copied().unwrap_or_default();
             let booked = (taken as isize, (held + owed) as isize);
-            assert_eq!(booked, seen, "1, 2: window credits do not add up: {credits:?}");
+            assert_eq!(booked, seen, "1, 2: receive credits do not add up: {credits:?}");
         }
     }
 
@@ -115,6 +115,13 @@ impl<B: Backend> Monitor<B> {
         }
     }
 
+    fn count_sent(&mut self, link: Link, header: &Header, len: usize) {
+        let (taken, returned) = credits_of(header, len);
+        let (mine, theirs) = self.credits.entry((header.team(), link)).or_default();
+        (*mine, *theirs) = (*mine + taken as isize, *theirs - returned as isize);
+        self.owes_doorbell = true;
+    }
+
     fn give_back(&mut self, link: Link, token: u64) {
         let (place, _) = self.tokens.remove(&(link, token)).expect("a token is given back once");
         self.passing -= usize::from(matches!(place, Place::Passing(_)));
@@ -138,7 +145,7 @@ unsafe impl<B: Backend> Backend for Monitor<B> {
 
     unsafe fn post(&mut self, message: &Outgoing) -> Posted {
         let &Outgoing { link, header, data, len, repeat, ticket, .. } = message;
-        let (taken, returned) = credits_of(&header, len);
+        let (taken, _) = credits_of(&header, len);
         assert!(!self.closed.contains(&link), "a message was posted on a closed link");
         assert!(!repeat || self.latest_payload == Some((data, len)), "a repeat differs");
         assert_eq!(ticket.is_none(), taken == 0, "7: only a credit message has no ticket");
@@ -153,9 +160,8 @@ unsafe impl<B: Backend> Backend for Monitor<B> {
             Posted::Started => self.begin(link, tag(), Work::Send, data, len),
             Posted::Lent => self.begin(link, tag(), Work::Loan, data, len),
         }
-        let (mine, theirs) = self.windows.entry((header.team(), link)).or_default();
-        (*mine, *theirs) = (*mine + taken as isize, *theirs - returned as isize);
-        (self.latest_payload, self.owes_doorbell) = (Some((data, len)), true);
+        self.count_sent(link, &header, len);
+        self.latest_payload = Some((data, len));
         posted
     }
 
@@ -176,27 +182,56 @@ unsafe impl<B: Backend> Backend for Monitor<B> {
         posted
     }
 
-    fn peek(&mut self, link: Link) -> Peek {
+    /// Every link has one, so that callers look at theirs on any backend.
+    fn route(&self, link: Link) -> Route {
+        Route { handle: link.index(), short_below: usize::MAX }
+    }
+
+    unsafe fn post_short(
+        &mut self,
+        route: usize,
+        header: Header,
+        data: *const u8,
+        len: usize,
+    ) -> bool {
+        let (link, inner) = (Link(route as u32), self.backend.route(Link(route as u32)));
+        assert!(!self.closed.contains(&link), "a message was posted on a closed link");
+        // SAFETY: the route is the backend's, the payload is short, and the caller promises the rest.
+        let is_sent = len < inner.short_below
+            && unsafe { self.backend.post_short(inner.handle, header, data, len) };
+        if is_sent {
+            self.calls += 1;
+            self.count_sent(link, &header, len);
+            self.latest_payload = None;
+        }
+        is_sent
+    }
+
+    unsafe fn peek(&mut self, route: usize) -> Peek {
         assert_eq!(self.passing, 0, "the engine peeks past a message");
         self.calls += 1;
         self.peeked = self.peeked.take().or_else(|| self.backend.poll());
         match self.peeked {
             None if self.backend.progress() == Progress::Complete => Peek::Nothing,
             Some(Event::Arrived(Incoming {
-                link: on,
+                link,
                 header,
                 len,
                 place: Place::Passing(data),
-                token,
-            })) if on == link => Peek::Message(Peeked { header, data, len, token }),
+                ..
+            })) if link.index() == route => Peek::Message(Peeked { header, data, len }),
             _ => Peek::Unknown,
         }
     }
 
+    unsafe fn pass(&mut self, route: usize, len: usize) {
+        let Some(Event::Arrived(message)) = self.peeked else { panic!("nothing was peeked at") };
+        assert_eq!((message.link.index(), message.len), (route, len), "another message is passed");
+        self.poll();
+        self.release(message.link, message.token);
+    }
+
     fn release(&mut self, link: Link, token: u64) {
-        if matches!(self.peeked, Some(Event::Arrived(it)) if (it.link, it.token) == (link, token)) {
-            self.poll();
-        }
         self.give_back(link, token);
         self.backend.release(link, token);
     }
@@ -225,7 +260,7 @@ unsafe impl<B: Backend> Backend for Monitor<B> {
                 self.passing += usize::from(matches!(message.place, Place::Passing(_)));
                 let (taken, returned) = credits_of(&message.header, message.len);
                 let key = (message.header.team(), message.link);
-                let (mine, theirs) = self.windows.entry(key).or_default();
+                let (mine, theirs) = self.credits.entry(key).or_default();
                 (*mine, *theirs) = (*mine - returned as isize, *theirs + taken as isize);
             }
             Event::Finished { link, tag, work, .. } => self.end(link, tag, work),

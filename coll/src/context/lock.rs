@@ -220,6 +220,24 @@ impl<'a> Guard<'a> {
         });
     }
 
+    #[inline(always)]
+    fn owes_anything(&self) -> bool {
+        let State { asleep_at, thread_state, .. } = *self.state;
+        self.is_waiter | asleep_at.is_some() | self.has_callbacks()
+            || (thread_state == ThreadState::Parked && self.is_unattended())
+            || self.has_out_of_band()
+    }
+
+    /// Drops it. Unlike the compiler's own code for that, this is inlined.
+    #[inline(always)]
+    pub(super) fn release(self) {
+        if !self.owes_anything() {
+            let this = mem::ManuallyDrop::new(self);
+            // SAFETY: this is the only field that has a destructor, and it is not touched again.
+            drop(unsafe { std::ptr::read(&raw const this.state) });
+        }
+    }
+
     /// Does all that is owed before the lock is given up for good.
     #[inline(never)]
     fn settle(&mut self) {
@@ -284,12 +302,7 @@ impl DerefMut for Guard<'_> {
 impl Drop for Guard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        let State { asleep_at, thread_state, .. } = *self.state;
-        let leaves_work = thread_state == ThreadState::Parked && self.is_unattended();
-        if self.is_waiter | asleep_at.is_some() | self.has_callbacks()
-            || leaves_work
-            || self.has_out_of_band()
-        {
+        if self.owes_anything() {
             self.settle();
         }
     }

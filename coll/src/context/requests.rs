@@ -21,7 +21,10 @@ impl Context {
     ) -> Result<()> {
         let mut guard = self.lock.acquire();
         match submit(&mut guard.engine, self.wait_policy.spinner(&self.lock)) {
-            Ok(None) => Ok(()),
+            Ok(None) => {
+                guard.release();
+                Ok(())
+            }
             started => self.see_through(guard, team, started),
         }
     }

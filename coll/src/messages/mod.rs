@@ -45,9 +45,11 @@ impl Team {
     fn transfer(&mut self, transfer: &Transfer) -> Result<()> {
         let key = self.key;
         // SAFETY: the buffers stay borrowed until this has seen the request to its end.
-        self.context.run(key, |engine, mut spinner| unsafe {
-            transfer.submit(engine, key, || spinner.spins())
-        })
+        self.context.run(
+            key,
+            #[inline(always)]
+            |engine, mut spinner| unsafe { transfer.submit(engine, key, || spinner.spins()) },
+        )
     }
 
     /// Sends `buffer` to rank `to`, and returns once that may be written again. Only a short

@@ -10,7 +10,8 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use coll_core::backend::{
-    Backend, Direct, Event, Handle, Link, Outgoing, Peek, Posted, Progress, Tag, Ticket, apart,
+    Backend, Direct, Event, Handle, Header, Link, Outgoing, Peek, Posted, Progress, Route, Tag,
+    Ticket,
 };
 use coll_sm::{Arena, SharedMemory};
 
@@ -172,18 +173,14 @@ unsafe impl Backend for Transport {
         self.router.as_ref().map_or(u32::MAX, |router| router.network.queue_depth)
     }
 
-    #[inline(always)]
     unsafe fn post(&mut self, message: &Outgoing) -> Posted {
-        let mut message = apart(message);
-        if let Some(router) = &mut self.router {
-            // SAFETY: the caller's promise is passed on.
-            let Some(near) = router.near(message.link) else {
-                return unsafe { router.post_far(apart(&message)) };
-            };
-            (message.link, message.repeat) = (near, router.repeats(message.repeat, true));
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            match &mut self.router {
+                None => self.memory.post(message),
+                Some(router) => router.post(&mut self.memory, *message),
+            }
         }
-        // SAFETY: as above.
-        unsafe { self.memory.post(&message) }
     }
 
     unsafe fn fetch(&mut self, link: Link, token: u64, into: *mut u8, ticket: Ticket) -> Posted {
@@ -247,17 +244,37 @@ unsafe impl Backend for Transport {
         }
     }
 
+    fn route(&self, link: Link) -> Route {
+        self.near(link).map(|near| self.memory.route(near)).unwrap_or_default()
+    }
+
     #[inline(always)]
-    fn peek(&mut self, link: Link) -> Peek {
-        let Some(near) = self.near(link) else { return Peek::Unknown };
-        match self.memory.peek(near) {
-            Peek::Nothing
-                if self.router.as_ref().is_some_and(|router| router.network.needs_calls()) =>
-            {
+    unsafe fn post_short(
+        &mut self,
+        route: usize,
+        header: Header,
+        data: *const u8,
+        len: usize,
+    ) -> bool {
+        // SAFETY: every route is shared memory's, and the caller promises the rest.
+        unsafe { self.memory.post_short(route, header, data, len) }
+    }
+
+    #[inline(always)]
+    unsafe fn peek(&mut self, route: usize) -> Peek {
+        // SAFETY: as above.
+        match unsafe { self.memory.peek(route) } {
+            Peek::Nothing if self.router.as_ref().is_some_and(|it| it.network.needs_calls()) => {
                 Peek::Unknown
             }
             next => next,
         }
+    }
+
+    #[inline(always)]
+    unsafe fn pass(&mut self, route: usize, len: usize) {
+        // SAFETY: as above.
+        unsafe { self.memory.pass(route, len) }
     }
 
     fn cancel(&mut self, tag: Tag) {

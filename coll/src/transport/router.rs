@@ -19,9 +19,9 @@ pub(crate) struct Router {
     neighbours: Vec<Link>,
     /// By rank in the job, shared memory's number for the link, or `FAR`.
     places: Box<[u16]>,
-    /// Which backends have had the latest payload: 1 for shared memory, and 2 for the network. Only
+    /// Which backends have accepted the latest payload: shared memory, and the network. Only
     /// those may be told that a message repeats it.
-    has_payload: u8,
+    has_payload: [bool; 2],
     network_goes_first: bool,
 }
 
@@ -41,7 +41,7 @@ impl Router {
             watch: network.watch(),
             network: Guarded::new(name, network),
             neighbours: neighbours.iter().map(|&rank| Link(rank as u32)).collect(),
-            has_payload: 0,
+            has_payload: [false; 2],
             network_goes_first: false,
         }
     }
@@ -59,22 +59,28 @@ impl Router {
             .map(|&place| Link(place.into()))
     }
 
-    /// Whether a message may be passed on as the `repeat` that it is.
-    #[inline(always)]
-    pub(super) fn repeats(&mut self, repeat: bool, is_near: bool) -> bool {
-        let (before, side) =
-            (if repeat { self.has_payload } else { 0 }, if is_near { 1 } else { 2 });
-        self.has_payload = before | side;
-        before & side != 0
-    }
-
     /// # Safety
     /// As for [`Backend::post`].
-    #[inline(never)]
-    pub(super) unsafe fn post_far(&mut self, mut message: Outgoing) -> Posted {
-        message.repeat = self.repeats(message.repeat, false);
+    pub(super) unsafe fn post(
+        &mut self,
+        memory: &mut SharedMemory,
+        mut message: Outgoing,
+    ) -> Posted {
+        if !message.repeat {
+            self.has_payload = [false; 2];
+        }
+        let near = self.near(message.link);
+        let has_payload = &mut self.has_payload[usize::from(near.is_none())];
+        (message.link, message.repeat) = (near.unwrap_or(message.link), *has_payload);
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.network.post(&message) }
+        let posted = unsafe {
+            match near {
+                Some(_) => memory.post(&message),
+                None => self.network.post(&message),
+            }
+        };
+        *has_payload = posted != Posted::Refused;
+        posted
     }
 
     /// The two take turns to go first, so that neither can keep the other waiting.

@@ -14,7 +14,7 @@ fn check<T: Pod>(datatype: Datatype, operator: Operator, left: T, right: T, expe
             let into = a[1..].as_mut_ptr();
             let kernel = Kernel::new(level, datatype, operator);
             // SAFETY: both buffers hold `count` elements from their second byte on.
-            unsafe { kernel.apply(into, into, b[1..].as_ptr(), count * size_of::<T>()) };
+            unsafe { kernel.operation.apply(into, into, b[1..].as_ptr(), count * size_of::<T>()) };
             assert_eq!(a, fill(expected, count), "{operator} of {count} × {datatype}, {level}");
         }
     }
@@ -127,7 +127,7 @@ fn every_level_gives_the_bits_of_the_baseline_wherever_the_result_goes() {
                 let starts = buffers.each_mut().map(Vec::as_mut_ptr);
                 let kernel = Kernel::new(level, datatype, operator);
                 // SAFETY: each buffer has `len` bytes.
-                unsafe { kernel.apply(starts[into], starts[0], starts[1], len) };
+                unsafe { kernel.operation.apply(starts[into], starts[0], starts[1], len) };
                 std::mem::take(&mut buffers[into])
             };
             let expected = result(VectorLevel::Baseline, 0);

@@ -3,9 +3,12 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use coll_core::backend::{Event, Incoming, Outgoing, Place, Posted, Tag, Ticket, Work};
+use coll_core::backend::{
+    Event, Header, Incoming, Outgoing, Place, Posted, Route, Tag, Ticket, Work,
+};
 use coll_core::{Backend, Link, Progress};
 
+use super::Conditions;
 use super::memory::Borrowed;
 use super::traffic::{Message, Move, POISON, Ready, Traffic, What};
 
@@ -88,6 +91,28 @@ unsafe impl Backend for Port {
         traffic.messages.insert(token, message);
         self.in_flight += usize::from(posted != Posted::Complete);
         posted
+    }
+
+    fn route(&self, link: Link) -> Route {
+        Route { handle: link.index(), short_below: 100 }
+    }
+
+    /// It takes some of the messages that would be complete at once in any case.
+    unsafe fn post_short(
+        &mut self,
+        route: usize,
+        header: Header,
+        data: *const u8,
+        len: usize,
+    ) -> bool {
+        let Conditions { lent, started, .. } = self.traffic.borrow().conditions;
+        let is_taken = [100 - lent, 100 - started, 70]
+            .into_iter()
+            .all(|percent| self.traffic.borrow_mut().chance(percent));
+        // SAFETY: as the caller promises. Without a ticket, a message is complete or refused.
+        is_taken
+            && unsafe { self.post(&Outgoing::new(Link(route as u32), header, data, len, None)) }
+                == Posted::Complete
     }
 
     unsafe fn fetch(&mut self, link: Link, token: u64, into: *mut u8, ticket: Ticket) -> Posted {
