@@ -1,7 +1,8 @@
 //! Makes the team of a communicator that is not a duplicate of one that has a team.
 
+use std::collections::HashMap;
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::hash::{BuildHasher, RandomState};
 
 use coll::{Config, Result, Team};
 use parking_lot::Mutex;
@@ -15,16 +16,33 @@ use crate::outcome::{Outcome, Reason, Unserved};
 pub(super) struct Nursery {
     /// A team of the whole world, which is the parent of all that are made here.
     parent: Mutex<Option<Team>>,
-    /// How many labels this rank has thought of. Relaxed: they only have to differ.
-    labels: AtomicU64,
+    labels: Mutex<Labels>,
     is_tcp_wanted: bool,
+}
+
+/// Counts the teams that this rank has named, for each list of members. The parent remembers
+/// consecutive labels of one list at no cost, and any other label for ever.
+///
+/// A list is kept as its hash, since it may be long. Two lists with the same hash share a counter,
+/// so their labels still never repeat.
+#[derive(Default)]
+struct Labels {
+    hasher: RandomState,
+    counts: HashMap<u64, u64>,
+}
+
+impl Labels {
+    fn next(&mut self, members: &[c_int]) -> u64 {
+        let count = self.counts.entry(self.hasher.hash_one(members)).or_default();
+        std::mem::replace(count, *count + 1)
+    }
 }
 
 impl Nursery {
     pub(super) fn new(parent: Team, config: &Config) -> Self {
         let mut settings = config.settings().into_iter();
         let is_tcp_wanted = settings.any(|it| it.name == "COLL_BACKEND" && it.value == "tcp");
-        Self { parent: Mutex::new(Some(parent)), labels: AtomicU64::new(0), is_tcp_wanted }
+        Self { parent: Mutex::new(Some(parent)), labels: Mutex::default(), is_tcp_wanted }
     }
 
     /// Refuses a team that would cross hosts by TCP unasked: the host may have a faster network.
@@ -83,7 +101,9 @@ pub(super) unsafe fn team_for(
         return Ok(Err(Reason::OtherWorld));
     }
     // Threads make communicators in any order, so the first member names the team.
-    let mut label = nursery.labels.fetch_add(1, Relaxed).to_le_bytes();
+    // SAFETY: it is valid.
+    let is_first = unsafe { host.position(comm) }?.0 == 0;
+    let mut label = if is_first { nursery.labels.lock().next(&ranks) } else { 0 }.to_le_bytes();
     // SAFETY: the buffer has 8 bytes.
     check("MPI_Bcast", unsafe {
         (host.mpi.bcast)(label.as_mut_ptr(), 8, host.abi.packed, 0, comm)
@@ -111,5 +131,19 @@ unsafe fn translate(host: &Host, comm: Handle, world: Handle) -> Result<Vec<c_in
         (host.mpi.group_free)(&mut from);
         (host.mpi.group_free)(&mut to);
         check("MPI_Group_translate_ranks", code).map(|()| places)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_list_of_members_gets_consecutive_labels_however_the_lists_alternate() {
+        let (mut labels, lists) = (Labels::default(), [&[0, 1][..], &[0, 1, 2], &[0, 2, 1]]);
+        for round in 0..100 {
+            assert_eq!(lists.map(|members| labels.next(members)), [round; 3]);
+        }
+        assert_eq!((labels.next(&[0]), labels.counts.len()), (0, 4));
     }
 }
