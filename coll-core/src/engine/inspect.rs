@@ -38,6 +38,21 @@ pub struct Census {
     pub early: usize,
     /// How often the event loop has looked at a fragment, a channel, a team or an endpoint.
     pub visits: u64,
+    /// What merely waits.
+    pub waiting: Waiting,
+}
+
+/// How many things of each kind wait, and must cost a turn nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Waiting {
+    /// Teams whose next call waits for its trigger, or for the next turn.
+    pub triggers: usize,
+    /// Entries of the pending queue.
+    pub parked: usize,
+    /// Teams that are yet to be made, and for which something has come.
+    pub unmade: usize,
+    /// Endpoints that have asked a peer that paused this rank for credits, and have none yet.
+    pub paused: usize,
 }
 
 /// A fragment's tasks in flight.
@@ -72,6 +87,11 @@ pub fn credits_of(header: &Header, len: usize) -> (usize, usize) {
 }
 
 impl<B: Backend> Engine<B> {
+    /// [`Census::visits`], in constant time.
+    pub fn visits(&self) -> u64 {
+        self.worker.visits
+    }
+
     /// Counts what the engine holds, in time proportional to that.
     ///
     /// # Panics
@@ -90,6 +110,7 @@ impl<B: Backend> Engine<B> {
             outstanding: outstanding.max().unwrap_or(0),
             early: self.membership.early_bytes,
             visits: worker.visits,
+            waiting: self.count_waiting(),
             ..Census::default()
         };
         let (mut scratch, mut oldest_scratch) = (0, 0);
@@ -123,6 +144,16 @@ impl<B: Backend> Engine<B> {
         let early = early.flat_map(|&key| &worker.endpoints[key].unexpected);
         census.stash += early.map(|message| charge(message.len)).sum::<usize>();
         census
+    }
+
+    fn count_waiting(&self) -> Waiting {
+        let (teams, endpoints) = (&self.worker.teams, &self.worker.endpoints);
+        Waiting {
+            triggers: teams.live.iter().filter(|(_, team)| team.pipeline.is_held_back).count(),
+            parked: endpoints.links.pending.len(),
+            unmade: teams.early.len(),
+            paused: endpoints.all.iter().filter(|(_, it)| it.has_asked && it.granted == 0).count(),
+        }
     }
 
     fn check_requests(&self) {

@@ -6,7 +6,7 @@ use super::Coverage;
 use super::model::{Entry, Model, Seat};
 use super::setup::{Setup, Stall};
 use super::step::Step;
-use crate::sim::{CallId, Form, Network, Outcome, Sim, Team};
+use crate::sim::{CallId, Crowd, Form, Network, Outcome, Sim, Team};
 
 /// The forms that calls take by turns, so that the ranks of one collective differ.
 const FORMS: [Form; 7] = {
@@ -20,6 +20,8 @@ pub(super) struct Driver<N: Network> {
     teams: Vec<Team>,
     stall: Option<Stall>,
     calls: Vec<(Entry, CallId)>,
+    crowd: Option<Crowd>,
+    is_nested: bool,
     abandoned: u64,
     raised: u64,
 }
@@ -30,11 +32,26 @@ impl<N: Network> Driver<N> {
         let mut sim = Sim::on_network(ranks, setup.tuning, &setup.settings, setup.seed);
         (0..ranks).for_each(|rank| sim.engine(rank).place(&setup.hosts[..ranks], setup.tuning));
         let mut teams = vec![Team::WORLD];
-        teams.extend(setup.teams[1..].iter().map(|ranks| sim.define_team(Team::WORLD, ranks)));
+        for (ranks, &parent) in setup.teams.iter().zip(&setup.parents).skip(1) {
+            teams.push(sim.define_team(teams[parent], ranks));
+        }
         if let Some(Stall::Asleep { rank }) = setup.stall {
             sim.set_asleep(rank, true);
         }
-        Self { sim, model, teams, stall: setup.stall, calls: Vec::new(), abandoned: 0, raised: 0 }
+        let pair = if sim.is_available(0) { [0, 1] } else { [1, 0] };
+        let crowd = setup.crowd.map(|(teams, form)| sim.gather_crowd(pair, teams, form));
+        let is_nested = setup.parents.iter().any(|&parent| parent > 0);
+        Self {
+            sim,
+            model,
+            teams,
+            stall: setup.stall,
+            calls: Vec::new(),
+            crowd,
+            is_nested,
+            abandoned: 0,
+            raised: 0,
+        }
     }
 
     pub(super) fn take(&mut self, step: Step) {
@@ -164,6 +181,7 @@ impl<N: Network> Driver<N> {
         self.calls.iter().for_each(|&(_, call)| self.sim.raise(call));
         self.sim.run_until_quiet();
         self.check_nothing_waits_in_vain();
+        self.crowd.take().into_iter().for_each(|crowd| self.sim.release_crowd(crowd));
         if let Some(stall) = self.stall {
             let stuck = self.calls.iter().filter(|(_, call)| self.sim.can_wait_on(*call));
             coverage.stuck += stuck.count() as u64;
@@ -201,6 +219,8 @@ impl<N: Network> Driver<N> {
         }
         coverage.eager += self.sim.eager_waits;
         coverage.abandoned += self.abandoned;
+        coverage.nested += u64::from(self.is_nested);
+        coverage.reached += self.sim.reached;
         coverage.raised += self.raised;
         for rank in 0..self.sim.ranks() {
             if self.sim.is_available(rank) {

@@ -27,7 +27,7 @@ use proptest_state_machine::Sequential;
 use setup::Setup;
 use step::Step;
 
-use crate::sim::Network;
+use crate::sim::{Network, Reached};
 
 const MOST_STEPS: usize = 120;
 
@@ -69,6 +69,10 @@ pub struct Coverage {
     pub credit_messages: u64,
     /// Messages that were copied out of a held slot to free it.
     pub spills: u64,
+    /// Jobs with a team whose parent is not the world.
+    pub nested: u64,
+    /// Jobs in which a rank was paused, or much was waiting.
+    pub reached: Reached,
 }
 
 /// Runs `jobs` random jobs, the same ones each time. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask

@@ -48,6 +48,8 @@ pub(super) struct Model {
     scripts: Vec<Script>,
     /// Gives each collective data of its own.
     collectives: u64,
+    /// Whether a rank may forget a team that it has left, and so why that has failed.
+    forgets: bool,
 }
 
 impl Model {
@@ -64,7 +66,8 @@ impl Model {
             };
             Script { members: ranks.iter().map(member).collect(), cases: vec![], causes: vec![] }
         };
-        Self { scripts: setup.teams.iter().enumerate().map(script).collect(), collectives: 0 }
+        let scripts = setup.teams.iter().enumerate().map(script).collect();
+        Self { scripts, collectives: 0, forgets: setup.tuning.remembered_teams < setup.teams.len() }
     }
 
     /// The members that still make calls in a team.
@@ -142,7 +145,9 @@ impl Model {
     }
 
     pub(super) fn explains(&self, team: usize, failure: ErrorKind) -> bool {
+        let is_forgotten = self.forgets && self.may_fail(team) && self.has_been_left(team);
         self.scripts[team].causes.contains(&failure)
+            || is_forgotten && failure == ErrorKind::RankGone
     }
 
     /// Whether a call needs nothing more from any program, so that it must succeed.

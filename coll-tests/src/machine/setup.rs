@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
 use super::Theme;
+use crate::sim::{Crowd, Form};
 
 const MOST_RANKS: usize = 7;
 
@@ -14,6 +15,10 @@ pub(super) struct Setup<S> {
     pub(super) theme: Theme,
     /// The members of each team, in its order. The first team is the world.
     pub(super) teams: Vec<Vec<usize>>,
+    /// Each team's parent, which comes before it. The world's is itself.
+    pub(super) parents: Vec<usize>,
+    /// The size and form of a crowd of calls that wait beside the job until its end.
+    pub(super) crowd: Option<(u64, Form)>,
     /// Each rank's host. It may be longer than the job.
     pub(super) hosts: Vec<u32>,
     pub(super) stall: Option<Stall>,
@@ -34,15 +39,28 @@ impl<S: Arbitrary + Clone + 'static> Setup<S> {
     pub(super) fn strategy(theme: Theme) -> BoxedStrategy<Self> {
         let stall = (any::<bool>(), 0..60usize, 0..60usize);
         let hosts = (1..=3u32).prop_flat_map(|hosts| vec(0..hosts, MOST_RANKS));
-        let parts = (teams(theme), hosts, stall, tuning(), any::<S>(), any::<u64>().no_shrink());
+        let crowd = prop_oneof![
+            70 => Just(None),
+            27 => Just(Some((Crowd::SMALL, Form::Plain))),
+            2 => Just(Some((Crowd::LARGE, Form::Plain))),
+            1 => Just(Some((Crowd::LARGE, Form::Triggered))),
+        ];
+        let teams = (teams(theme), 0..4usize, crowd);
+        let parts = (teams, hosts, stall, tuning(), any::<S>(), any::<u64>().no_shrink());
         let setup = move |(teams, hosts, (is_asleep, team, member), tuning, settings, seed)| {
-            let teams: Vec<Vec<usize>> = teams;
+            let (teams, nesting, crowd): (Vec<Vec<usize>>, usize, Option<(u64, Form)>) = teams;
+            let parent = |team: usize| {
+                let holds = |&other: &usize| teams[team].iter().all(|it| teams[other].contains(it));
+                (0..team).rfind(holds).filter(|_| nesting > 0).unwrap_or(0)
+            };
+            let parents = (0..teams.len()).map(parent).collect();
+            let crowd = crowd.filter(|_| theme != Theme::OneTeam);
             let (team, member): (usize, usize) = (team % teams.len(), member);
             let rank = teams[team][member % teams[team].len()];
             let stall =
                 if is_asleep { Stall::Asleep { rank } } else { Stall::Absent { rank, team } };
             let stall = (theme == Theme::Stalled).then_some(stall);
-            Self { theme, teams, hosts, stall, tuning, settings, seed }
+            Self { theme, teams, parents, crowd, hosts, stall, tuning, settings, seed }
         };
         parts.prop_map(setup).boxed()
     }
@@ -75,8 +93,9 @@ fn tuning() -> impl Strategy<Value = Tuning> {
         any::<bool>(),
     );
     let order = (vec(select(Algorithm::ALL), 0..4), any::<bool>(), prop::bool::weighted(0.2));
-    let upkeep = (select(&[4096, 2]), select(&[16 << 20, 1000, 0]));
-    (limits, shape, order, upkeep).prop_map(|(limits, shape, order, (tidy_after, early_bytes))| {
+    let upkeep = (select(&[4096, 2]), select(&[16 << 20, 1000, 0]), select(&[256, 1, 0]));
+    (limits, shape, order, upkeep).prop_map(|(limits, shape, order, upkeep)| {
+        let (tidy_after, early_bytes, remembered_teams) = upkeep;
         let (algorithms, regroups, reproducible) = order;
         let (fragment_bytes, pipeline_bytes, depth, window_bytes, scratch_bytes) = limits;
         let (radix, direct_ranks, costs, crowded) = shape;
@@ -98,6 +117,7 @@ fn tuning() -> impl Strategy<Value = Tuning> {
             crowded,
             tidy_after,
             early_bytes,
+            remembered_teams,
             ..Tuning::default()
         }
     })

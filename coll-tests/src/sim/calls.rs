@@ -136,13 +136,11 @@ impl<N: Network> Sim<N> {
     /// Tests a call's request once, if it has a handle.
     pub fn test(&mut self, call: CallId) {
         if let Submitted { rank, handle: Some(request), .. } = self.calls[call.0] {
+            if call.0.is_multiple_of(2) {
+                self.engine(rank).attend(request, || false);
+            }
             // The answer is the request's status, which `check` reads.
-            let _ = self.with_engine(rank, |engine| {
-                if call.0.is_multiple_of(2) {
-                    engine.attend(request, || false);
-                }
-                engine.test(request)
-            });
+            let _ = self.turn(rank, |engine| engine.test(request));
         }
     }
 

@@ -19,7 +19,7 @@ pub(super) enum News {
 impl<N: Network> Sim<N> {
     /// Calls a rank's `progress` once.
     pub fn progress(&mut self, rank: usize) -> Progress {
-        self.with_engine(rank, |engine| engine.progress())
+        self.turn(rank, |engine| engine.progress())
     }
 
     /// Moves up to `steps` things on the network.
@@ -87,10 +87,12 @@ impl<N: Network> Sim<N> {
     pub fn run_until_quiet(&mut self) {
         for _ in 0..MOST_ROUNDS {
             if !self.round() {
+                let before = self.activity();
                 for rank in self.available() {
                     self.with_engine(rank, |engine| engine.tidy());
                 }
-                if !self.round() {
+                // A turn may not reach a parked fragment that the wire has just refused by chance.
+                if !self.round() && self.activity() == before {
                     return;
                 }
             }

@@ -15,6 +15,7 @@
 
 mod calls;
 mod clock;
+mod crowd;
 mod drive;
 mod monitor;
 mod network;
@@ -27,8 +28,9 @@ use std::collections::VecDeque;
 
 pub use calls::{CallId, Outcome};
 pub use clock::{Tap, Timed, Trace};
-use coll_core::inspect::Census;
+use coll_core::inspect::{Census, Waiting};
 use coll_core::{Engine, Tuning, VectorLevel};
+pub use crowd::{Crowd, MOST_IDLE_VISITS, Reached};
 pub use monitor::Monitor;
 pub use network::Network;
 pub use offload::Form;
@@ -58,6 +60,10 @@ pub struct Sim<N: Network = Wire> {
     pub regroups: bool,
     /// Calls that had to wait for a message, and still completed on the stack.
     pub eager_waits: u64,
+    /// The states that inspections have found the job in.
+    pub reached: Reached,
+    /// What waited in the engine that was inspected last.
+    waiting: Waiting,
 }
 
 struct Node<N: Network> {
@@ -105,6 +111,8 @@ impl<N: Network> Sim<N> {
             inspects: true,
             regroups: tuning.regroups && !tuning.reproducible,
             eager_waits: 0,
+            reached: Reached::default(),
+            waiting: Waiting::default(),
         }
     }
 
@@ -150,7 +158,9 @@ impl<N: Network> Sim<N> {
         let census = self.inspects.then(|| self.census(rank));
         let monitor = self.engine(rank).backend();
         monitor.check_at_rest();
-        census.inspect(|census| monitor.check_books(census));
+        census.as_ref().inspect(|census| monitor.check_books(census));
+        self.waiting = census.map(|census| census.waiting).unwrap_or_default();
+        self.reached.pauses |= u64::from(self.waiting.paused > 0);
         self.collect_notices(rank);
         self.collect_outcomes(rank);
     }

@@ -22,6 +22,7 @@ enum Seat {
 
 pub(super) struct Roster {
     parent: Option<Team>,
+    label: Option<u64>,
     members: Vec<usize>,
     seats: Vec<Seat>,
     /// How many calls each member has entered.
@@ -34,7 +35,8 @@ impl Roster {
     }
 
     fn new(parent: Option<Team>, members: Vec<usize>, seat: Seat) -> Self {
-        Self { parent, seats: vec![seat; members.len()], entered: vec![0; members.len()], members }
+        let (seats, entered) = (vec![seat; members.len()], vec![0; members.len()]);
+        Self { parent, label: None, seats, entered, members }
     }
 
     pub(super) fn position(&self, rank: usize) -> usize {
@@ -59,6 +61,13 @@ impl<N: Network> Sim<N> {
         Team(self.teams.len() - 1)
     }
 
+    /// The same with a label, so that each member may make it before or after any other team.
+    pub fn define_labelled_team(&mut self, parent: Team, members: &[usize], label: u64) -> Team {
+        let team = self.define_team(parent, members);
+        self.teams[team.0].label = Some(label);
+        team
+    }
+
     /// A team's members, in its order.
     pub fn members(&self, team: Team) -> &[usize] {
         &self.teams[team.0].members
@@ -73,9 +82,12 @@ impl<N: Network> Sim<N> {
             _ => panic!("rank {rank} has dropped {team:?}"),
         };
         // Teams with one parent and the same members are told apart by the order of their making.
-        let is_twin =
-            |other: &Roster| (other.parent, &other.members) == (roster.parent, &roster.members);
-        if let Some(twin) = self.teams[..team.0].iter().rposition(is_twin)
+        let label = roster.label;
+        let is_twin = |other: &Roster| {
+            (other.parent, other.label, &other.members) == (roster.parent, None, &roster.members)
+        };
+        if label.is_none()
+            && let Some(twin) = self.teams[..team.0].iter().rposition(is_twin)
             && self.teams[twin].seat(rank) == Seat::Unmade
         {
             self.make_team(rank, Team(twin));
@@ -83,7 +95,7 @@ impl<N: Network> Sim<N> {
         let within = |&member: &usize| self.teams[parent.0].position(member);
         let ranks: Vec<_> = self.members(team).iter().map(within).collect();
         let parent = self.make_team(rank, parent);
-        let key = self.with_engine(rank, |engine| engine.make_team(parent, &ranks));
+        let key = self.with_engine(rank, |engine| engine.make_labelled_team(parent, &ranks, label));
         let (key, position) =
             (key.expect("the members are valid"), self.teams[team.0].position(rank));
         self.teams[team.0].seats[position] = Seat::Made(key);

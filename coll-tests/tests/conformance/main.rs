@@ -1,5 +1,7 @@
 //! The conformance suite on every backend, and what only a real job can show.
 
+#[cfg(target_os = "linux")]
+mod bookkeeping;
 mod heap;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 mod huge;

@@ -8,7 +8,12 @@ use coll_tests::conformance::{Watchdog, on_processes};
 use crate::heap::live_bytes;
 
 fn job(test: &str, ranks: usize, rank_main: fn(&mut Team) -> Result<()>) {
-    on_processes(&format!("teams::{test}"), &[("COLL_SPIN", "0")], &[ranks], |config| {
+    job_of_test(&format!("teams::{test}"), ranks, rank_main);
+}
+
+/// `test` is the full name of the test that calls this.
+pub(crate) fn job_of_test(test: &str, ranks: usize, rank_main: fn(&mut Team) -> Result<()>) {
+    on_processes(test, &[("COLL_SPIN", "0")], &[ranks], |config| {
         let _watchdog = Watchdog::new(test);
         let mut team = config.init().unwrap();
         rank_main(&mut team).and_then(|()| team.close()).unwrap();

@@ -1,7 +1,7 @@
 //! The engine on the simulator's wire, in random jobs.
 
 use coll_tests::machine::{Coverage, Theme, explore};
-use coll_tests::sim::Wire;
+use coll_tests::sim::{Reached, Wire};
 
 const JOBS: u32 = 1000;
 
@@ -16,6 +16,11 @@ fn explore_widely(theme: Theme) -> Coverage {
         counts.iter().chain([&seen.raised]).all(|&count| count >= 100),
         "a path was hardly taken: {seen:?}"
     );
+    if theme != Theme::OneTeam {
+        let Reached { pauses, many_triggers, many_parked, many_early } = seen.reached;
+        assert!(seen.nested >= 100 && pauses >= 50, "teams were hardly nested or late: {seen:?}");
+        assert!(many_triggers.min(many_parked).min(many_early) > 0, "little waited: {seen:?}");
+    }
     seen
 }
 

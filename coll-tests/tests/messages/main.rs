@@ -2,6 +2,7 @@
 
 mod accesses;
 mod failures;
+mod forgotten;
 mod job;
 mod matching;
 mod random;

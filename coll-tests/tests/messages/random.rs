@@ -1,14 +1,15 @@
 //! Messages, accesses and collectives in random interleavings, with and without faults.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 
 use coll_core::{Collective, Datatype, Error, ErrorKind, Layout, PutSignal, Tuning};
 use coll_tests::reference::Case;
-use coll_tests::sim::{Conditions, Network, Sim, Team, Wire};
+use coll_tests::sim::{Conditions, Crowd, Form, Network, Reached, Sim, Team, Wire};
 use coll_tests::verbs_model::{ModelNetwork, Settings};
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
+use proptest::test_runner::{RngSeed, TestRunner};
 use rand::rngs::SmallRng;
 use rand::seq::{IteratorRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
@@ -116,17 +117,27 @@ fn script<N: Network>(
     script
 }
 
-/// Returns the rank that a fault has struck, and the errors of the transfers.
+/// Returns the rank that a fault has struck, the errors of the transfers, and what the job reached.
 fn play<N: Network>(
     (ranks, tuning, seed): (usize, Tuning, u64),
     settings: &N::Settings,
     twist: Option<Twist>,
-) -> (usize, Vec<Error>) {
+) -> (usize, Vec<Error>, Reached) {
     let mut job = Job::new(Sim::<N>::on_network(ranks, tuning, settings, seed));
     let rng = &mut SmallRng::seed_from_u64(seed);
-    if rng.random() {
-        job.team = job.sim.define_team(Team::WORLD, &Vec::from_iter(0..ranks));
+    let mut ancestors = Vec::new();
+    for _ in 0..[0, 0, 1, 1, 2, 3][rng.random_range(0..6)] {
+        ancestors.extend(Some(job.team).filter(|&team| team != Team::WORLD));
+        job.team = job.sim.define_team(job.team, &Vec::from_iter(0..ranks));
     }
+    let crowd = match rng.random_range(0..32) {
+        _ if ranks == 1 => None,
+        0 => Some((Crowd::LARGE, Form::Triggered)),
+        1..4 => Some((Crowd::LARGE, Form::Plain)),
+        4..16 => Some((Crowd::SMALL, Form::Plain)),
+        _ => None,
+    };
+    let crowd = crowd.map(|(teams, form)| job.sim.gather_crowd([0, 1], teams, form));
     let leaves = matches!(twist, Some(Twist::Drops | Twist::Exits));
     let mut script = script(&mut job, rng, (tuning.fragment_bytes * 10).min(70_000), !leaves);
     let (victim, mut fuse) = (rng.random_range(0..ranks), rng.random_range(0..30));
@@ -145,7 +156,9 @@ fn play<N: Network>(
         match twist {
             Some(Twist::Death) if fuse == 0 => job.sim.kill(victim),
             Some(Twist::Abort) if fuse == 0 => job.sim.abort(victim, job.team, "enough"),
-            Some(Twist::Drops) if is_through(rank) => job.sim.drop_team(rank, job.team),
+            Some(Twist::Drops) if is_through(rank) => {
+                ancestors.iter().chain([&job.team]).for_each(|&it| job.sim.drop_team(rank, it));
+            }
             _ => {}
         }
         for _ in 0..[0, 0, 5, 40][rng.random_range(0..4)] {
@@ -166,15 +179,17 @@ fn play<N: Network>(
         fuse -= 1;
         script.retain(|&(rank, _), _| job.sim.is_available(rank));
     }
+    crowd.into_iter().for_each(|crowd| job.sim.release_crowd(crowd));
     if twist.is_none() {
         job.finish()
     } else {
         job.drain()
     }
-    (victim, job.transfers.iter().filter_map(|transfer| transfer.outcome.clone()?.err()).collect())
+    let errors = job.transfers.iter().filter_map(|transfer| transfer.outcome.clone()?.err());
+    (victim, errors.collect(), job.sim.reached)
 }
 
-fn assert_named(twist: Option<Twist>, (victim, errors): (usize, Vec<Error>)) {
+fn assert_named(twist: Option<Twist>, (victim, errors, _): (usize, Vec<Error>, Reached)) {
     for error in errors {
         let is_named = match twist {
             Some(Twist::Death) => {
@@ -188,30 +203,50 @@ fn assert_named(twist: Option<Twist>, (victim, errors): (usize, Vec<Error>)) {
 }
 
 fn jobs() -> impl Strategy<Value = (usize, Tuning, u64)> {
-    (1..5_usize, select(vec![fine(), fine(), meagre(), Tuning::default()]), any::<u64>())
+    let sizes = select(vec![fine(), fine(), meagre(), Tuning::default()]);
+    let upkeep = (select(&[16 << 20, 1000, 0]), select(&[256, 1, 0]), select(&[4096, 2]));
+    let tuning =
+        (sizes, upkeep).prop_map(|(sizes, (early_bytes, remembered_teams, tidy_after))| Tuning {
+            early_bytes,
+            remembered_teams,
+            tidy_after,
+            ..sizes
+        });
+    (1..5_usize, tuning, any::<u64>())
 }
 
 fn twists(of: &'static [Twist]) -> impl Strategy<Value = Option<Twist>> {
     proptest::option::weighted(0.7, select(of))
 }
 
-proptest! {
-    // `PROPTEST_CASES` asks for more.
-    #![proptest_config(ProptestConfig {
+/// `PROPTEST_CASES` asks for more jobs.
+fn config() -> ProptestConfig {
+    ProptestConfig {
         rng_seed: RngSeed::Fixed(9),
         failure_persistence: None,
         max_shrink_iters: 0,
         ..ProptestConfig::default()
-    })]
-
-    #[test]
-    fn any_interleaving_ends_right_or_names_its_fault(
-        job in jobs(),
-        wire: Conditions,
-        twist in twists(&[Twist::Death, Twist::Abort, Twist::Drops, Twist::Exits]),
-    ) {
-        assert_named(twist, play::<Wire>(job, &wire, twist));
     }
+}
+
+#[test]
+fn any_interleaving_ends_right_or_names_its_fault() {
+    let twists = twists(&[Twist::Death, Twist::Abort, Twist::Drops, Twist::Exits]);
+    let (jobs, seen) = ((jobs(), any::<Conditions>(), twists), RefCell::new(Reached::default()));
+    let verdict = TestRunner::new(config()).run(&jobs, |(job, wire, twist)| {
+        let outcome = play::<Wire>(job, &wire, twist);
+        *seen.borrow_mut() += outcome.2;
+        assert_named(twist, outcome);
+        Ok(())
+    });
+    verdict.unwrap_or_else(|failure| panic!("{failure}"));
+    let seen @ Reached { pauses, many_triggers, many_parked, many_early } = seen.into_inner();
+    println!("{seen:?}");
+    assert!(pauses >= 5 && many_triggers.min(many_parked).min(many_early) > 0, "{seen:?}");
+}
+
+proptest! {
+    #![proptest_config(config())]
 
     #[test]
     fn so_it_does_on_the_model_of_verbs(

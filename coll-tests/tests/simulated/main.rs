@@ -1,6 +1,7 @@
 //! The engine on the simulator, in scenarios written by hand.
 
 mod arguments;
+mod bookkeeping;
 mod failures;
 mod limits;
 mod mismatches;
