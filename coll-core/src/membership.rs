@@ -2,7 +2,7 @@
 //!
 //! Making a team takes no message, so a message may come before its team. It then waits on an
 //! endpoint without an owner. When too many do, their senders are paused: in each further team, they
-//! ask for credits first, which this rank grants once it has made that team.
+//! ask for credits first, which this rank grants once it has made that team, or for a few in advance.
 
 use rustc_hash::FxHashMap;
 
@@ -21,12 +21,19 @@ use crate::{Error, ErrorKind};
 /// About what an endpoint without an owner takes, beside its messages.
 const ENDPOINT_BYTES: usize = 768;
 
+/// The most grants to paused peers for teams that are yet to be made. A short message does not show
+/// whether its team has gone with its parent, so such messages can keep a peer paused for good. A
+/// request for credits does show it, and this allowance keeps that peer's short sends from waiting.
+const ADVANCES: usize = 16;
+
 #[derive(Default)]
 pub(crate) struct Membership {
     /// About what all early messages take.
     pub(crate) early_bytes: usize,
     /// The peers that this rank has paused.
     pub(crate) paused: Vec<Link>,
+    /// The grants that stand for teams that are yet to be made.
+    advances: usize,
 }
 
 /// Gives an endpoint of a team that lives its owner.
@@ -134,12 +141,30 @@ impl Membership {
     fn take_early<B: Backend>(&mut self, worker: &mut Worker<B>, id: TeamId) -> Early {
         let early = worker.teams.early.remove(&id).unwrap_or_default();
         self.early_bytes -= early.bytes;
+        self.advances -= early.advances;
         if self.early_bytes <= worker.tuning().early_bytes / 2 {
             self.paused
                 .drain(..)
                 .for_each(|link| worker.reply(link, TeamId::WORLD, Content::Pause(false)));
         }
         early
+    }
+
+    /// A paused peer has something to send in a team.
+    pub(crate) fn answer_credits<B: Backend>(&mut self, worker: &mut Worker<B>, asker: Asker) {
+        match asker.standing {
+            Standing::Gone => return asker.tell_left(worker),
+            Standing::Live(_) => {}
+            Standing::Unmade => {
+                let early = worker.teams.early.entry(asker.team).or_default();
+                if self.advances == ADVANCES {
+                    return early.askers.push(asker.link);
+                }
+                early.advances += 1;
+                self.advances += 1;
+            }
+        }
+        worker.reply(asker.link, asker.team, Content::GrantCredits);
     }
 
     /// Takes in what has waited for a team to be made.
@@ -192,17 +217,6 @@ impl Membership {
             }
         }
         Asker { link, team, standing }
-    }
-}
-
-/// A paused peer has something to send in a team.
-pub(crate) fn answer_credits<B: Backend>(worker: &mut Worker<B>, asker: Asker) {
-    match asker.standing {
-        Standing::Live(_) => worker.reply(asker.link, asker.team, Content::GrantCredits),
-        Standing::Gone => asker.tell_left(worker),
-        Standing::Unmade => {
-            worker.teams.early.entry(asker.team).or_default().askers.push(asker.link)
-        }
     }
 }
 

@@ -129,14 +129,14 @@ impl SharedMemory {
     }
 
     /// Says that the rank is about to sleep, so that nothing may wait for more tries.
-    pub fn lose_patience(&mut self) {
+    pub fn prepare_to_sleep(&mut self) {
         self.refusals = MOST_REFUSALS;
         self.heed_wakeups();
     }
 
     /// Wakes a rank of the host that may be waiting for a word in the arena, which has just been
     /// written.
-    pub fn knock(&self, link: Link) {
+    pub fn wake_peer(&self, link: Link) {
         let bell = self.sleeper.segment.bell(link.index());
         // Pairs with the acquire in `heed_wakeups`.
         bell.wakeups.fetch_add(1, Release);

@@ -212,6 +212,16 @@ impl<B: Backend> Endpoints<B> {
         }
     }
 
+    /// Spares the next use of an endpoint its checks.
+    ///
+    /// # Safety
+    /// It must exist.
+    #[inline(always)]
+    pub(crate) unsafe fn assume_exists(&self, key: EndpointKey) {
+        // SAFETY: as the caller promises.
+        unsafe { std::hint::assert_unchecked(self.all.contains(key.0 as usize)) };
+    }
+
     pub(crate) fn remove(&mut self, key: EndpointKey) -> Endpoint {
         self.purge(key);
         let endpoint = self.all.remove(key.0 as usize);

@@ -39,7 +39,7 @@ impl<B: Backend> Endpoints<B> {
     /// A sender that is alone needs no `ordinal`.
     ///
     /// # Safety
-    /// The endpoint must exist, and the payload must be readable.
+    /// The payload must be readable.
     #[inline(always)]
     pub(crate) unsafe fn send_short(
         &mut self,
@@ -48,16 +48,15 @@ impl<B: Backend> Endpoints<B> {
         envelope: Envelope,
         (data, len): (*const u8, usize),
     ) -> bool {
-        debug_assert!(self.all.contains(key.0 as usize));
-        // SAFETY: as the caller promises.
-        let endpoint = unsafe { self.all.get_unchecked_mut(key.0 as usize) };
+        let endpoint = &mut self.all[key.0 as usize];
         if len >= endpoint.route.short_below
             || endpoint.credits.used >= endpoint.granted
             || !self.links.is_clear(endpoint.link)
         {
             return false;
         }
-        let header = Header { envelope, credit: endpoint.debt.payment() };
+        // Any part of the debt will do here.
+        let header = Header { envelope, credit: endpoint.debt.owed as u32 };
         // SAFETY: the route is the backend's, the payload is short, and the caller promises the rest.
         let is_sent = unsafe { self.backend.post_short(endpoint.route.handle, header, data, len) };
         if is_sent {

@@ -1,5 +1,7 @@
 //! Starting collectives: plain, detached, triggered and persistent ones.
 
+use std::hint::black_box;
+
 use super::Engine;
 use crate::backend::Backend;
 use crate::endpoint::Spin;
@@ -88,7 +90,7 @@ impl<B: Backend> Engine<B> {
             Eager::Begun(begun) => self.go_on(team, begun, &mut { spin }),
             // SAFETY: as above.
             Eager::Refused => unsafe {
-                self.start_fragment(team, &{ *call }, is_detached, &mut { spin })
+                self.start_fragment(team, &black_box(*call), is_detached, &mut { spin })
             },
         }
     }

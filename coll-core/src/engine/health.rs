@@ -83,7 +83,7 @@ impl<B: Backend> Engine<B> {
                 let resumed = worker.teams.keys().into_iter().filter(|_| !is_paused);
                 resumed.for_each(|team| self.grant(team, link));
             }
-            Content::AskCredits => membership::answer_credits(worker, from),
+            Content::AskCredits => self.membership.answer_credits(worker, from),
             Content::GrantCredits => {
                 worker.teams.find(from.team).into_iter().for_each(|team| self.grant(team, link));
             }

@@ -36,7 +36,10 @@ impl<T: Turn> Loop for T {
         let turns = len / T::BYTES;
         // SAFETY: each turn lies within the `len` bytes that the caller vouches for.
         unsafe {
-            if left == into {
+            if len == T::BYTES {
+                // Norms and dot products have one element, and setting a loop up would cost more.
+                T::apply(into, left, right);
+            } else if left == into {
                 for turn in 0..turns {
                     let at = turn * T::BYTES;
                     T::apply(into.add(at), into.add(at), right.add(at));

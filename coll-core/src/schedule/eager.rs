@@ -51,20 +51,25 @@ impl Schedule {
                 Task::Send { to, from, .. } => {
                     let ((data, len), envelope) = view.message(from, envelope)?;
                     let envelope = envelope.labelled(to.label);
+                    endpoints.assume_exists(to.endpoint);
                     endpoints.send_short(to.endpoint, None, envelope, (data, len)).then_some(())?;
                 }
                 Task::Receive { from, into } => {
                     let ((into, len), envelope) = view.message(into, envelope)?;
+                    endpoints.assume_exists(from.endpoint);
                     let (data, at) = next(endpoints, from, envelope, len)?;
                     memory::copy(data, into, len, Stores::Cached);
+                    endpoints.assume_exists(from.endpoint);
                     endpoints.consume(from.endpoint, at, len);
                 }
                 Task::ReceiveReduce(ReceiveReduce { from, mine, into, is_mine_left, .. }) => {
                     let ((into, len), envelope) = view.message(into, envelope)?;
+                    endpoints.assume_exists(from.endpoint);
                     let (theirs, at) = next(endpoints, from, envelope, len)?;
                     let mine = view.locate(mine).0.cast_const();
                     let [left, right] = if *is_mine_left { [mine, theirs] } else { [theirs, mine] };
                     self.kernel.operation.apply(into, left, right, len);
+                    endpoints.assume_exists(from.endpoint);
                     endpoints.consume(from.endpoint, at, len);
                 }
                 Task::Copy { from, into } => {

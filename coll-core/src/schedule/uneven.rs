@@ -60,6 +60,8 @@ impl Rules {
     /// The call's parts must stay alive for as long as the answer is used.
     #[inline(always)]
     pub(super) unsafe fn check(&self, call: &Call, own: usize) -> Result<Uneven> {
+        // An error that took the address of the call itself would keep that in memory.
+        let copy = || std::hint::black_box(*call);
         let checked = |table: Option<NonNull<Table>>, is_written: Option<bool>, name| {
             let Some(is_written) = is_written else { return Ok(None) };
             // SAFETY: as the caller promises.
@@ -71,24 +73,23 @@ impl Rules {
                 {
                     Ok(Some(table))
                 }
-                table => Err(refusal(call, table, name, self.ranks, is_written)),
+                table => Err(refusal(&copy(), table, name, self.ranks, is_written)),
             }
         };
         let mut input = checked(call.input_parts, self.tables[0], "input_parts")?;
         let mut output = checked(call.output_parts, self.tables[1], "output_parts")?;
-        let kept = |table: Option<&Table>| {
-            table.map_or(own, |it| {
-                (it.parts[self.rank].end - it.parts[self.rank].start) * self.element
-            })
+        let kept = |table: Option<&Table>| match table.map(|table| &table.parts[self.rank]) {
+            Some(part) => (part.end - part.start) * self.element,
+            None => own,
         };
         if self.in_place {
             (input, output) = (None, output.or(input));
         } else if self.keeps_own && kept(input) != kept(output) {
-            return Err(own_entry_differs(call, self.rank, [kept(input), kept(output)]));
+            return Err(own_entry_differs(&copy(), self.rank, [kept(input), kept(output)]));
         }
         let written = output.map_or(own, |table| table.longest * self.element);
         if self.lacks_output && written > 0 {
-            return Err(call.invalid(format_args!("`output` is null")));
+            return Err(copy().invalid(format_args!("`output` is null")));
         }
         let longest = input.map_or(written, |table| written.max(table.longest * self.element));
         let tables = [input.map(NonNull::from), output.map(NonNull::from)];

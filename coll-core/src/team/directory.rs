@@ -32,6 +32,8 @@ pub(crate) struct Early {
     pub(crate) endpoints: SmallVec<[EndpointKey; 2]>,
     /// The ranks that wait to be granted credits.
     pub(crate) askers: Vec<Link>,
+    /// How many have been granted them in advance.
+    pub(crate) advances: usize,
     pub(crate) poison: Option<Error>,
     /// About what its messages take.
     pub(crate) bytes: usize,

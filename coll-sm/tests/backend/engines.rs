@@ -69,7 +69,7 @@ impl Running {
         let sleeper = rank.backend().sleeper();
         loop {
             sleeper.arm();
-            rank.backend().lose_patience();
+            rank.backend().prepare_to_sleep();
             rank.tidy();
             let before = rank.activity();
             if self.is_done(rank) {
@@ -153,7 +153,7 @@ fn stalled_teams_that_hold_the_pool_do_not_stop_another_and_can_resume() {
         let teams = pair(&mut ranks);
 
         // Only a message in chunks is still in flight once it has been posted.
-        ranks[0].backend().lose_patience();
+        ranks[0].backend().prepare_to_sleep();
         let calls = [0, 1]
             .map(|rank| Running::start(&mut ranks[rank], teams[rank], Collective::Bcast, 1 << 18));
         assert_eq!(coll_core::Backend::progress(ranks[0].backend()), Progress::Started);

@@ -167,3 +167,26 @@ fn messages_for_forgotten_teams_do_not_pile_up_over_the_rounds() {
         }
     }
 }
+
+#[test]
+fn a_peer_that_stays_paused_still_sends_short_messages_before_their_team_is_made() {
+    let tuning = Tuning { remembered_teams: REMEMBERED, early_bytes: 8000, ..Tuning::default() };
+    let mut job = Job::new(Sim::new(3, tuning, Conditions::CALM, 0));
+    for round in 0..20 {
+        let teams = descend(&mut job, Kind::Nested(2), round);
+        drop_all(&mut job, FORGETFUL, &teams);
+        forget(&mut job);
+        job.send(OTHER, FORGETFUL, 0, Memory::source(&whole(1000), 0));
+        drop_all(&mut job, OTHER, &teams);
+        job.drain();
+    }
+    assert!(job.sim.census(FORGETFUL).early > 8000);
+    for round in 0..40 {
+        descend(&mut job, Kind::Counted, round);
+        let sent = job.send(OTHER, FORGETFUL, 0, Memory::source(&whole(8), 3));
+        job.drain();
+        assert_eq!(job.transfers[sent].outcome, Some(Ok(())), "round {round}");
+        job.receive(FORGETFUL, (OTHER, 0), Memory::sink(&whole(8), 8, 3), None);
+        job.drain();
+    }
+}

@@ -7,7 +7,7 @@ use coll_tests::sim::{Conditions, Outcome, Sim, Team, Timed, rdma_tuning};
 
 use crate::{dealt, in_blocks, inside};
 
-/// Cuts a few hundred bytes into many fragments. Bytes are so dear that they go in lanes.
+/// Cuts a few hundred bytes into many fragments. Bytes are so dear that they go in stripes.
 fn fine(tuning: Tuning) -> Tuning {
     let costs = coll_core::Costs { kibibyte: tuning.costs.kibibyte * 2000, ..tuning.costs };
     let sizes = Tuning { fragment_bytes: 48, pipeline_from: 8, pipeline_bytes: 1024, ..tuning };
@@ -56,11 +56,11 @@ fn every_collective_is_right_on_every_placement() {
     });
 }
 
-/// Shows that the other tests reach lanes.
+/// Shows that the other tests reach stripes.
 #[test]
 fn all_ranks_of_even_hosts_share_the_work_of_a_large_sum() {
     let mut job = Timed::placed(&in_blocks(&[4, 4]), fine(inside()), fine(rdma_tuning()));
-    // Three quarters to the other lanes, a quarter across, and that to three neighbours.
+    // Three quarters to the other stripes, a quarter across, and that to three neighbours.
     assert_eq!(job.run(Allreduce, 576, 0).sent, [576 * 7 / 4; 8]);
 }
 

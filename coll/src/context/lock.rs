@@ -221,7 +221,7 @@ impl<'a> Guard<'a> {
     }
 
     #[inline(always)]
-    fn owes_anything(&self) -> bool {
+    fn owes_anything(&mut self) -> bool {
         let State { asleep_at, thread_state, .. } = *self.state;
         self.is_waiter | asleep_at.is_some() | self.has_callbacks()
             || (thread_state == ThreadState::Parked && self.is_unattended())
@@ -230,7 +230,7 @@ impl<'a> Guard<'a> {
 
     /// Drops it. Unlike the compiler's own code for that, this is inlined.
     #[inline(always)]
-    pub(super) fn release(self) {
+    pub(super) fn release(mut self) {
         if !self.owes_anything() {
             let this = mem::ManuallyDrop::new(self);
             // SAFETY: this is the only field that has a destructor, and it is not touched again.

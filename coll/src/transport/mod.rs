@@ -67,7 +67,7 @@ impl Transport {
 
     /// Says that the rank is about to sleep, so that nothing may wait for more tries.
     pub(crate) fn prepare_to_sleep(&mut self) {
-        self.memory.lose_patience();
+        self.memory.prepare_to_sleep();
     }
 
     /// Calls a method of the network, unless there is none or it has panicked.
@@ -150,8 +150,8 @@ impl Transport {
     }
 
     /// Wakes a neighbour, by its [`near`](Self::near) link, that may wait for a word in the arena.
-    pub(crate) fn knock(&self, near: Link) {
-        self.memory.knock(near);
+    pub(crate) fn wake_peer(&self, near: Link) {
+        self.memory.wake_peer(near);
     }
 
     /// Whether messages depend on the control sockets, as those of any network do.

@@ -96,7 +96,7 @@ impl Routes {
             if signals {
                 part.signal(self.rank);
                 if let Route::Mapped(near, ..) = self.peers[target].route {
-                    engine.backend().knock(near);
+                    engine.backend().wake_peer(near);
                 }
             }
             return Ok(None);
