@@ -79,7 +79,7 @@ impl SharedMemory {
         let peer = |other: usize| Peer {
             link: Link(other as u32),
             health: Health::Open,
-            bell: segment.bell(other),
+            bell: segment.bell(other).into(),
             next_touched: UNTOUCHED,
             // SAFETY: the sleeper keeps the segment for as long as the peers exist.
             outward: unsafe { segment.channel(rank, other) },
@@ -239,7 +239,8 @@ unsafe impl Backend for SharedMemory {
             return;
         }
         // SAFETY: the bell lies in the segment.
-        let word = |(bell, link): (*const Bell, Link)| (unsafe { &(*bell).word }, link);
+        let word =
+            |(bell, link): (std::ptr::NonNull<Bell>, Link)| (unsafe { &bell.as_ref().word }, link);
         bell::ring(self.touched.drain(&mut self.peers).map(word), |link| {
             self.sleeper.wake(link.index())
         });
@@ -250,7 +251,7 @@ unsafe impl Backend for SharedMemory {
     #[inline]
     fn nudge(&mut self) {
         // SAFETY: the bell lies in the segment.
-        let sleeps = |peer: &Peer| bell::is_armed(unsafe { &(*peer.bell).word });
+        let sleeps = |peer: &Peer| bell::is_armed(unsafe { &peer.bell.as_ref().word });
         if self.touched.any(&self.peers, sleeps) {
             self.doorbell();
         }

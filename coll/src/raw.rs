@@ -40,7 +40,7 @@ impl Team {
         self.context.run(
             key,
             #[inline(always)]
-            |engine, spinner| unsafe { engine.submit(key, call, spinner.into_fn()) },
+            |engine, _| unsafe { engine.submit(key, call, self.context.spin()) },
         )
     }
 

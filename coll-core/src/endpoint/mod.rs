@@ -153,6 +153,8 @@ pub(crate) struct Endpoints<B> {
     pub(crate) links: Links,
     pub(crate) buffers: Buffers,
     pub(crate) counters: Counters,
+    /// Calls of one fragment, which `counters` leaves out of both its counts.
+    pub(crate) single_calls: u64,
     pub(crate) all: Slab<Endpoint>,
     by_name: FxHashMap<(TeamId, Link), EndpointKey>,
     /// Those whose credits must go back now, in a message of their own.
@@ -184,6 +186,7 @@ impl<B: Backend> Endpoints<B> {
             backend,
             buffers: Buffers::default(),
             counters: Counters::default(),
+            single_calls: 0,
             all: Slab::new(),
             by_name: FxHashMap::default(),
             due: VecDeque::with_capacity(peers.min(64)),

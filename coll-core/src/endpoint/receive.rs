@@ -136,9 +136,23 @@ impl<B: Backend> Endpoints<B> {
     /// owed.
     #[inline(always)]
     pub(crate) fn consume(&mut self, key: EndpointKey, at: At, len: usize) {
-        let Ok(credit) = at.0.try_into() else { return self.consume_unexpected(key, at) };
-        let endpoint = &mut self.all[key.0 as usize];
-        endpoint.credits.refund(credit);
+        if at.0 >= At::UNEXPECTED {
+            return self.consume_unexpected(key, at);
+        }
+        assert!(self.all.contains(key.0 as usize), "a message was found on it");
+        // SAFETY: that was just checked.
+        unsafe { self.consume_next(key, at, len) }
+    }
+
+    /// The same for a message that is still on its link.
+    ///
+    /// # Safety
+    /// The endpoint must exist.
+    #[inline(always)]
+    pub(crate) unsafe fn consume_next(&mut self, key: EndpointKey, At(credit): At, len: usize) {
+        // SAFETY: as the caller promises.
+        let endpoint = unsafe { self.all.get_mut(key.0 as usize).unwrap_unchecked() };
+        endpoint.credits.refund(credit as u32);
         endpoint.tally.received = endpoint.tally.received.wrapping_add(1);
         endpoint.debt.add(len);
         let route = endpoint.route.handle;

@@ -36,6 +36,7 @@ impl<B: Backend> Engine<B> {
     /// A bad argument, which takes no place in the team's order; or what has poisoned the team.
     ///
     /// # Safety
+    /// The team must not have been dropped.
     /// The buffers must be as long as [`Call`] says. They, its parts and its operator's state must
     /// stay valid until the call is complete or has failed, or the engine is dropped.
     /// Until then nothing else may touch the output or write

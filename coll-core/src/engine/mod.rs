@@ -92,7 +92,8 @@ impl<B: Backend> Engine<B> {
     /// refuses, or if the engine has been used.
     pub fn place(&mut self, hosts: &[u32], between: Tuning) {
         let Worker { teams, placement, endpoints, .. } = &mut self.worker;
-        let is_unused = endpoints.counters.calls == 0 && endpoints.all.is_empty();
+        let is_unused =
+            endpoints.counters.calls + endpoints.single_calls == 0 && endpoints.all.is_empty();
         assert!(is_unused && teams.live.len() == 1, "ranks are placed before anything else");
         let world = &mut teams[TeamKey::WORLD];
         let (size, is_reproducible) = (world.members.len(), world.is_reproducible);
@@ -117,7 +118,11 @@ impl<B: Backend> Engine<B> {
     /// The counters.
     #[inline]
     pub fn counters(&self) -> Counters {
-        self.worker.endpoints.counters
+        let (mut counters, single) =
+            (self.worker.endpoints.counters, self.worker.endpoints.single_calls);
+        counters.calls += single;
+        counters.fragments += single;
+        counters
     }
 
     /// Counts a sleep, which only its driver knows of.

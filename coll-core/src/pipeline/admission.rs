@@ -48,12 +48,18 @@ impl Pipelines {
         key: TeamKey,
         call: &Call,
     ) -> Eager {
+        // SAFETY: the caller has not dropped the team.
+        unsafe { std::hint::assert_unchecked(worker.teams.live.contains(key.0)) };
         let Team { schedules, history, pipeline, gone, .. } = &mut worker.teams[key];
-        let is_idle = (history.poison.is_none() & gone.is_empty())
-            && (pipeline.queue.is_empty() & pipeline.active.is_empty());
+        if history.poison.is_some()
+            || !gone.is_empty()
+            || call.user.is_some()
+            || !(pipeline.queue.is_empty() & pipeline.active.is_empty())
+        {
+            return Eager::Refused;
+        }
         let (wanted, bytes) = Key::of(call);
-        let Some(schedule) = schedules.recent(wanted).filter(|_| is_idle && call.user.is_none())
-        else {
+        let Some(schedule) = schedules.recent(wanted) else {
             return Eager::Refused;
         };
         let uneven = match call.collective.is_uneven() {
@@ -360,8 +366,7 @@ fn enter<B>(
     let fingerprint = schedule.fingerprint.sized(bytes);
     let envelope = Envelope::new(history.id, fingerprint, history.next_seq());
     history.record(fingerprint);
-    endpoints.counters.calls += 1;
-    endpoints.counters.fragments += 1;
+    endpoints.single_calls += 1;
     envelope
 }
 

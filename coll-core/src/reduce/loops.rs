@@ -32,14 +32,15 @@ pub(super) trait Turn {
 impl<T: Turn> Loop for T {
     #[inline(always)]
     unsafe fn run(_: *const (), into: *mut u8, left: *const u8, right: *const u8, len: usize) {
+        if len == T::BYTES {
+            // SAFETY: as the caller promises. Norms and dot products have one element, and need no loop.
+            return unsafe { T::apply(into, left, right) };
+        }
         let (left, right) = if right == into { (right, left) } else { (left, right) };
         let turns = len / T::BYTES;
         // SAFETY: each turn lies within the `len` bytes that the caller vouches for.
         unsafe {
-            if len == T::BYTES {
-                // Norms and dot products have one element, and setting a loop up would cost more.
-                T::apply(into, left, right);
-            } else if left == into {
+            if left == into {
                 for turn in 0..turns {
                     let at = turn * T::BYTES;
                     T::apply(into.add(at), into.add(at), right.add(at));

@@ -4,6 +4,8 @@
 //! room, or whose message is the next on it. They need no state, so a call that has only such tasks
 //! never becomes a [`Fragment`](super::Fragment). Any other goes on as one, from where this stopped.
 
+use std::hint::black_box;
+
 use super::Schedule;
 use super::task::{Peer, ReceiveReduce, Task};
 use super::view::View;
@@ -25,14 +27,16 @@ impl Schedule {
         view: &View,
         envelope: Envelope,
     ) -> usize {
-        let mut tasks = &*self.program.tasks;
-        while let [task, rest @ ..] = tasks
+        let tasks = &*self.program.tasks;
+        for task in tasks {
             // SAFETY: as the caller promises.
-            && unsafe { self.try_task(task, endpoints, view, envelope) }.is_some()
-        {
-            tasks = rest;
+            if unsafe { self.try_task(task, endpoints, view, envelope) }.is_none() {
+                // Hidden from the compiler, which would otherwise keep this count in every round.
+                let stopped_at = black_box(std::ptr::from_ref(task)).addr();
+                return (tasks.as_ptr_range().end.addr() - stopped_at) / size_of::<Task>();
+            }
         }
-        tasks.len()
+        0
     }
 
     /// Does all of a task or, if it gives `None`, nothing.
@@ -59,18 +63,15 @@ impl Schedule {
                     endpoints.assume_exists(from.endpoint);
                     let (data, at) = next(endpoints, from, envelope, len)?;
                     memory::copy(data, into, len, Stores::Cached);
-                    endpoints.assume_exists(from.endpoint);
-                    endpoints.consume(from.endpoint, at, len);
+                    endpoints.consume_next(from.endpoint, at, len);
                 }
-                Task::ReceiveReduce(ReceiveReduce { from, mine, into, is_mine_left, .. }) => {
+                Task::ReceiveReduce(ReceiveReduce { from, mine, into, .. }) => {
                     let ((into, len), envelope) = view.message(into, envelope)?;
                     endpoints.assume_exists(from.endpoint);
                     let (theirs, at) = next(endpoints, from, envelope, len)?;
-                    let mine = view.locate(mine).0.cast_const();
-                    let [left, right] = if *is_mine_left { [mine, theirs] } else { [theirs, mine] };
-                    self.kernel.operation.apply(into, left, right, len);
-                    endpoints.assume_exists(from.endpoint);
-                    endpoints.consume(from.endpoint, at, len);
+                    // No built-in operator depends on the order of its operands.
+                    self.kernel.operation.apply(into, view.locate(mine).0, theirs, len);
+                    endpoints.consume_next(from.endpoint, at, len);
                 }
                 Task::Copy { from, into } => {
                     let ((from, _), (into, len)) = (view.locate(from), view.locate(into));

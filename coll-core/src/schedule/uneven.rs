@@ -1,5 +1,6 @@
 //! The blocks of a call in which each has a length of its own.
 
+use std::hint::black_box;
 use std::ops::Range;
 use std::ptr::NonNull;
 
@@ -56,28 +57,37 @@ impl Rules {
         }
     }
 
+    /// The input's table, or on `side` 1 the output's, if that buffer needs one. Errors get a copy of
+    /// the call, since taking the address of the call itself would keep that in memory.
+    ///
+    /// # Safety
+    /// As for [`check`](Self::check).
+    #[inline(always)]
+    unsafe fn table<'a>(&self, call: &Call, side: usize) -> Result<Option<&'a Table>> {
+        let Some(is_written) = self.tables[side] else { return Ok(None) };
+        let (table, name) = match side {
+            0 => (call.input_parts, "input_parts"),
+            _ => (call.output_parts, "output_parts"),
+        };
+        // SAFETY: as the caller promises.
+        match table.map(|table| unsafe { table.as_ref() }) {
+            Some(table)
+                if table.parts.len() == self.ranks
+                    && table.extent <= self.most
+                    && !(table.overlap.is_some() && is_written) =>
+            {
+                Ok(Some(table))
+            }
+            table => Err(refusal(&black_box(*call), table, name, self.ranks, is_written)),
+        }
+    }
+
     /// # Safety
     /// The call's parts must stay alive for as long as the answer is used.
     #[inline(always)]
     pub(super) unsafe fn check(&self, call: &Call, own: usize) -> Result<Uneven> {
-        // An error that took the address of the call itself would keep that in memory.
-        let copy = || std::hint::black_box(*call);
-        let checked = |table: Option<NonNull<Table>>, is_written: Option<bool>, name| {
-            let Some(is_written) = is_written else { return Ok(None) };
-            // SAFETY: as the caller promises.
-            match table.map(|table| unsafe { table.as_ref() }) {
-                Some(table)
-                    if table.parts.len() == self.ranks
-                        && table.extent <= self.most
-                        && !(table.overlap.is_some() && is_written) =>
-                {
-                    Ok(Some(table))
-                }
-                table => Err(refusal(&copy(), table, name, self.ranks, is_written)),
-            }
-        };
-        let mut input = checked(call.input_parts, self.tables[0], "input_parts")?;
-        let mut output = checked(call.output_parts, self.tables[1], "output_parts")?;
+        // SAFETY: as the caller promises.
+        let (mut input, mut output) = unsafe { (self.table(call, 0)?, self.table(call, 1)?) };
         let kept = |table: Option<&Table>| match table.map(|table| &table.parts[self.rank]) {
             Some(part) => (part.end - part.start) * self.element,
             None => own,
@@ -85,11 +95,15 @@ impl Rules {
         if self.in_place {
             (input, output) = (None, output.or(input));
         } else if self.keeps_own && kept(input) != kept(output) {
-            return Err(own_entry_differs(&copy(), self.rank, [kept(input), kept(output)]));
+            return Err(own_entry_differs(
+                &black_box(*call),
+                self.rank,
+                [kept(input), kept(output)],
+            ));
         }
         let written = output.map_or(own, |table| table.longest * self.element);
         if self.lacks_output && written > 0 {
-            return Err(copy().invalid(format_args!("`output` is null")));
+            return Err(black_box(*call).invalid(format_args!("`output` is null")));
         }
         let longest = input.map_or(written, |table| written.max(table.longest * self.element));
         let tables = [input.map(NonNull::from), output.map(NonNull::from)];

@@ -1,6 +1,7 @@
 //! What a rank keeps for each other rank of its host, and the list of those that it must ring.
 
 use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
 
 use coll_core::Link;
 use coll_core::backend::{Header, Tag};
@@ -33,7 +34,7 @@ pub(super) struct Outflow {
 pub(super) struct Peer {
     pub(super) link: Link,
     pub(super) health: Health,
-    pub(super) bell: *const Bell,
+    pub(super) bell: NonNull<Bell>,
     /// The next in the list for the doorbell, or `UNTOUCHED`.
     pub(super) next_touched: usize,
 
@@ -115,7 +116,10 @@ impl Touched {
 
     /// Empties the list, if what it gives is run to its end.
     #[inline(always)]
-    pub(super) fn drain(&mut self, peers: &mut Peers) -> impl Iterator<Item = (*const Bell, Link)> {
+    pub(super) fn drain(
+        &mut self,
+        peers: &mut Peers,
+    ) -> impl Iterator<Item = (NonNull<Bell>, Link)> {
         let mut route = std::mem::replace(&mut self.0, END);
         std::iter::from_fn(move || {
             // SAFETY: only peers' routes are added.

@@ -37,9 +37,9 @@ impl SharedMemory {
     pub(super) unsafe fn peek_inline(&mut self, route: usize) -> Peek {
         // SAFETY: as the caller promises.
         let peer = unsafe { self.peers.at(route) };
+        let start = peer.inward.line(peer.reader.line());
         // An inline record's value is its length, and any other's is longer.
         let record = Record { kind: Kind::Inline, len: peer.reader.value(&peer.inward) as usize };
-        let start = peer.inward.line(peer.reader.line());
         if record.lines() > 1 {
             if record.len > self.inline_bytes {
                 let is_quiet = record.len >> 31 != 0 && !self.has_news && self.outflows == 0;

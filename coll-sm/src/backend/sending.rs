@@ -45,8 +45,7 @@ impl SharedMemory {
             start.add(HEADER_FROM).cast::<Header>().write(header);
         }
         peer.writer.hand_over(&peer.outward, line, 1, record.flag());
-        // The answer's miss then overlaps the doorbell's fence, and a later record has none.
-        memory::will_read(peer.inward.line(peer.reader.line()));
+        // A later record then finds its line in this core's cache.
         memory::will_write(start.wrapping_add(LINES_AHEAD * LINE));
         self.touched.add(peer, route);
         true

@@ -29,6 +29,13 @@ impl Context {
         }
     }
 
+    /// Says whether a call that waits may go on polling. It costs nothing until it is first asked.
+    #[inline(always)]
+    pub(crate) fn spin(&self) -> impl FnMut() -> bool {
+        let mut spinner = None;
+        move || spinner.get_or_insert_with(|| self.wait_policy.spinner(&self.lock)).spins()
+    }
+
     #[inline(never)]
     fn see_through(
         &self,
