@@ -130,6 +130,8 @@ impl Service {
         };
         let _ = catch_panic(|| {
             (self.handler)(Event::Failed { why }, &self.outbox);
+            // It may be what panicked, and must not keep the news from going out.
+            let _kept = std::mem::replace(&mut self.handler, Box::new(|_, _| ()));
             let deadline = Instant::now() + CLOSE_LIMIT;
             self.outbox.request_close(Closing { goodbye: false, deadline });
             // The failure may have cut a round of chores short.

@@ -205,7 +205,12 @@ impl Channel {
                     && len > 0
                     && at.max(it.begun) + len <= it.positions.len()
             }) else {
-                return self.refuse(worker);
+                if !worker.endpoints.links.state(self.link).is_closed() {
+                    return self.refuse(worker);
+                }
+                // Its transfer was given up when the peer went.
+                worker.endpoints.consume(endpoint, found.at, len);
+                continue;
             };
             let tuning = worker.placement.between(worker.me, self.link);
             let stores = tuning.stores(Collective::Bcast, 2, transfer.positions.len(), 0);

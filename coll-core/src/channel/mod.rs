@@ -153,7 +153,6 @@ impl Channel {
     pub(crate) fn give_up<B: Backend>(&mut self, worker: &mut Worker<B>) -> Vec<Completion> {
         self.ordered.clear(worker);
         self.chunks.clear(worker);
-        worker.endpoints.purge(self.chunks.endpoint);
         if std::mem::take(&mut self.is_parked) {
             worker.endpoints.links.withdraw(Tagged::Channel(self.key).tag(), self.link);
         }

@@ -256,7 +256,9 @@ impl<B: Backend> Engine<B> {
                 State::Done => nth == 0,
                 State::Settling => !fragment.is_borrowed() && lost.is_none(),
                 State::Blocked(Blocked::NoCredit, endpoint) => {
-                    self.worker.endpoints[endpoint].has_credit(fragment.sender.ordinal) && nth == 0
+                    self.worker.endpoints[endpoint].has_credit(fragment.sender.ordinal)
+                        && nth == 0
+                        && !self.credited.iter().any(|&(id, _)| id == team.history.id)
                 }
                 State::Blocked(..) => false,
             };

@@ -8,6 +8,10 @@ use crate::call::MAX_BYTES;
 use crate::parts::Table;
 use crate::{Call, Collective, Error, Result};
 
+/// The most that a buffer may span.
+const MOST_BYTES: usize =
+    if MAX_BYTES < isize::MAX as u64 { MAX_BYTES as usize } else { isize::MAX as usize } - 1;
+
 /// What one rank's calls of one schedule ask of their parts.
 pub(super) struct Rules {
     /// For the input and the output: whether it has parts, and if so, whether they are written.
@@ -19,9 +23,6 @@ pub(super) struct Rules {
     lacks_output: bool,
     rank: usize,
     ranks: usize,
-    element: usize,
-    /// The most elements that a buffer may span.
-    most: usize,
 }
 
 /// Where they are on one rank. A buffer without a table has one block.
@@ -37,11 +38,9 @@ pub(crate) struct Uneven {
 
 impl Rules {
     pub(super) fn new(call: &Call, rank: usize, ranks: usize) -> Self {
-        let (collective, in_place, element) =
-            (call.collective, call.is_in_place(), call.element_size());
+        let (collective, in_place) = (call.collective, call.is_in_place());
         let has_tables = !collective.is_rooted() || rank == call.root;
         let deals = collective.deals() && !(in_place && collective == Collective::Alltoallv);
-        let limit = MAX_BYTES.min(isize::MAX as u64) as usize - 1;
         Self {
             tables: [
                 (has_tables && deals).then_some(in_place && collective.reduces()),
@@ -52,8 +51,6 @@ impl Rules {
             lacks_output: call.output.is_null() && !call.only_sends(rank),
             rank,
             ranks,
-            element,
-            most: limit.checked_div(element).unwrap_or(usize::MAX),
         }
     }
 
@@ -73,7 +70,7 @@ impl Rules {
         match table.map(|table| unsafe { table.as_ref() }) {
             Some(table)
                 if table.parts.len() == self.ranks
-                    && table.extent <= self.most
+                    && table.extent.saturating_mul(call.element_size()) <= MOST_BYTES
                     && !(table.overlap.is_some() && is_written) =>
             {
                 Ok(Some(table))
@@ -86,10 +83,12 @@ impl Rules {
     /// The call's parts must stay alive for as long as the answer is used.
     #[inline(always)]
     pub(super) unsafe fn check(&self, call: &Call, own: usize) -> Result<Uneven> {
+        // Calls of one schedule may differ in this.
+        let element = call.element_size();
         // SAFETY: as the caller promises.
         let (mut input, mut output) = unsafe { (self.table(call, 0)?, self.table(call, 1)?) };
         let kept = |table: Option<&Table>| match table.map(|table| &table.parts[self.rank]) {
-            Some(part) => (part.end - part.start) * self.element,
+            Some(part) => (part.end - part.start) * element,
             None => own,
         };
         if self.in_place {
@@ -101,13 +100,13 @@ impl Rules {
                 [kept(input), kept(output)],
             ));
         }
-        let written = output.map_or(own, |table| table.longest * self.element);
+        let written = output.map_or(own, |table| table.longest * element);
         if self.lacks_output && written > 0 {
             return Err(black_box(*call).invalid(format_args!("`output` is null")));
         }
-        let longest = input.map_or(written, |table| written.max(table.longest * self.element));
+        let longest = input.map_or(written, |table| written.max(table.longest * element));
         let tables = [input.map(NonNull::from), output.map(NonNull::from)];
-        Ok(Uneven { tables, element: self.element, own, longest })
+        Ok(Uneven { tables, element, own, longest })
     }
 }
 

@@ -183,6 +183,10 @@ impl Teams {
         runs.into_iter().for_each(|start| self.made.remove_run(start));
         self.by_id.remove(&history.id);
         self.remains_in_order.push_back(history.id);
+        if self.remains_in_order.len() == remembered {
+            // A table that is over half full would grow later, as entries come and go.
+            self.remains.reserve(remembered + 2);
+        }
         self.remains.insert(history.id, Remains { history, tallies });
         if self.remains_in_order.len() > remembered
             && let Some(oldest) = self.remains_in_order.pop_front()

@@ -6,6 +6,7 @@ mod heap;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 mod huge;
 #[cfg(target_os = "linux")]
+mod schedules;
 mod teams;
 mod windows;
 

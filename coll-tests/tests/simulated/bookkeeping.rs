@@ -8,6 +8,11 @@ use crate::{failure, floats};
 const ROOT: usize = 0;
 const LATE: usize = 1;
 const EARLY_BYTES: usize = 8000;
+/// A paused root may still send in so many teams that the late rank has yet to make.
+const ADVANCES: usize = 16;
+/// From this one of its calls on, it must wait.
+const HELD: usize = 10 + ADVANCES;
+const CALLS: usize = HELD + 20;
 
 fn bcast(sim: &mut Sim, rank: usize, team: Team, count: usize) -> CallId {
     sim.submit(rank, team, floats(Collective::Bcast, count))
@@ -56,11 +61,14 @@ fn each_paused_job(scenario: impl Fn(Sim, Team, Vec<CallId>)) {
                 sim.drop_team(ROOT, team);
                 sim.settle();
                 let early = sim.census(LATE).early;
-                assert!(early <= early_bytes + 2000, "{early} bytes after team {label}");
+                assert!(
+                    early <= early_bytes + 2000 * (1 + ADVANCES),
+                    "{early} bytes after team {label}"
+                );
                 call
             };
-            let calls = Vec::from_iter((0..30).map(start));
-            assert!(calls[10..].iter().all(|&call| sim.can_wait_on(call)));
+            let calls = Vec::from_iter((0..CALLS as u64).map(start));
+            assert!(calls[HELD..].iter().all(|&call| sim.can_wait_on(call)));
             assert!(sim.census(ROOT).waiting.paused >= 20);
             scenario(sim, parent, calls);
         }
@@ -93,9 +101,9 @@ fn a_root_that_runs_through_many_teams_is_held_back_until_its_peer_has_caught_up
 
 #[test]
 fn the_peer_of_a_paused_rank_may_make_its_teams_in_any_order() {
-    for stride in [29, 7] {
+    for stride in [CALLS - 1, 7] {
         each_paused_job(|mut sim, _, calls| {
-            follow(&mut sim, (1..=30).map(|nth| calls[nth * stride % 30]));
+            follow(&mut sim, (1..=CALLS).map(|nth| calls[nth * stride % CALLS]));
             sim.finish();
         });
     }
@@ -104,12 +112,12 @@ fn the_peer_of_a_paused_rank_may_make_its_teams_in_any_order() {
 #[test]
 fn a_team_that_is_never_made_holds_up_no_other_and_fails_once_it_cannot_be_made() {
     each_paused_job(|mut sim, parent, mut calls| {
-        let skipped = calls.remove(20);
+        let skipped = calls.remove(HELD + 10);
         // The early messages stay meanwhile, and so the root stays paused.
         for call in sim.run(Team::WORLD, floats(Collective::Allreduce, 100)) {
             assert_eq!(*sim.outcome(call), Outcome::Done);
         }
-        follow(&mut sim, calls.drain(10..));
+        follow(&mut sim, calls.drain(HELD..));
         assert!(sim.can_wait_on(skipped));
         // The simulator's own `drop_team` would first make the children.
         let parent = sim.make_team(LATE, parent);
@@ -124,7 +132,7 @@ fn the_calls_of_a_paused_rank_fail_when_its_peer_dies() {
     each_paused_job(|mut sim, _, calls| {
         sim.kill(LATE);
         sim.drain();
-        for &call in &calls[10..] {
+        for &call in &calls[HELD..] {
             let words = failure(&sim, call, ErrorKind::RankGone);
             assert!(words.ends_with("needs rank 1, which has died"), "{words}");
         }
@@ -138,7 +146,7 @@ fn the_calls_of_a_late_rank_end_when_the_rank_that_it_has_paused_dies() {
         let teams = Vec::from_iter(calls.iter().map(|&call| sim.caller(call).1));
         let own = Vec::from_iter(teams.iter().map(|&team| bcast(&mut sim, LATE, team, 250)));
         sim.drain();
-        own[10..].iter().for_each(|&call| _ = failure(&sim, call, ErrorKind::RankGone));
+        own[HELD..].iter().for_each(|&call| _ = failure(&sim, call, ErrorKind::RankGone));
         assert_eq!(sim.census(LATE).early, 0);
     });
 }
