@@ -173,7 +173,8 @@ mod tests {
     #[test]
     fn a_link_is_obstructed_while_it_is_full_or_has_a_queue_and_once_its_peer_is_gone() {
         let mut links = Links::new(4, 2);
-        let steps: [(fn(&mut Links), bool); 8] = [
+        type Change = fn(&mut Links);
+        let steps: [(Change, bool); 8] = [
             (|links| links.take_credit(LINK), false),
             (|links| links.take_credit(LINK), true),
             (|links| links.return_credit(LINK), false),
