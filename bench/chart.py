@@ -52,7 +52,7 @@ def panel(times: Times, collective: str, left: int) -> list[str]:
     return parts
 
 
-def draw(times: Times, collectives: list[str], ranks: int) -> str:
+def draw(times: Times, collectives: list[str], conditions: str) -> str:
     width, height = len(collectives) * (WIDTH + GAP) + LEFT - GAP // 2, TOP + HEIGHT + 55
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12">',
@@ -62,5 +62,5 @@ def draw(times: Times, collectives: list[str], ranks: int) -> str:
         parts += panel(times, collective, LEFT + nth * (WIDTH + GAP))
     for nth, name in enumerate(times):
         parts.append(text(LEFT + 100 * nth, height - 12, f"━ {STYLES[name][0]}", "start", STYLES[name][1]))
-    parts.append(text(width - 20, height - 12, f"{ranks} ranks; lower is better", "end"))
+    parts.append(text(width - 20, height - 12, f"{conditions}; lower is better", "end"))
     return "\n".join([*parts, "</svg>\n"])

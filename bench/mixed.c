@@ -2,18 +2,18 @@
  *
  * A seed draws the shapes, and then the order of a pass, in which some shapes are far more common
  * than others. Every call of a pass has its own buffers. They are filled before the pass and checked
- * after it, so that only the calls are timed. A pass takes as long as its slowest rank, and the
- * result is the median pass. Prints "mixed,seed,microseconds" lines; exits 1 on a wrong result.
+ * after it, so that only the calls are timed. A pass takes as long as its slowest rank, and a
+ * batch's time is its median pass. Prints a line for each batch, as batch.h describes, with the seed
+ * as the cell's number; exits 1 on a wrong result.
  *
  * usage: mixed [seconds-per-seed [seed...]]
  */
-#include <mpi.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <time.h>
+#include "batch.h"
 
-enum { SHAPES = 60, CALLS = 500, WARM_UP = 5, MIN_PASSES = 9, MAX_PASSES = 20000 };
+#include <stdint.h>
+#include <stdlib.h>
+
+enum { SHAPES = 60, CALLS = 500, WARM_UP = 5, MIN_PASSES = 3, MAX_PASSES = 4000 };
 
 enum kind {
     ALLREDUCE, REDUCE, SCAN, REDUCE_SCATTER, BARRIER, BCAST, GATHER, SCATTER, ALLGATHER, ALLTOALL,
@@ -72,12 +72,6 @@ static void *allocate(size_t count, size_t size) {
     void *memory = calloc(count + 1, size);
     if (!memory) MPI_Abort(MPI_COMM_WORLD, 2);
     return memory;
-}
-
-static double now(void) {
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return t.tv_sec + 1e-9 * t.tv_nsec;
 }
 
 /* The world, a copy, the world backwards, and every other rank if that leaves at least two. */
@@ -264,12 +258,6 @@ static void make_calls(void) {
     if (earlier != MPI_REQUEST_NULL) MPI_Wait(&earlier, MPI_STATUS_IGNORE);
 }
 
-static double slowest(double mine) {
-    double most;
-    MPI_Allreduce(&mine, &most, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-    return most;
-}
-
 static double time_pass(int seed, int pass) {
     for (int nth = 0; nth < CALLS; nth++) fill(&calls[nth], pass);
     /* The second finds every rank awake, however long it has waited in the first. */
@@ -292,23 +280,34 @@ static int by_time(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static void measure(int seed, double seconds) {
+/* The median pass of a batch. `pass` counts the seed's passes. */
+static double time_batch(int seed, int *pass, double seconds) {
     static double times[MAX_PASSES];
     int passes = 0;
-    draw_pass(seed);
-    for (int pass = 0; pass < WARM_UP; pass++) time_pass(seed, pass);
     /* All ranks have the same times, and so stop together. */
     for (double spent = 0; passes < MIN_PASSES || (spent < seconds && passes < MAX_PASSES); passes++)
-        spent += times[passes] = time_pass(seed, WARM_UP + passes);
+        spent += times[passes] = time_pass(seed, (*pass)++);
     qsort(times, passes, sizeof *times, by_time);
-    if (comms[0].rank == 0) printf("mixed,%d,%.3f\n", seed, 1e6 * times[passes / 2]);
-    fflush(stdout);
+    return times[passes / 2];
+}
+
+static void measure(int seed, double seconds) {
+    int pass = 0;
+    draw_pass(seed);
+    while (pass < WARM_UP) time_pass(seed, pass++);
+    struct batches batches = {.swaps = {swap_time()}};
+    for (int b = 0; b < BATCHES; b++) {
+        batches.seconds[b] = time_batch(seed, &pass, seconds / BATCHES);
+        batches.swaps[b + 1] = swap_time();
+    }
+    if (comms[0].rank == 0) report("mixed", seed, &batches);
     for (struct call *c = calls; c < calls + CALLS; c++) free(c->sent), free(c->in), free(c->out);
 }
 
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     make_comms();
+    map_flags(comms[0].rank, comms[0].size);
     const double seconds = argc > 1 ? atof(argv[1]) : 0.1;
     if (argc <= 2) measure(1, seconds);
     for (int nth = 2; nth < argc; nth++) measure(atoi(argv[nth]), seconds);

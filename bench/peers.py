@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 CACHE = Path(os.environ.get("COLL_PEERS", Path.home() / ".cache/coll-peers"))
+PROGRAMS = CACHE / "bench"
 PRELOAD = Path(__file__).resolve().parent.parent / "target/release/libcoll_mpi.so"
 PREFIX = {"openmpi": "ompi", "ucc": "ompi", "mpich": "mpich", "intel": "impi"}
 ISOLATED = ["unshare", "-rn" if os.geteuid() else "-n", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -38,7 +39,8 @@ def home(peer: str) -> Path:
 
 def build(source: Path, peer: str) -> Path:
     """Compiles one C file against the peer, and returns the program."""
-    prefix, program = home(peer), CACHE / f"{source.stem}.{peer}"
+    prefix, program = home(peer), PROGRAMS / f"{source.stem}.{peer}"
+    PROGRAMS.mkdir(exist_ok=True)
     subprocess.run(
         [
             "cc",
@@ -51,6 +53,7 @@ def build(source: Path, peer: str) -> Path:
             "-Wl,--allow-shlib-undefined",
             "-lmpi",
             "-lm",
+            "-lrt",
             "-o",
             program,
         ],
