@@ -3,9 +3,8 @@
 //! A backend knows links, headers and bytes, and nothing of any collective. It delivers each
 //! message once and whole, in any order.
 
-use crate::header::Class;
 pub use crate::header::Header;
-use crate::{Collective, Error, Layout};
+use crate::{Error, Layout};
 
 /// Whether something still has work to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,14 +24,6 @@ impl Link {
     pub const fn index(self) -> usize {
         self.0 as usize
     }
-}
-
-/// Whether it pays to lend a message's payload to a neighbour. A reduction would copy it first, and
-/// a message that is sent eagerly would then wait for its receiver.
-pub fn suits_a_loan(header: &Header) -> bool {
-    let envelope = header.envelope;
-    envelope.class() != Some(Class::Ordered)
-        && !envelope.fingerprint().collective().is_some_and(Collective::reduces)
 }
 
 /// Names what a task belongs to, such as a fragment. The engine does not reuse a tag until the backend
@@ -78,6 +69,23 @@ pub struct Outgoing {
     /// `None` on an empty message that only returns credits. That one needs no credit, is never
     /// reported, and is either `Complete` or `Refused`.
     pub ticket: Option<Ticket>,
+    /// Only shared memory heeds it, so it is no part of the stable interface.
+    #[doc(hidden)]
+    pub usage: Usage,
+}
+
+/// What else the engine knows of a payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usage {
+    /// How many messages will carry it, from this one on.
+    pub readers: u16,
+    /// Its receiver can use it where it lies, and its sender can wait for that.
+    pub suits_a_loan: bool,
+}
+
+impl Usage {
+    /// For a payload of which nothing special is known.
+    pub const PLAIN: Self = Self { readers: 1, suits_a_loan: true };
 }
 
 impl Outgoing {
@@ -89,7 +97,7 @@ impl Outgoing {
         len: usize,
         ticket: Option<Ticket>,
     ) -> Self {
-        Self { link, header, data, len, repeat: false, ticket }
+        Self { link, header, data, len, repeat: false, ticket, usage: Usage::PLAIN }
     }
 }
 
@@ -173,7 +181,7 @@ pub struct Route {
 pub enum Peek {
     /// Nothing has come, and the backend has no other work.
     Nothing,
-    /// A short message.
+    /// A message whose payload can be read at once.
     Message(Peeked),
     /// Only a poll can tell.
     Unknown,
@@ -287,8 +295,8 @@ pub unsafe trait Backend {
     /// The next thing that has happened, if any. Every link gets its turn.
     fn poll(&mut self) -> Option<Event>;
 
-    /// The route of a link. With one, the three methods below are called too. Only shared memory is
-    /// asked, so none of the four is part of the stable interface.
+    /// The route of a link. With one, the four methods below are called too. Only shared memory is
+    /// asked, so none of the hidden methods is part of the stable interface.
     #[doc(hidden)]
     fn route(&self, _link: Link) -> Route {
         Route::default()
@@ -321,12 +329,37 @@ pub unsafe trait Backend {
         Peek::Unknown
     }
 
+    /// Whether [`peek`](Self::peek) would find [`Peek::Nothing`].
+    ///
+    /// # Safety
+    /// As for that.
+    #[doc(hidden)]
+    #[inline]
+    unsafe fn is_quiet(&mut self, route: usize) -> bool {
+        // SAFETY: as the caller promises.
+        matches!(unsafe { self.peek(route) }, Peek::Nothing)
+    }
+
     /// Takes a message off its link, unpolled.
     ///
     /// # Safety
     /// It must have been peeked at on this route, and be this long.
     #[doc(hidden)]
     unsafe fn pass(&mut self, _route: usize, _len: usize) {}
+
+    /// Where a remote payload can be read without a fetch, if anywhere. Its bytes stay readable
+    /// until the token is given back, but change if the sender cancels its loan.
+    #[doc(hidden)]
+    fn view(&mut self, _link: Link, _token: u64) -> Option<*const u8> {
+        None
+    }
+
+    /// Gives back the token of a payload that has been read through its view, and says whether that
+    /// was the message throughout. If not, a failed fetch is reported under `tag`.
+    #[doc(hidden)]
+    fn end_view(&mut self, _link: Link, _token: u64, _tag: Tag) -> bool {
+        unreachable!("this backend gives no views")
+    }
 
     /// Lets go of the memory of every loan and fetch under `tag`, before it returns. A peer must
     /// not take what it reads from a cancelled loan for the message.

@@ -77,6 +77,11 @@ impl Collective {
         matches!(self, Gather | Gatherv | Allgather | Allgatherv | Alltoall | Alltoallv)
     }
 
+    /// Whether its data flow both ways between ranks.
+    pub(crate) const fn is_exchange(self) -> bool {
+        !self.is_rooted() && !matches!(self, Scan | Exscan)
+    }
+
     pub(crate) const fn has_rank_blocks(self) -> bool {
         self.deals() || self.collects()
     }

@@ -136,6 +136,10 @@ impl Fingerprint {
         Some((operator.element_size(datatype), datatype.to_string(), operator.name()))
     }
 
+    pub(crate) fn has_user_operator(self) -> bool {
+        self.field(OPERATOR_SHIFT, 64) >= USER as usize
+    }
+
     pub(crate) fn is_close(self) -> bool {
         self.field(KIND_SHIFT, TYPE_SHIFT) == CLOSE as usize
     }

@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::Collective;
 use crate::fingerprint::Fingerprint;
 use crate::id::{Rank, Seq, TeamId};
 
@@ -20,6 +21,22 @@ impl Header {
     /// The team that the message belongs to, for a backend that shares a resource among teams.
     pub fn team(&self) -> TeamId {
         self.envelope.name
+    }
+
+    /// Whether it belongs to a collective in which every rank both sends and receives.
+    #[doc(hidden)]
+    pub fn is_of_an_exchange(&self) -> bool {
+        self.envelope.fingerprint().collective().is_some_and(Collective::is_exchange)
+    }
+
+    /// If its data flow one way and are only copied, a lower bound on their length.
+    #[doc(hidden)]
+    pub fn one_way_bytes(&self) -> Option<usize> {
+        let fingerprint = self.envelope.fingerprint();
+        let is_copy = |it: Collective| it.is_rooted() && !it.reduces();
+        (self.envelope.class() == Some(Class::Bulk)
+            || fingerprint.collective().is_some_and(is_copy))
+        .then(|| fingerprint.size())
     }
 }
 

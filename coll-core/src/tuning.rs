@@ -244,8 +244,8 @@ impl Tunings {
         let (overlapping, fragments) =
             method.stages.map_or((2, 4), |stages| (4, FRAGMENTS_FOR_A_HOST * stages.hosts));
         // Where data flow one way, the receiver idles until the first fragment is in memory.
-        let is_one_way = collective.is_rooted() && tuning.costs.is_shared;
-        let least = tuning.pipeline_from / if is_one_way { 2 } else { 1 };
+        let is_one_way = !collective.is_exchange() && tuning.costs.is_shared;
+        let least = if is_one_way { tuning.pipeline_from / 4 } else { tuning.pipeline_from };
         let message = tuning.message(least.max(block * run / fragments), breadth, overlapping);
         let fragmentation = Fragmentation::new(bytes, element, blocks, message / run);
         let load = breadth * (fragmentation.width() * run).next_multiple_of(tuning.granule);

@@ -11,6 +11,7 @@ mod errors;
 mod exports;
 mod host;
 mod lifetime;
+mod memory;
 mod outcome;
 mod progress;
 mod requests;

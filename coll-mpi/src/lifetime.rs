@@ -10,7 +10,7 @@ use coll::{Config, Error, ErrorKind, Result, Team};
 use crate::host::abi::{Handle, SUCCESS};
 use crate::host::{Host, State, check};
 use crate::progress::Pacer;
-use crate::{communicators, errors, requests, stats};
+use crate::{communicators, errors, memory, requests, stats};
 
 /// The room for one rank's reason not to start.
 const REASON_BYTES: usize = 512;
@@ -104,6 +104,7 @@ extern "C" fn on_finalize(_: Handle, _: c_int, _: State, _: State) -> c_int {
         CLOSING_CODE.store(errors::raise(host.abi.comm_world, &error), Relaxed);
     }
     requests::stop(host);
+    memory::stop();
     // SAFETY: both communicators are ours, and the teams that used them are gone.
     unsafe {
         (host.mpi.comm_free)(&mut alone);

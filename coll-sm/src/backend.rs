@@ -1,12 +1,14 @@
 //! One rank's end of a segment, and the [`Backend`] that it is. Its parts are for sending,
-//! receiving and zero-copy sends.
+//! receiving, pool slots and zero-copy sends.
 
 mod peers;
 mod receiving;
 mod sending;
+mod slots;
 mod zero_copy;
 
 use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use coll_core::backend::{Event, Header, Outgoing, Peek, Posted, Route, Tag, Ticket};
@@ -15,16 +17,18 @@ use coll_core::transfer::Reassembly;
 use coll_core::{Backend, Link, Progress, Result, TeamId};
 
 use self::peers::{Health, Peer, Peers, Touched, UNTOUCHED};
+
 use self::sending::MOST_REFUSALS;
 use self::zero_copy::ZeroCopy;
-use crate::fill::Filler;
+use crate::hand_back::{KEPT, Keeper};
 use crate::pool::{HeldSlots, Pool, Units};
-use crate::record::{Kind, Record};
+use crate::record::{LINE, PAYLOAD_FROM, Record};
+use crate::rendezvous::Answer;
 use crate::ring::{Reader, Writer};
 use crate::segment::Bell;
 use crate::{Segment, Sleeper, bell};
 
-/// A token below `UNITS` is a pool slot. These are the others.
+/// A token of 32 bits is a pool slot's. These are the others.
 const IN_RING: u64 = 1 << 32;
 const IN_CHUNKS: u64 = 1 << 33;
 const ZERO_COPY: u64 = 1 << 34;
@@ -40,8 +44,11 @@ pub struct SharedMemory {
 
     pool: Pool,
     pool_memory: *mut u8,
-    filler: Filler,
-    /// The slot of the latest message, if it had one.
+    /// How often a slot could not be lent at once.
+    unlent: u32,
+    /// What probes are read into.
+    probe_room: Vec<MaybeUninit<u8>>,
+    /// The slot of the latest long message, if other readers can share it.
     latest_slot: Option<usize>,
     /// Refusals of teams that hold no slot.
     refusals: u32,
@@ -76,6 +83,8 @@ impl SharedMemory {
         let geometry = segment.geometry;
         assert!(rank < geometry.ranks);
         segment.prefault(rank);
+        let publish = || segment.bell(rank).identity.publish(segment.pool(rank));
+        let proof = segment.flavour.is_linux().then(publish).flatten();
         let peer = |other: usize| Peer {
             link: Link(other as u32),
             health: Health::Open,
@@ -86,12 +95,16 @@ impl SharedMemory {
             writer: Writer::new(geometry.lines),
             held: HeldSlots::default(),
             outflow: None,
+            policies: Box::default(),
+            unanswered: KEPT as u8,
             // SAFETY: as above.
             inward: unsafe { segment.channel(other, rank) },
             reader: Reader::new(geometry.lines),
             pool: segment.pool(other),
+            keeper: Keeper::default(),
             given_back: Units::default(),
             inflow: Reassembly::default(),
+            resent: None,
         };
         Ok(Self {
             rank,
@@ -101,11 +114,12 @@ impl SharedMemory {
             inline_bytes: geometry.inline_bytes(),
             pool: Pool::new(),
             pool_memory: segment.pool(rank),
-            filler: Filler::new(),
+            unlent: 0,
+            probe_room: Vec::new(),
             latest_slot: None,
             refusals: 0,
             starved: None,
-            zero_copy: ZeroCopy::default(),
+            zero_copy: ZeroCopy::new(proof),
             wakeups: 0,
             outflows: 0,
             events: VecDeque::new(),
@@ -175,12 +189,16 @@ impl SharedMemory {
     #[cold]
     fn news(&mut self) -> Option<Event> {
         let mut is_closing = false;
-        for peer in self.peers.iter_mut().filter(|peer| peer.health == Health::Closing) {
-            if peer.reader.peek(&peer.inward).is_some() {
+        for index in 0..self.peers.len() {
+            let peer = &mut self.peers[index];
+            if peer.health != Health::Closing {
+                continue;
+            } else if peer.reader.peek(&peer.inward).is_some() {
                 is_closing = true;
             } else {
                 peer.health = Health::Closed;
                 self.events.push_back(Event::Closed(peer.link, None));
+                self.reclaim_all(index);
             }
         }
         let event = self.events.pop_front();
@@ -193,7 +211,7 @@ impl SharedMemory {
 // stay until the release. Payloads are copied before `post` returns, or borrowed until they are
 // reported.
 unsafe impl Backend for SharedMemory {
-    /// Only a fetch that has failed is ever `Started`.
+    /// Only a fetch that has failed, or could not read its payload, is ever `Started`.
     fn queue_depth(&self) -> u32 {
         u32::MAX
     }
@@ -204,9 +222,9 @@ unsafe impl Backend for SharedMemory {
             // SAFETY: the caller vouches for the payload.
             return unsafe { self.post_large(index, message) };
         }
-        let record = Record { kind: Kind::Inline, len: message.len };
         // SAFETY: the caller vouches for the payload, and it fits.
-        let written = unsafe { self.write(index, record, &message.header, message.data) };
+        let written =
+            unsafe { self.write_short(index, &message.header, message.data, message.len) };
         if written { Posted::Complete } else { Posted::Refused }
     }
 
@@ -224,12 +242,10 @@ unsafe impl Backend for SharedMemory {
         } else if token >= IN_CHUNKS {
             match token {
                 IN_CHUNKS => self.peers[index].inflow = Reassembly::default(),
-                _ => self.answer(index, token, false),
+                _ => self.answer(index, token, Answer::Declined),
             }
         } else {
-            let peer = &mut self.peers[index];
-            peer.inward.give_slots_back(peer.given_back.flip(token as usize));
-            self.touch(index);
+            self.release_slot(index, token);
         }
     }
 
@@ -311,16 +327,33 @@ unsafe impl Backend for SharedMemory {
     }
 
     #[inline(always)]
-    unsafe fn pass(&mut self, route: usize, len: usize) {
+    unsafe fn is_quiet(&mut self, route: usize) -> bool {
         // SAFETY: as the caller promises.
         let peer = unsafe { self.peers.at(route) };
-        if peer.reader.advance(&peer.inward, Record { kind: Kind::Inline, len }.lines()) {
+        peer.reader.peek(&peer.inward).is_none() && !self.has_news && self.outflows == 0
+    }
+
+    #[inline(always)]
+    unsafe fn pass(&mut self, route: usize, len: usize) {
+        if len > LINE - PAYLOAD_FROM {
+            return self.pass_peeked(Peers::index(route));
+        }
+        // SAFETY: as the caller promises.
+        let peer = unsafe { self.peers.at(route) };
+        if peer.reader.advance(&peer.inward, 1) {
             self.touched.add(peer, route);
         }
     }
 
-    /// Chunks are sent from a copy, and a fetch is over when it returns, so only zero-copy sends
-    /// are left.
+    fn view(&mut self, link: Link, token: u64) -> Option<*const u8> {
+        self.zero_copy.view(self.index(link), token)
+    }
+
+    fn end_view(&mut self, link: Link, token: u64, tag: Tag) -> bool {
+        self.end_reading(self.index(link), token, true, tag)
+    }
+
+    /// Chunks are sent from a copy, so only zero-copy sends and their fetches are left.
     fn cancel(&mut self, tag: Tag) {
         (0..self.peers.len()).for_each(|index| self.revoke(index, Some(tag)));
     }
@@ -328,13 +361,15 @@ unsafe impl Backend for SharedMemory {
     fn close(&mut self, link: Link) {
         let index = self.index(link);
         self.stop_sending(index);
-        self.latest_slot = None;
         let peer = &mut self.peers[index];
-        let all = peer.held.settled();
-        self.pool.reclaim(&mut peer.held, all);
-        if peer.health == Health::Open {
+
+        if peer.is_open() {
             peer.health = Health::Closing;
             self.flag_news();
+        }
+        let peer = &self.peers[index];
+        if peer.health == Health::Closed || peer.reader.peek(&peer.inward).is_none() {
+            self.reclaim_all(index);
         }
     }
 }

@@ -4,7 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 use coll_core::Tuning;
 
-use crate::pool::{UNIT, UNITS};
+use crate::pool::{LENT_UNITS, UNIT, UNITS};
 use crate::record::{LINE, PAYLOAD_FROM};
 
 /// Words with different writers lie this far apart, since processors fetch lines in pairs.
@@ -70,17 +70,20 @@ impl Geometry {
         let general = Tuning::default();
         // What a rank has under way stays in its own cache, beside as much of the caller's buffers.
         let half = (caches.own / 2).clamp(128 << 10, general.most_pipeline_bytes as u64);
-        let pipeline_bytes = 1 << half.ilog2();
+        let half: usize = 1 << half.ilog2();
+        // All that is under way can then change hands.
+        let pipeline_bytes = half.min(LENT_UNITS * UNIT);
         // The ranks' inputs and results all pass through the shared cache, but past a few ranks
         // there are more such caches too. Virtual machines report more of it than they get.
         let share = caches.shared.min(64 << 20) / (2 * self.ranks.clamp(2, 8) as u64);
         let stream_from = share.max(caches.own.saturating_mul(2)).min(32 << 20) as usize;
-        let fragment_bytes = pipeline_bytes / 4;
+        let fragment_bytes = half / 4;
         let tuning = Tuning {
             fragment_bytes,
             pipeline_bytes,
             stream_from,
             granule: UNIT,
+            pipeline_from: 64 << 10,
             crowded,
             ..general
         };
@@ -116,7 +119,7 @@ impl Geometry {
         self.bell(self.ranks) + (to * self.ranks + from) * bytes
     }
 
-    pub(crate) const RING_FROM: usize = APART;
+    pub(crate) const RING_FROM: usize = 3 * APART;
 }
 
 #[cfg(test)]
@@ -161,7 +164,7 @@ mod tests {
         };
         assert_eq!(sizes(2, 256, 8), [32, 128, 2048]);
         assert_eq!(sizes(2, 512, 32), [64, 256, 8192]);
-        assert_eq!(sizes(64, 1280, 480), [128, 512, 4096]);
+        assert_eq!(sizes(64, 1280, 480), [128, 384, 4096]);
     }
 
     #[test]

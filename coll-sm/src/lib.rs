@@ -11,11 +11,13 @@ mod available;
 mod backend;
 mod bell;
 mod cgroup;
-mod fill;
+mod cma;
 mod geometry;
+mod hand_back;
 mod handover;
 #[cfg(test)]
 mod models;
+mod policy;
 mod pool;
 mod record;
 mod rendezvous;
@@ -32,7 +34,16 @@ pub use handover::{Address, Door, Host};
 pub use segment::{Flavour, Segment};
 pub use sleeper::Sleeper;
 
+use std::sync::LazyLock;
+use std::time::Instant;
+
 use coll_core::{Error, ErrorKind};
+
+/// Nanoseconds since it was first called, for timing copies.
+pub fn clock() -> u64 {
+    static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
+    FIRST.elapsed().as_nanos() as u64
+}
 
 /// A set-up error, which names the limit if the cause is one.
 fn failed(what: &str, cause: impl Into<std::io::Error>) -> Error {

@@ -1,7 +1,9 @@
 //! What a ring's records hold: the flag, a header, and a payload or the way to one.
 
+use bytemuck::{Pod, Zeroable};
 use coll_core::backend::Header;
 
+use crate::policy::Probe;
 use crate::rendezvous::Descriptor;
 
 pub(crate) const LINE: usize = 64;
@@ -18,11 +20,47 @@ pub(crate) const MAX_LEN: usize = (1 << KIND_SHIFT) - 1;
 pub(crate) enum Kind {
     /// The payload is in the record.
     Inline,
-    /// The payload is in the sender's pool, and the record holds its first unit's number.
+    /// The payload is in a pool slot, and the record holds a [`Reference`].
     Pooled,
     /// The record holds a rendezvous descriptor, which is empty if chunks follow.
     Descriptor,
     Chunk,
+}
+
+/// Names a slot.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Reference {
+    /// Its first unit.
+    pub(crate) slot: u16,
+    /// Its size if it is [lent](crate::hand_back), and else 0.
+    pub(crate) lent_units: u16,
+    is_home: u16,
+    probe: u16,
+    /// The bytes that the reader is to time, if it is a probe.
+    timed: u32,
+}
+
+impl Reference {
+    /// A slot that `is_home` lies in the receiver's pool, and any other in the sender's.
+    #[inline]
+    pub(crate) fn new(slot: usize, is_home: bool) -> Self {
+        Self { slot: slot as u16, is_home: is_home.into(), ..Self::zeroed() }
+    }
+
+    #[inline]
+    pub(crate) fn is_home(self) -> bool {
+        self.is_home != 0
+    }
+
+    pub(crate) fn make_probe(&mut self, probe: Probe, timed: usize) {
+        (self.probe, self.timed) = (probe.number() as u16, timed as u32);
+    }
+
+    #[inline]
+    pub(crate) fn probe(self) -> Option<(Probe, usize)> {
+        Probe::numbered(self.probe.into()).filter(|_| self.timed > 0).zip(Some(self.timed as usize))
+    }
 }
 
 /// The content of a flag.
@@ -50,7 +88,7 @@ impl Record {
     pub(crate) fn carried(self) -> usize {
         match self.kind {
             Kind::Inline | Kind::Chunk => self.len,
-            Kind::Pooled => size_of::<u32>(),
+            Kind::Pooled => size_of::<Reference>(),
             Kind::Descriptor => size_of::<Descriptor>(),
         }
     }

@@ -15,6 +15,9 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 use rustix::{fs, shm};
 
+use crate::cma::Identity;
+use crate::hand_back::Entries;
+use crate::policy::Answers;
 use crate::pool::{Units, WORDS};
 use crate::record::LINE;
 use crate::rendezvous::Leases;
@@ -178,17 +181,27 @@ pub(crate) struct Bell {
     pub(crate) port: AtomicU32,
     /// Grows when a word that it may be waiting for, in the arena, has been written.
     pub(crate) wakeups: AtomicU32,
+    /// Only the first rank's is used. See [`Sleeper::yield_pauses`](crate::Sleeper::yield_pauses).
+    pub(crate) yield_pauses: AtomicU32,
+    pub(crate) identity: Identity,
 }
 
-/// What a channel's reader writes.
+/// What a channel's reader writes. Its parts are used at different times, so they lie apart.
 #[repr(C)]
 struct Replies {
     /// The ring's lines that it has passed.
     returned: AtomicU64,
     /// The writer's pool slots that it has given back, each by a flip.
     slots: [AtomicU64; WORDS],
-    leases: Leases,
+    /// For short messages, and for long ones.
+    answers: [Answers; 2],
+    leases: Apart<Leases>,
+    entries: Apart<Entries<AtomicU32>>,
 }
+
+#[repr(C, align(128))]
+struct Apart<T>(T);
+
 const _: () = assert!(size_of::<Replies>() <= Geometry::RING_FROM);
 
 /// One direction between two ranks.
@@ -210,7 +223,17 @@ impl Channel {
     }
 
     pub(crate) fn leases(&self) -> &Leases {
-        &self.replies().leases
+        &self.replies().leases.0
+    }
+
+    #[inline]
+    pub(crate) fn entries(&self) -> &Entries<AtomicU32> {
+        &self.replies().entries.0
+    }
+
+    #[inline]
+    pub(crate) fn answers(&self, class: usize) -> &Answers {
+        &self.replies().answers[class]
     }
 
     #[inline]

@@ -49,6 +49,11 @@ impl Sleeper {
         Ok(())
     }
 
+    /// A word that all ranks of the host share, to agree on when they sleep instead of yielding.
+    pub fn yield_pauses(&self) -> &std::sync::atomic::AtomicU32 {
+        &self.segment.bell(0).yield_pauses
+    }
+
     /// From now on, whatever a peer sends or gives back ends the next sleep.
     pub fn arm(&self) {
         bell::arm(&self.segment.bell(self.rank).word);

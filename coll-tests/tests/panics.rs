@@ -219,10 +219,12 @@ fn assert_is_the_panic(error: &Error, case: &str) {
 /// Repeats `call` at two sizes until it fails, which it must do with the cause, on both ranks.
 fn check(methods: &[&'static str], call: impl Fn(&mut Team, usize) -> Result<()> + Sync) {
     for &method in methods {
-        let ((config, trap), failed) = (trapped(&[method]), Barrier::new(2));
+        let ((config, trap), both) = (trapped(&[method]), Barrier::new(2));
         let rank_main = |mut team: Team| {
             let (mut other, is_trapped) = (team.duplicate()?, team.rank() == 0);
             trap.is_set.fetch_or(is_trapped, SeqCst);
+            // Some methods are called only for the first message, which must find the trap set.
+            both.wait();
             let first = (0..2000).try_for_each(|round| {
                 // Rank 0 has to sleep.
                 thread::sleep(Duration::from_millis(team.rank() as u64));
@@ -230,7 +232,7 @@ fn check(methods: &[&'static str], call: impl Fn(&mut Team, usize) -> Result<()>
             });
             let has_let_go = !is_trapped || trap.borrowed().is_empty();
             let later = [other.barrier(), team.duplicate()?.barrier()];
-            failed.wait();
+            both.wait();
             assert!(has_let_go, "{method}");
             // A read of a buffer that has been taken back may fail before the cause arrives.
             let is_of_link = |error: &Error| !is_trapped && error.kind() == ErrorKind::Transport;

@@ -14,7 +14,7 @@ use crate::Collective;
 use crate::backend::Backend;
 use crate::header::Class;
 use crate::layout::Scattered;
-use crate::memory::{self, Buffer};
+use crate::memory::{self, Buffer, Source};
 use crate::worker::Worker;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -225,7 +225,9 @@ impl Channel {
             unsafe {
                 if let Some(data) = found.data {
                     match piece {
-                        Some(piece) => memory::copy(data, piece, len, stores),
+                        Some(piece) => {
+                            worker.endpoints.copier.copy((Source::Remote, stores), data, piece, len)
+                        }
                         None => transfer.memory.unpack(positions, data),
                     }
                     self.finish(worker, None, then);

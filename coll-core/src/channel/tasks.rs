@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use slab::Slab;
 
 use super::{Channel, Channels, Completion};
-use crate::backend::{Backend, Posted, Work};
+use crate::backend::{Backend, Posted, Usage, Work};
 use crate::endpoint::{Blocked, Sender, Tagged, charge};
 use crate::fingerprint::Fingerprint;
 use crate::header::{Class, Envelope, Label};
@@ -106,8 +106,12 @@ impl Channel {
             true => Posted::Complete,
             false => {
                 let sender = self.sender(tasks, has_queued);
+                // An eager message must not wait for its receiver.
+                let usage = Usage { suits_a_loan: endpoint == self.chunks.endpoint, readers: 1 };
                 // SAFETY: as above.
-                unsafe { worker.endpoints.send(endpoint, &sender, envelope, payload, false) }?
+                unsafe {
+                    worker.endpoints.send(endpoint, &sender, envelope, payload, (false, usage))
+                }?
             }
         };
         if posted == Posted::Started {

@@ -11,6 +11,9 @@ const COLD: f64 = 250.0;
 /// How much slower bytes flow on a network when many ranks send to one at once.
 const CONGESTION: f64 = 1.25;
 
+/// The share of a block's cost that goes to reducing it, where cores also do the moving.
+const REDUCING: f64 = 0.06;
+
 /// What a method does for one fragment.
 #[derive(Clone, Copy)]
 struct Shape {
@@ -49,6 +52,8 @@ fn shape(collective: Collective, ranks: usize, method: Method, is_shared: bool) 
         flows_away: true,
         fan_in: 1.0,
     };
+    // Half of the blocks of a divided allreduce are only copied, not reduced.
+    let divided = if is_shared && collective == Allreduce { 2.0 - REDUCING } else { 2.0 };
     match (algorithm, collective) {
         (Tree, Barrier | Allreduce) => Shape {
             total: (2.0 * others, 2.0 * others),
@@ -61,14 +66,14 @@ fn shape(collective: Collective, ranks: usize, method: Method, is_shared: bool) 
         (Flat, Gather | Gatherv | Scatter | Scatterv) => rooted(1.0, others, others, others),
         (Flat, _) => all_alike(1.0, others, others, others),
         (Dissemination | Doubling, _) => all_alike(depth, edges, edges, children),
-        (Split, _) => all_alike(2.0, 2.0 * others, 2.0 * others / n, others),
+        (Split, _) => all_alike(2.0, 2.0 * others, divided * others / n, others),
         (Halving, _) => {
             let (halvings, folds) = (ranks.ilog2(), f64::from(!ranks.is_power_of_two()));
             let (steps, shared) =
                 (f64::from(halvings) + folds, 1.0 - 1.0 / f64::from(1 << halvings));
-            all_alike(2.0 * steps, 2.0 * steps, 2.0 * (shared + folds), 1.0)
+            all_alike(2.0 * steps, 2.0 * steps, divided * (shared + folds), 1.0)
         }
-        (Ring, Allreduce) => all_alike(2.0 * others, 2.0 * others, 2.0 * others / n, 1.0),
+        (Ring, Allreduce) => all_alike(2.0 * others, 2.0 * others, divided * others / n, 1.0),
         (Ring | Pairwise, _) => all_alike(others, others, others, 1.0),
         // A network moves a link's bytes in and out at once. A core copies one, then the other.
         (Chain, _) if is_shared => rooted(others, others.min(2.0), others.min(2.0), 2.0 * others),

@@ -25,7 +25,7 @@ use crate::Counters;
 use crate::backend::{Backend, Link, Route, Tag};
 use crate::header::Class;
 use crate::id::{ChannelKey, EndpointKey, Rank, TeamId, TeamKey};
-use crate::memory::Buffers;
+use crate::memory::{Buffers, Copier};
 use crate::notice::Tally;
 
 /// Why a message cannot go or come now, which says what will change that.
@@ -152,6 +152,7 @@ pub(crate) struct Endpoints<B> {
     pub(crate) backend: B,
     pub(crate) links: Links,
     pub(crate) buffers: Buffers,
+    pub(crate) copier: Copier,
     pub(crate) counters: Counters,
     /// Calls of one fragment, which `counters` leaves out of both its counts.
     pub(crate) single_calls: u64,
@@ -185,6 +186,7 @@ impl<B: Backend> Endpoints<B> {
             links: Links::new(peers, backend.queue_depth()),
             backend,
             buffers: Buffers::default(),
+            copier: Copier::default(),
             counters: Counters::default(),
             single_calls: 0,
             all: Slab::new(),

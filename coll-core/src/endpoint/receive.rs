@@ -1,11 +1,11 @@
-//! The one way to receive: [`find`](Endpoints::find) a message, read it where it is or
-//! [`fetch`](Endpoints::fetch) it, and [`consume`](Endpoints::consume) it.
+//! The one way to receive: [`find`](Endpoints::find) a message; read it where it is, or
+//! [`view`](Endpoints::view) or [`fetch`](Endpoints::fetch) it; and [`consume`](Endpoints::consume) it.
 //!
 //! A message is found among the endpoint's unexpected ones, where the event loop
 //! [`file`](Endpoints::file)s all that it polls; or, by a caller that is present, still on its link.
 
-use super::{Blocked, Body, Endpoints, Sender, Unexpected, charge};
-use crate::backend::{Backend, Incoming, Peek, Peeked, Place, Posted, Route, Ticket};
+use super::{Blocked, Body, Endpoint, Endpoints, Sender, Unexpected, charge};
+use crate::backend::{Backend, Incoming, Peek, Peeked, Place, Posted, Route, Tag, Ticket};
 use crate::header::Envelope;
 use crate::id::EndpointKey;
 use crate::memory::Stores;
@@ -110,6 +110,20 @@ impl<B: Backend> Endpoints<B> {
         Err(if is_closed { Blocked::Gone } else { Blocked::Awaiting })
     }
 
+    /// Waits while the caller spins and an endpoint has nothing, and says whether its link then has.
+    #[inline(always)]
+    pub(crate) fn watch(&mut self, key: EndpointKey, spin: &mut Spin) -> bool {
+        let Endpoint { route, ref unexpected, .. } = self[key];
+        if route.short_below == 0 || !unexpected.is_empty() {
+            return false;
+        }
+        // SAFETY: the route is the backend's.
+        (0..).find_map(|looks| match unsafe { self.backend.is_quiet(route.handle) } {
+            true => (!self.looks_again(spin, looks)).then_some(false),
+            false => Some(true),
+        }) == Some(true)
+    }
+
     #[inline]
     fn position(&self, key: EndpointKey, wanted: &Envelope) -> Option<usize> {
         let unexpected = &self[key].unexpected;
@@ -202,6 +216,31 @@ impl<B: Backend> Endpoints<B> {
             self.due.push_back(key);
         }
         message.discard(endpoint.link, &mut self.backend, &mut self.buffers);
+    }
+
+    /// Where a remote payload that was just found can be read in place, if anywhere. Once it has
+    /// been, [`end_view`](Self::end_view) must follow before it is consumed.
+    #[inline(never)]
+    pub(crate) fn view(&mut self, key: EndpointKey, At(at): At) -> Option<*const u8> {
+        let endpoint = &self.all[key.0 as usize];
+        let token = endpoint.unexpected[(at - At::UNEXPECTED) as usize].data().err()?;
+        self.backend.view(endpoint.link, token)
+    }
+
+    /// Says whether what was read is the message. If not, that is a fetch under `tag` which will
+    /// be reported as failed.
+    #[inline(never)]
+    pub(crate) fn end_view(&mut self, key: EndpointKey, At(at): At, tag: Tag) -> bool {
+        let endpoint = &mut self.all[key.0 as usize];
+        let (link, message) =
+            (endpoint.link, &mut endpoint.unexpected[(at - At::UNEXPECTED) as usize]);
+        let token = message.data().expect_err("only a remote payload is viewed");
+        message.body = Body::Empty;
+        let is_good = self.backend.end_view(link, token, tag);
+        if !is_good {
+            self.links.take_credit(link);
+        }
+        is_good
     }
 
     /// Has the backend bring the payload of the unexpected message `wanted` to `into`, or without

@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 
 use super::{Blocked, Endpoint, Endpoints, charge};
-use crate::backend::{Backend, Header, Outgoing, Posted, Tag};
+use crate::backend::{Backend, Header, Outgoing, Posted, Tag, Usage};
 use crate::fingerprint::Fingerprint;
 use crate::header::{Envelope, Label};
 use crate::id::{EndpointKey, Rank, Seq};
@@ -77,7 +77,7 @@ impl<B: Backend> Endpoints<B> {
         sender: &Sender,
         envelope: Envelope,
         (data, len): (*const u8, usize),
-        repeat: bool,
+        (repeat, usage): (bool, Usage),
     ) -> Result<Posted, Blocked> {
         let endpoint = &mut self.all[key.0 as usize];
         let (link, depth) = (endpoint.link, self.links.depth);
@@ -92,9 +92,9 @@ impl<B: Backend> Endpoints<B> {
         let header = Header { envelope, credit: endpoint.debt.payment() };
         let ticket = Some(state.ticket(sender.tag, depth));
         let data = if len == 0 { std::ptr::dangling() } else { data };
+        let message = Outgoing { link, header, data, len, repeat, ticket, usage };
         // SAFETY: as the caller promises.
-        let posted =
-            unsafe { self.backend.post(&Outgoing { link, header, data, len, repeat, ticket }) };
+        let posted = unsafe { self.backend.post(&message) };
         match posted {
             Posted::Refused => return Err(Blocked::Parked),
             Posted::Started => self.links.take_credit(link),

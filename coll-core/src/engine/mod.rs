@@ -16,6 +16,7 @@ use crate::dispatch::Transfers;
 use crate::health::Watchdog;
 use crate::id::{MAX_RANKS, TeamId, TeamKey};
 use crate::membership::Membership;
+use crate::memory::{Clock, Copier};
 use crate::pipeline::Pipelines;
 use crate::placement::Placement;
 use crate::team::Team;
@@ -102,6 +103,11 @@ impl<B: Backend> Engine<B> {
         *placement = Placement::new(hosts, placement.tunings.inside, between);
         *world = Team::world(world.history.rank, size, placement);
         world.is_reproducible = is_reproducible;
+    }
+
+    /// Lets the engine time its long copies, and so choose their stores. Nothing else depends on it.
+    pub fn set_clock(&mut self, clock: Clock) {
+        self.worker.endpoints.copier = Copier::new(clock);
     }
 
     /// Replaces the default limits.

@@ -1,32 +1,42 @@
 //! Copies and cache hints for memory that another core has just used, or is about to.
 //!
-//! The C library's `memcpy` is tuned for a core's own memory. Its string instructions are slow on
-//! lines that another core holds, so long copies here are plain vector loops. They are written in
-//! assembly because a payload may be uninitialised, which a vector value in Rust may not be.
+//! The C library's `memcpy` is tuned for a core's own memory, so long copies here have their own
+//! loops, among which a [`Choice`] picks. They are written in assembly because a payload may be
+//! uninitialised, which a vector value in Rust may not be.
 
 mod buffers;
+mod choice;
 mod racy;
 
 use std::ptr;
 
 pub(crate) use buffers::{Buffer, Buffers};
+pub use choice::{Choice, Clock, Copier, Source, pace};
 pub use racy::copy_racy;
 
-/// Below this, `memcpy` uses vector moves itself.
-pub(crate) const LONG: usize = 2048;
+/// Below this, every kind of store is left to `memcpy`.
+pub(crate) const LONG: usize = 1024;
 pub(crate) const LINE: usize = 64;
 
 /// How a copy writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stores {
-    /// Into this core's cache.
+    /// Into this core's cache, by vector instructions.
     Cached,
+    /// The same with hints ahead, for a core that by itself has few misses under way.
+    Prefetched,
+    /// Into this core's cache, by the processor's string instruction. Some then take whole lines
+    /// from other cores without fetching their old contents.
+    Strings,
     /// Past the caches, where the processor can. That neither fetches the old lines nor evicts
     /// others, and whoever reads the bytes gets them from main memory.
     Streaming,
 }
 
 impl Stores {
+    /// Off x86-64 they are all `memcpy`.
+    pub const ALL: [Self; 4] = [Self::Cached, Self::Prefetched, Self::Strings, Self::Streaming];
+
     /// Orders such stores before this thread's later release stores.
     #[inline(always)]
     pub(crate) fn order(self) {
@@ -36,26 +46,6 @@ impl Stores {
             unsafe { std::arch::x86_64::_mm_sfence() };
         }
     }
-}
-
-/// Whether a core's copies are bound by how few misses it can have under way. Hints then speed up
-/// ordinary stores, and streaming ones are the slower at any size. That is so on the Xeons from
-/// Skylake to Cooper Lake.
-#[inline]
-pub fn is_bound_by_misses() -> bool {
-    #[cfg(all(target_arch = "x86_64", not(miri)))]
-    {
-        static IS: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
-            #[allow(unused_unsafe, reason = "older compilers call it unsafe")]
-            // SAFETY: every x86-64 processor has this leaf.
-            let signature = unsafe { std::arch::x86_64::__cpuid(1) }.eax;
-            // Family 6 and model 85, at any stepping. Only Intel has made those.
-            signature & 0x0FFF_0FF0 == 0x0005_0650
-        });
-        *IS
-    }
-    #[cfg(not(all(target_arch = "x86_64", not(miri))))]
-    false
 }
 
 /// Copies `len` bytes. They are ordered before this thread's later release stores.
@@ -117,11 +107,15 @@ pub(crate) unsafe fn copy_unordered(from: *const u8, into: *mut u8, len: usize, 
     let mut done = (into.addr().wrapping_neg() % LINE).min(len);
     // SAFETY: the head, the lines and the tail together are the `len` bytes.
     unsafe {
-        ptr::copy_nonoverlapping(from, into, done);
+        if done > 0 {
+            ptr::copy_nonoverlapping(from, into, done);
+        }
         if len - done >= LINE {
             done += copy_lines(from.add(done), into.add(done), (len - done) / LINE, stores);
         }
-        ptr::copy_nonoverlapping(from.add(done), into.add(done), len - done);
+        if done < len {
+            ptr::copy_nonoverlapping(from.add(done), into.add(done), len - done);
+        }
     }
 }
 
@@ -161,10 +155,17 @@ pub(crate) unsafe fn copy_lines(
     // SAFETY: the processor has AVX, and the loop covers just the lines that the caller vouches for.
     unsafe {
         match stores {
-            Stores::Cached if is_bound_by_misses() => {
+            Stores::Prefetched => {
                 run!("vmovdqa", "prefetchw [rdi + rcx + 1024]", "prefetcht0 [rsi + rcx + 1024]")
             }
             Stores::Cached => run!("vmovdqa"),
+            Stores::Strings => std::arch::asm!(
+                "rep movsb",
+                inout("rsi") from => _,
+                inout("rdi") into => _,
+                inout("rcx") lines * LINE => _,
+                options(nostack, preserves_flags),
+            ),
             Stores::Streaming => run!("vmovntdq"),
         }
     }
@@ -210,7 +211,7 @@ mod tests {
         let source: Vec<u8> = (0..3 * LONG).map(|at| (at % 251) as u8 + 1).collect();
         let copies: [unsafe fn(*const u8, *mut u8, usize, Stores); 2] = [copy, copy_racy];
         for (copy, stores) in
-            copies.into_iter().flat_map(|copy| [(copy, Stores::Cached), (copy, Stores::Streaming)])
+            copies.into_iter().flat_map(|copy| Stores::ALL.map(|stores| (copy, stores)))
         {
             for len in [
                 0,

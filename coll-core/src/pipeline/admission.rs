@@ -5,6 +5,7 @@
 
 use std::rc::Rc;
 
+use super::in_turn::runs_in_turn;
 use super::{Admitted, Pipelines};
 use crate::backend::Backend;
 use crate::endpoint::{Endpoints, Sender, Spin, Tagged};
@@ -92,6 +93,12 @@ impl Pipelines {
         Begun { schedule, view, envelope, left }: Begun,
         spin: &mut Spin,
     ) -> Option<RequestKey> {
+        // SAFETY: the call has begun eagerly, and nothing has happened since.
+        let left =
+            unsafe { schedule.wait_eagerly(&mut worker.endpoints, (&view, envelope), left, spin) };
+        if left == 0 {
+            return None;
+        }
         let sender = self.next_sender(&mut worker.teams[key].pipeline);
         let mut fragment = schedule.fragment((view, 0), None, envelope, sender);
         fragment.cursor = schedule.program.len() - left as u32;
@@ -132,7 +139,7 @@ impl Pipelines {
             && (is_oldest || self.has_room(pipeline, tuning, needs, &worker.placement)))
         {
             // SAFETY: as above.
-            return unsafe { self.start_queued(worker, key, call, is_detached) };
+            return unsafe { self.start_queued(worker, key, call, is_detached, spin) };
         }
         if schedule.scratch > self.spare.bytes() {
             self.spare = worker.endpoints.buffers.take(schedule.scratch);
@@ -151,7 +158,7 @@ impl Pipelines {
 
     /// If a task is started under its tag, the fragment goes into the slab before anything else.
     #[inline(always)]
-    fn next_sender(&self, pipeline: &mut Pipeline) -> Sender {
+    pub(super) fn next_sender(&self, pipeline: &mut Pipeline) -> Sender {
         let tag = Tagged::Fragment(self.fragments.vacant_key()).tag();
         pipeline.ordinal += 1;
         Sender { tag, ordinal: pipeline.ordinal - 1, has_queued: false }
@@ -203,7 +210,11 @@ impl Pipelines {
     }
 
     #[inline(always)]
-    fn admit<B: Backend>(&mut self, worker: &mut Worker<B>, admitted: Admitted) -> usize {
+    pub(super) fn admit<B: Backend>(
+        &mut self,
+        worker: &mut Worker<B>,
+        admitted: Admitted,
+    ) -> usize {
         let pipeline = &mut worker.teams[admitted.team].pipeline;
         worker.requests[admitted.request].admitted += 1;
         pipeline.load += admitted.load;
@@ -220,6 +231,7 @@ impl Pipelines {
         team: TeamKey,
         call: &Call,
         is_detached: bool,
+        spin: &mut Spin,
     ) -> Result<Option<RequestKey>> {
         // SAFETY: as the caller of `start` promises.
         let job = unsafe { self.job(worker, team, call, None) }?;
@@ -231,6 +243,8 @@ impl Pipelines {
         let is_long = fragments.saturating_mul(job.load) > worker.tuning().pipeline_bytes;
         if is_detached && fragments > 1 && is_long {
             self.defer(worker, team);
+        } else if runs_in_turn(&worker.teams[team], &job, spin) {
+            return Ok(self.run_in_turn(worker, team, job, spin));
         }
         Ok(Some(self.enqueue(worker, team, job, None, None)))
     }
@@ -371,7 +385,7 @@ fn enter<B>(
 }
 
 /// Gives a job its place in the team's order.
-fn record<B>(worker: &mut Worker<B>, team: TeamKey, job: &Job) {
+pub(super) fn record<B>(worker: &mut Worker<B>, team: TeamKey, job: &Job) {
     worker.teams[team].history.record(job.envelope.fingerprint());
     worker.endpoints.counters.calls += 1;
 }

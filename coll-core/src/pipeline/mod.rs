@@ -4,6 +4,7 @@
 mod admission;
 mod binding;
 mod completion;
+mod in_turn;
 mod triggers;
 
 use std::collections::VecDeque;

@@ -14,7 +14,7 @@ pub(crate) use kernel::{Kernel, Operation};
 pub use types::{Combine, Datatype, Operator, UserOperator};
 pub use vector::VectorLevel;
 
-use crate::memory::{LINE, Stores, copy_unordered};
+use crate::memory::{LINE, Stores, copy_unordered, will_read};
 
 /// Many operands are combined about this many bytes at a time, so that partial results stay in the
 /// first-level cache.
@@ -79,7 +79,7 @@ unsafe fn tiled<const BYTES: usize>(
     }
 }
 
-/// Combines into a tile, and writes that past the caches.
+/// Combines into a tile, and writes that past the caches while the next one's operands come in.
 #[inline(never)]
 unsafe fn streamed(kernel: Kernel, operands: &[*const u8], into: *mut u8, len: usize) {
     let mut tile = Tile::<TILE>(MaybeUninit::uninit());
@@ -93,6 +93,9 @@ unsafe fn streamed(kernel: Kernel, operands: &[*const u8], into: *mut u8, len: u
         // SAFETY: the tile has room for `width`, which lies within the `len` bytes.
         unsafe {
             subtree::<TILE>(kernel, operands, at, from, width);
+            for line in (at + width..len.min(at + width + step)).step_by(LINE) {
+                operands.iter().for_each(|operand| will_read(operand.add(line)));
+            }
             copy_unordered(from, into.add(at), width, Stores::Streaming);
         }
         (at, width) = (at + width, step);

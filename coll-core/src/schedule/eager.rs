@@ -10,7 +10,7 @@ use super::Schedule;
 use super::task::{Peer, ReceiveReduce, Task};
 use super::view::View;
 use crate::backend::Backend;
-use crate::endpoint::{At, Endpoints};
+use crate::endpoint::{At, Endpoints, Spin};
 use crate::header::Envelope;
 use crate::memory::{self, Stores};
 
@@ -37,6 +37,35 @@ impl Schedule {
             }
         }
         0
+    }
+
+    /// Goes on with the tasks that are `left`, and waits for their messages for as long as the caller
+    /// spins and nothing else comes. Gives the number that are left then.
+    ///
+    /// # Safety
+    /// As for [`run_eagerly`](Self::run_eagerly), which must have left so many.
+    #[inline(always)]
+    pub(crate) unsafe fn wait_eagerly<B: Backend>(
+        &self,
+        endpoints: &mut Endpoints<B>,
+        (view, envelope): (&View, Envelope),
+        mut left: usize,
+        spin: &mut Spin,
+    ) -> usize {
+        for task in &self.program.tasks[self.program.tasks.len() - left..] {
+            if let Task::Receive { from, .. } | Task::ReceiveReduce(ReceiveReduce { from, .. }) =
+                task
+                && !endpoints.watch(from.endpoint, spin)
+            {
+                break;
+            }
+            // SAFETY: as the caller promises.
+            if unsafe { self.try_task(task, endpoints, view, envelope) }.is_none() {
+                break;
+            }
+            left -= 1;
+        }
+        left
     }
 
     /// Does all of a task or, if it gives `None`, nothing.

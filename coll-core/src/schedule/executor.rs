@@ -14,12 +14,12 @@ use smallvec::SmallVec;
 use super::task::{Operand, Peer, ReceiveReduce, Task};
 use super::view::{Block, View};
 use super::{Schedule, eager};
-use crate::backend::{Backend, Posted, Work};
+use crate::backend::{Backend, Posted, Usage, Work};
 use crate::endpoint::{At, Blocked, Endpoints, Sender, Spin};
 use crate::fingerprint::Fingerprint;
 use crate::header::Envelope;
 use crate::id::EndpointKey;
-use crate::memory::{self, Stores};
+use crate::memory::{Copier, Source, Stores};
 use crate::reduce::{self, Operation};
 
 /// Why a fragment is not running, which says what will start it again.
@@ -139,10 +139,14 @@ impl Fragment {
         for task in &schedule.program.tasks[self.cursor as usize..] {
             let spin = spin.as_deref_mut();
             let outcome = match task {
-                Task::Send { to, from, repeat } => self.send(endpoints, to, from, repeat),
+                Task::Send { to, from, repeat, usage } => {
+                    self.send(endpoints, to, from, (repeat, usage))
+                }
                 Task::Receive { from, into } => self.receive(endpoints, from, into, spin),
                 Task::ReceiveReduce(task) => self.receive_reduce(schedule, endpoints, task, spin),
-                Task::Await { from, like } => self.await_message(endpoints, from, like, spin),
+                Task::Await { from, like, settles } => {
+                    self.await_message(endpoints, (from, like), *settles, spin)
+                }
                 Task::Reduce { operands, into } => {
                     self.reduce(schedule, endpoints, operands, into, spin)
                 }
@@ -152,7 +156,9 @@ impl Fragment {
                     if from != into {
                         // SAFETY: both are blocks of the call's buffers, and equally long. Two
                         // blocks are the same or disjoint.
-                        unsafe { memory::copy(from, into, len, self.stores) };
+                        unsafe {
+                            endpoints.copier.copy((Source::Local, self.stores), from, into, len)
+                        };
                     }
                     Some(())
                 }
@@ -195,7 +201,7 @@ impl Fragment {
         endpoints: &mut Endpoints<B>,
         to: &Peer,
         from: &Block,
-        repeat: &bool,
+        (repeat, usage): (&bool, &Usage),
     ) -> Option<()> {
         let Some(((data, len), envelope)) = self.view.message(from, self.envelope) else {
             return Some(());
@@ -204,7 +210,7 @@ impl Fragment {
         // SAFETY: the block is the call's or the fragment's.
         match unsafe { endpoints.send_short(to.endpoint, Some(ordinal), envelope, (data, len)) } {
             true => Some(()),
-            false => self.post(endpoints, to, from, *repeat),
+            false => self.post(endpoints, to, from, (*repeat, *usage)),
         }
     }
 
@@ -214,13 +220,16 @@ impl Fragment {
         endpoints: &mut Endpoints<B>,
         to: &Peer,
         from: &Block,
-        repeat: bool,
+        (repeat, mut usage): (bool, Usage),
     ) -> Option<()> {
         let ((data, len), envelope) = self.view.message(from, self.envelope)?;
         let (envelope, repeat) =
             (envelope.labelled(to.label), repeat && self.sharer == self.cursor);
+        usage.suits_a_loan &= self.can_view();
         // SAFETY: the block is the call's or the fragment's, and both outlive a zero-copy send.
-        match unsafe { endpoints.send(to.endpoint, &self.sender, envelope, (data, len), repeat) } {
+        match unsafe {
+            endpoints.send(to.endpoint, &self.sender, envelope, (data, len), (repeat, usage))
+        } {
             Err(why) => return self.stop(State::Blocked(why, to.endpoint)),
             Ok(Posted::Started) => self.sends += 1,
             Ok(Posted::Lent) => self.loans += 1,
@@ -272,6 +281,30 @@ impl Fragment {
         }
     }
 
+    /// A user's operator gets references, under which a cancelled loan could change.
+    #[inline]
+    fn can_view(&self) -> bool {
+        !self.envelope.fingerprint().has_user_operator()
+    }
+
+    /// Where a remote operand can be read in place, if anywhere. A step that `settles` first would
+    /// wait for a peer that waits in the same way.
+    #[inline(never)]
+    fn view<B: Backend>(
+        &self,
+        endpoints: &mut Endpoints<B>,
+        (from, at): (&Peer, At),
+        settles: bool,
+    ) -> Option<*const u8> {
+        (!settles && self.can_view()).then(|| endpoints.view(from.endpoint, at))?
+    }
+
+    /// A loan that was cancelled meanwhile counts as a fetch, which the step's end finds lost.
+    #[inline(never)]
+    fn end_view<B: Backend>(&mut self, endpoints: &mut Endpoints<B>, from: EndpointKey, at: At) {
+        self.fetches += u32::from(!endpoints.end_view(from, at, self.sender.tag));
+    }
+
     /// Starts bringing a remote payload to `into`, or into the stash, and says where that is.
     #[inline(never)]
     fn fetch<B: Backend>(
@@ -309,7 +342,7 @@ impl Fragment {
             self.fetch(endpoints, from, Some(into))?;
         } else {
             // SAFETY: the length has been checked, and a slot or stash is no part of the buffers.
-            unsafe { memory::copy(data, into, len, self.stores) };
+            unsafe { endpoints.copier.copy((Source::Remote, self.stores), data, into, len) };
         }
         endpoints.consume(from.endpoint, at, len);
         Some(())
@@ -319,12 +352,14 @@ impl Fragment {
     fn await_message<B: Backend>(
         &mut self,
         endpoints: &mut Endpoints<B>,
-        from: &Peer,
-        like: &Block,
+        (from, like): (&Peer, &Block),
+        settles: bool,
         spin: Option<&mut Spin>,
     ) -> Option<()> {
         if let Some(((_, len), envelope)) = self.view.message(like, self.envelope)
-            && self.find(endpoints, (from, like), (envelope, len), spin)?.0.is_null()
+            && let (data, at) = self.find(endpoints, (from, like), (envelope, len), spin)?
+            && data.is_null()
+            && self.view(endpoints, (from, at), settles).is_none()
         {
             self.fetch(endpoints, from, None)?;
         }
@@ -343,8 +378,10 @@ impl Fragment {
             return Some(());
         };
         let (mut theirs, at) = self.find(endpoints, (from, &task.into), (envelope, len), spin)?;
+        let mut view = None;
         if theirs.is_null() {
-            theirs = self.fetch(endpoints, from, None)?;
+            view = self.view(endpoints, (from, at), task.settles);
+            theirs = view.or_else(|| self.fetch(endpoints, from, None))?;
         }
         if self.is_borrowed() && (task.settles || self.fetches > 0) {
             return self.stop(State::Settling);
@@ -360,14 +397,17 @@ impl Fragment {
                     return self.fail(panicked(panic));
                 }
             } else {
-                self.combine(schedule, &[left, right], into, len)?;
+                self.combine((schedule, &mut endpoints.copier), &[left, right], into, len)?;
             }
+        }
+        if view.is_some() {
+            self.end_view(endpoints, from.endpoint, at);
         }
         endpoints.consume(from.endpoint, at, len);
         Some(())
     }
 
-    /// Its messages have all been awaited, so they are here or being fetched. One that was then
+    /// Its messages have all been awaited, so they are here, in view or being fetched. One that was then
     /// still on its link may have to be polled first.
     #[inline(never)]
     fn reduce<B: Backend>(
@@ -385,24 +425,33 @@ impl Fragment {
             return Some(());
         };
         let mut sources = SmallVec::<[*const u8; 128]>::new();
-        let mut messages = SmallVec::<[(EndpointKey, At); 128]>::new();
+        let mut messages = SmallVec::<[(EndpointKey, At, bool); 128]>::new();
         for operand in &schedule.program.operands[operands.start as usize..operands.end as usize] {
             sources.push(match operand {
                 Operand::Local(local) => self.view.locate(local).0,
                 Operand::Peer(from) => {
                     let (data, at) =
                         self.find(endpoints, (from, block), (envelope, len), spin.as_deref_mut())?;
-                    assert!(!data.is_null(), "an operand has been fetched");
-                    messages.push((from.endpoint, at));
-                    data
+                    messages.push((from.endpoint, at, data.is_null()));
+                    match data.is_null() {
+                        true => {
+                            self.view(endpoints, (from, at), false).expect("it was not fetched")
+                        }
+                        false => data,
+                    }
                 }
             });
         }
         // SAFETY: blocks of one number are equally long, in whole elements; each message's length
         // was checked against that; and two blocks are the same or disjoint.
-        unsafe { self.combine(schedule, &sources, into, len) }?;
+        unsafe { self.combine((schedule, &mut endpoints.copier), &sources, into, len) }?;
         // A step has at most one message from each peer, so consuming one moves no other.
-        messages.iter().for_each(|&(endpoint, at)| endpoints.consume(endpoint, at, len));
+        for &(endpoint, at, is_in_view) in &messages {
+            if is_in_view {
+                self.end_view(endpoints, endpoint, at);
+            }
+            endpoints.consume(endpoint, at, len);
+        }
         Some(())
     }
 
@@ -411,7 +460,7 @@ impl Fragment {
     #[inline(never)]
     unsafe fn combine(
         &mut self,
-        schedule: &Schedule,
+        (schedule, copier): (&Schedule, &mut Copier),
         operands: &[*const u8],
         into: *mut u8,
         len: usize,
@@ -422,7 +471,8 @@ impl Fragment {
         let mut kernel = schedule.kernel;
         kernel.operation = self.operation;
         // SAFETY: as the caller promises.
-        let combined = guarded(|| unsafe { reduce::combine(kernel, operands, into, len, stores) });
+        let combine = |stores| unsafe { reduce::combine(kernel, operands, into, len, stores) };
+        let combined = guarded(|| copier.write(Source::Reduction, stores, len, combine));
         combined.map_or_else(|panic| self.fail(panicked(panic)), Some)
     }
 }

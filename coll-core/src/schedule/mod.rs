@@ -26,7 +26,7 @@ use crate::fingerprint::Fingerprint;
 use crate::header::Envelope;
 use crate::id::Rank;
 use crate::memory::Stores;
-use crate::plan::{Blocks, Method, Slice};
+use crate::plan::{Algorithm, Blocks, Method, Slice};
 use crate::reduce::{Kernel, Operation};
 use crate::tuning::{Choice, Problem, Tunings};
 use crate::{Call, Result};
@@ -145,6 +145,13 @@ impl Schedule {
             scratch,
             stores,
         }
+    }
+
+    /// Whether no fragment waits for a message from a rank that it sends to.
+    pub(crate) fn flows_one_way(&self) -> bool {
+        matches!(self.method.algorithm, Algorithm::Flat | Algorithm::Tree | Algorithm::Chain)
+            && self.method.stages.is_none()
+            && !self.problem.collective.is_exchange()
     }
 
     /// Checks a call's parts, if it has any. `own` is the length of the buffer that has none.

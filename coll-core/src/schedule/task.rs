@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::view::Block;
+use crate::backend::Usage;
 use crate::header::Label;
 use crate::id::{EndpointKey, Rank};
 use crate::plan::{self, Plan};
@@ -39,6 +40,7 @@ pub(super) enum Task {
         to: Peer,
         from: Block,
         repeat: bool,
+        usage: Usage,
     },
     Receive {
         from: Peer,
@@ -48,6 +50,8 @@ pub(super) enum Task {
     Await {
         from: Peer,
         like: Block,
+        /// A `Settle` comes before the task that reads the message, so a loan cannot wait for that.
+        settles: bool,
     },
     Reduce {
         operands: Range<u32>,
@@ -82,17 +86,20 @@ impl Program {
         use plan::Task as Planned;
         let mut peer =
             |rank, source, step| Peer { endpoint: endpoint(rank), label: Label::new(source, step) };
-        let (mut tasks, mut operands) = (Vec::new(), Vec::new());
-        for task in &plan.tasks {
+        let (mut tasks, mut operands, ahead) = (Vec::new(), Vec::new(), look_ahead(&plan.tasks));
+        for (nth, task) in plan.tasks.iter().enumerate() {
             let bound = match *task {
                 Planned::Send { to, step, from, repeat } => {
-                    Task::Send { to: peer(to, me, step), from: from.into(), repeat }
+                    let usage =
+                        Usage { readers: ahead[nth].readers, suits_a_loan: !ahead[nth].settles };
+                    Task::Send { to: peer(to, me, step), from: from.into(), repeat, usage }
                 }
                 Planned::Receive { from, step, into } => {
                     Task::Receive { from: peer(from, from, step), into: into.into() }
                 }
                 Planned::Await { from, step, like } => {
-                    Task::Await { from: peer(from, from, step), like: like.into() }
+                    let settles = ahead[nth].settles;
+                    Task::Await { from: peer(from, from, step), like: like.into(), settles }
                 }
                 Planned::Reduce { operands: ref range, step, into } => {
                     let first = operands.len();
@@ -137,6 +144,30 @@ impl Program {
     }
 }
 
+/// What follows a task in its step.
+#[derive(Clone, Copy, Default)]
+struct Ahead {
+    /// For a send, the sends of the same block from this one on.
+    readers: u16,
+    /// Awaited messages are read only after a `Settle`, since the step overwrites what it sends.
+    settles: bool,
+}
+
+fn look_ahead(tasks: &[plan::Task]) -> Vec<Ahead> {
+    let mut all = vec![Ahead::default(); tasks.len() + 1];
+    for (nth, task) in tasks.iter().enumerate().rev() {
+        let (next, after) = (tasks.get(nth + 1), all[nth + 1]);
+        let repeats = matches!(next, Some(plan::Task::Send { repeat: true, .. }));
+        all[nth].readers = if repeats { after.readers.saturating_add(1) } else { 1 };
+        all[nth].settles = match task {
+            plan::Task::Await { .. } => after.settles || next == Some(&plan::Task::Settle),
+            plan::Task::Send { .. } => after.settles,
+            _ => false,
+        };
+    }
+    all
+}
+
 /// If a reduction combines a local operand with the message that the last of `tasks` await, takes
 /// those out, and gives the one task that does it all.
 fn fused(tasks: &mut Vec<Task>, operands: &[Operand], into: Block) -> Option<Task> {
@@ -147,7 +178,7 @@ fn fused(tasks: &mut Vec<Task>, operands: &[Operand], into: Block) -> Option<Tas
     };
     let settles = tasks.last() == Some(&Task::Settle);
     let awaited = tasks.len().checked_sub(1 + usize::from(settles))?;
-    (tasks[awaited] == Task::Await { from, like: into }).then(|| {
+    (tasks[awaited] == Task::Await { from, like: into, settles }).then(|| {
         tasks.truncate(awaited);
         Task::ReceiveReduce(ReceiveReduce { from, mine, into, is_mine_left, settles })
     })
@@ -177,6 +208,18 @@ mod tests {
                 panic!("{program:?}")
             };
             assert_eq!((is_mine_left, settles), (rank == 0, in_place));
+        }
+    }
+
+    #[test]
+    fn a_send_knows_its_readers_and_is_no_loan_if_its_step_overwrites_it() {
+        for in_place in [false, true] {
+            let usages =
+                allreduce(1, 4, in_place).tasks.into_iter().filter_map(|task| match task {
+                    Task::Send { usage, .. } => Some((usage.readers, usage.suits_a_loan)),
+                    _ => None,
+                });
+            assert_eq!(Vec::from_iter(usages), [3, 2, 1].map(|readers| (readers, !in_place)));
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::c_int;
 use std::hash::{BuildHasher, RandomState};
 
-use coll::{Config, Result, Team};
+use coll::{Config, Registered, Result, Team};
 use parking_lot::Mutex;
 
 use super::Shared;
@@ -51,6 +51,10 @@ impl Nursery {
             return Err(Reason::SpansHosts);
         }
         Ok(team)
+    }
+
+    pub(super) fn allocate(&self, bytes: usize) -> Option<Registered<u8>> {
+        self.parent.lock().as_ref()?.allocate(bytes).ok()
     }
 
     pub(super) fn close(&self) {

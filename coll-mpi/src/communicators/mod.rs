@@ -14,7 +14,7 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::OnceLock;
 
 pub(crate) use adopt::after_constructor;
-use coll::{Config, Parts, Result, Team};
+use coll::{Config, Parts, Registered, Result, Team};
 pub(crate) use copying::duplicating;
 pub(crate) use freeing::freeing;
 use parking_lot::Mutex;
@@ -93,6 +93,11 @@ pub(crate) fn start(runtime: &'static Runtime, mut world: Team, config: &Config)
     }
     cache::set_mask(host.abi.mask);
     Ok(())
+}
+
+/// A buffer from the library, if the engine runs and has the memory.
+pub(crate) fn allocate(bytes: usize) -> Option<Registered<u8>> {
+    running().ok()?.nursery.allocate(bytes)
 }
 
 /// Leaves all later calls to the host, and closes the world's team.

@@ -22,6 +22,7 @@ macro_rules! twin {
 
 mod collectives;
 mod completion;
+mod memory;
 mod narrow;
 mod watched;
 

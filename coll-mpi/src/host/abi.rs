@@ -58,6 +58,7 @@ pub(crate) struct Abi {
     pub(crate) comm_self: Handle,
     pub(crate) comm_null: Handle,
     pub(crate) request_null: Handle,
+    pub(crate) info_null: Handle,
     pub(crate) packed: Handle,
     pub(crate) errors_return: Handle,
     /// The handlers that end the job.
@@ -80,6 +81,7 @@ impl Abi {
         comm_self: Handle(0x4400_0001),
         comm_null: Handle(0x0400_0000),
         request_null: Handle(0x2c00_0000),
+        info_null: Handle(0x1c00_0000),
         packed: Handle(0x4c00_010f),
         errors_return: Handle(0x5400_0001),
         fatal_handlers: [Handle(0x5400_0000), Handle(0x5400_0003)],
@@ -103,6 +105,7 @@ impl Abi {
             comm_self: object(c"ompi_mpi_comm_self")?,
             comm_null: object(c"ompi_mpi_comm_null")?,
             request_null: object(c"ompi_request_null")?,
+            info_null: object(c"ompi_mpi_info_null")?,
             packed: object(c"ompi_mpi_packed")?,
             errors_return: object(c"ompi_mpi_errors_return")?,
             fatal_handlers: [fatal, object(c"ompi_mpi_errors_abort").unwrap_or(fatal)],

@@ -7,6 +7,8 @@ use coll_core::Link;
 use coll_core::backend::{Header, Tag};
 use coll_core::transfer::{Reassembly, Remainder};
 
+use crate::hand_back::Keeper;
+use crate::policy::Policy;
 use crate::pool::{HeldSlots, Units};
 use crate::ring::{Reader, Writer};
 use crate::segment::{Bell, Channel};
@@ -42,12 +44,26 @@ pub(super) struct Peer {
     pub(super) writer: Writer,
     pub(super) held: HeldSlots,
     pub(super) outflow: Option<Box<Outflow>>,
+    /// For short messages, and for long ones.
+    pub(super) policies: Box<[Policy; 2]>,
+    /// By how many messages in slots it is ahead of this rank, within bounds. While that is above 0,
+    /// traffic goes both ways.
+    pub(super) unanswered: u8,
 
     pub(super) inward: Channel,
     pub(super) reader: Reader,
-    pub(super) pool: *const u8,
+    pub(super) pool: *mut u8,
+    pub(super) keeper: Keeper,
     pub(super) given_back: Units,
     pub(super) inflow: Reassembly,
+    /// The zero-copy send whose payload that is, if any.
+    pub(super) resent: Option<usize>,
+}
+
+impl Peer {
+    pub(super) fn is_open(&self) -> bool {
+        self.health == Health::Open
+    }
 }
 
 /// All other ranks, in order. A peer's *route* is its offset in bytes.

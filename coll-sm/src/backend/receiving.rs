@@ -1,16 +1,16 @@
 //! Reading the records in a peer's ring, and passing them.
 
+use std::ptr::NonNull;
 use std::slice;
 
 use coll_core::backend::{Event, Header, Incoming, Peek, Peeked, Place};
 use coll_core::transfer::Reassembly;
 use coll_core::{Error, ErrorKind, memory};
 
-use super::peers::{Health, Peer};
+use super::peers::{Health, Peer, Peers};
 use super::{IN_CHUNKS, IN_RING, SharedMemory};
-use crate::pool::{UNIT, UNITS};
-use crate::record::{HEADER_FROM, Kind, LINE, Record};
-use crate::rendezvous::Descriptor;
+use crate::record::{HEADER_FROM, Kind, LINE, PAYLOAD_FROM, Record, Reference};
+use crate::rendezvous::{Descriptor, Whereabouts};
 
 /// Starts on a payload's cache misses while the engine finds out what it is for.
 #[inline(never)]
@@ -40,16 +40,64 @@ impl SharedMemory {
         let start = peer.inward.line(peer.reader.line());
         // An inline record's value is its length, and any other's is longer.
         let record = Record { kind: Kind::Inline, len: peer.reader.value(&peer.inward) as usize };
-        if record.lines() > 1 {
-            if record.len > self.inline_bytes {
-                let is_quiet = record.len >> 31 != 0 && !self.has_news && self.outflows == 0;
+        let (mut data, mut len) =
+            (start.wrapping_add((LINE.wrapping_sub(record.len)) & !7).cast_const(), record.len);
+        if len > LINE - PAYLOAD_FROM {
+            if len >> 31 != 0 {
+                let is_quiet = !self.has_news && self.outflows == 0;
                 return if is_quiet { Peek::Nothing } else { Peek::Unknown };
             }
-            read_ahead(start.wrapping_add(LINE), record.lines() - 1);
+            let record = Record::from_flag(len as u32);
+            let Some(payload) = self.peek_longer(Peers::index(route), start, record) else {
+                return Peek::Unknown;
+            };
+            (data, len) = (payload.as_ptr(), record.len);
         }
         // SAFETY: the record lies within the ring, and is this side's until it is passed.
-        let (header, data) = unsafe { contents(start, record) };
-        Peek::Message(Peeked { header, data, len: record.len })
+        let header = unsafe { start.add(HEADER_FROM).cast::<Header>().read() };
+        Peek::Message(Peeked { header, data, len })
+    }
+
+    /// Where the payload of the next record is, if that takes more than a line and can be read at once.
+    #[inline(never)]
+    fn peek_longer(&self, index: usize, start: *const u8, record: Record) -> Option<NonNull<u8>> {
+        let data = match record.kind {
+            Kind::Inline if record.len <= self.inline_bytes => start.wrapping_add(record.offset()),
+            Kind::Pooled if record.len > LINE - PAYLOAD_FROM => {
+                let reference = self.next_reference(index);
+                self.locate(index, reference, record.len).filter(|_| reference.probe().is_none())?
+            }
+            _ => return None,
+        };
+        read_ahead(data, record.len.div_ceil(LINE));
+        NonNull::new(data.cast_mut())
+    }
+
+    /// What the next record carries, if it is a pooled one.
+    #[inline]
+    fn next_reference(&self, index: usize) -> Reference {
+        let (peer, record) = (&self.peers[index], Record { kind: Kind::Pooled, len: 0 });
+        let start = peer.inward.line(peer.reader.line());
+        // SAFETY: it lies in the line that is this side's until it is passed, and any bits will do.
+        unsafe { start.add(record.offset()).cast::<Reference>().read() }
+    }
+
+    /// Passes what [`peek_longer`](Self::peek_longer) has shown.
+    #[inline(never)]
+    pub(super) fn pass_peeked(&mut self, index: usize) {
+        let peer = &self.peers[index];
+        let record = Record::from_flag(peer.reader.value(&peer.inward));
+        if record.kind == Kind::Inline && record.len <= self.inline_bytes {
+            return self.pass_record(index, record.lines());
+        }
+        let reference = self.next_reference(index);
+        if self.locate(index, reference, record.len).is_none() {
+            self.break_link(index);
+            return;
+        }
+        let token = self.accept(index, reference);
+        self.release_slot(index, token);
+        self.pass_record(index, 1);
     }
 
     /// Reads the record that has come from a peer. Lengths in it are not trusted.
@@ -71,15 +119,16 @@ impl SharedMemory {
                 (Place::Passing(carried), IN_RING | record.lines() as u64)
             }
             Kind::Pooled => {
-                // SAFETY: as above.
-                let slot = unsafe { carried.cast::<u32>().read() } as usize;
-                if slot >= UNITS || len > (UNITS - slot) * UNIT {
+                let reference = self.next_reference(index);
+                let Some(data) = self.locate(index, reference, len) else {
                     return self.break_link(index);
+                };
+                if reference.probe().is_some() {
+                    self.answer_probe(index, reference, (data, len));
                 }
-                let place = Place::Held(peer.pool.wrapping_add(slot * UNIT));
-                read_ahead(peer.pool.wrapping_add(slot * UNIT), len.div_ceil(LINE));
+                read_ahead(data, len.div_ceil(LINE));
                 self.pass_reference(index);
-                (place, slot as u64)
+                (Place::Held(data), self.accept(index, reference))
             }
             Kind::Descriptor | Kind::Chunk => {
                 return self.read_chunk(index, record, header, carried);
@@ -96,13 +145,17 @@ impl SharedMemory {
         header: Header,
         carried: *const u8,
     ) -> Option<Event> {
-        let inflow = &mut self.peers[index].inflow;
+        let Peer { inflow, resent, .. } = &mut self.peers[index];
         if record.kind == Kind::Descriptor {
             // SAFETY: that is what such a record carries.
             let descriptor = unsafe { carried.cast::<Descriptor>().read_unaligned() };
-            if descriptor.is_zero_copy() {
-                self.pass_reference(index);
-                return self.receive_descriptor(index, header, descriptor, record.len);
+            match descriptor.whereabouts() {
+                Whereabouts::Chunks => *resent = None,
+                Whereabouts::Resent => *resent = Some(descriptor.send_id()),
+                Whereabouts::Arena(..) | Whereabouts::Process(_) => {
+                    self.pass_reference(index);
+                    return self.receive_descriptor(index, header, descriptor, record.len);
+                }
             }
             let Some(fresh) = Reassembly::new(record.len) else { return self.break_link(index) };
             *inflow = fresh;
@@ -111,8 +164,12 @@ impl SharedMemory {
             return self.break_link(index);
         }
         self.pass_record(index, record.lines());
-        let Peer { link, ref inflow, .. } = self.peers[index];
+        let Peer { link, ref inflow, resent, .. } = self.peers[index];
         let whole = inflow.whole()?;
+        if let Some(send_id) = resent {
+            self.end_refetch(index, send_id);
+            return None;
+        }
         let place = Place::Passing(whole.as_ptr().cast());
         Some(Event::Arrived(Incoming { link, header, len: whole.len(), place, token: IN_CHUNKS }))
     }

@@ -1,22 +1,49 @@
-//! Writing to a peer's ring. A message goes in the ring if it is small, else through the sender's
+//! Writing to a peer's ring. A message goes in the ring if it is small, else through a
 //! pool, and if other teams hold that for long, through the ring in chunks.
 
-use coll_core::backend::{Event, Header, Outgoing, Posted, Tag, Ticket, Work};
+use coll_core::backend::{Event, Header, Outgoing, Posted, Tag, Ticket, Usage, Work};
 use coll_core::memory::{self, Stores};
 use coll_core::transfer::Remainder;
 
 use super::SharedMemory;
-use super::peers::{Outflow, Peers};
-use crate::pool::{Pool, UNIT};
-use crate::record::{HEADER_FROM, Kind, LINE, MAX_LEN, Record};
-use crate::rendezvous::Descriptor;
+use super::peers::{Outflow, Peer, Peers};
+use crate::pool::Pool;
+use crate::record::{HEADER_FROM, Kind, LINE, MAX_LEN, Record, Reference};
+use crate::rendezvous::{Descriptor, Whereabouts};
 
 /// How often a team without a slot is refused before it takes the slow way round.
 pub(super) const MOST_REFUSALS: u32 = 1000;
 
+/// A shorter message finds its lines of the ring already taken from the reader, so no slot is faster.
+const POOLED_FROM: usize = LINES_CLAIMED * LINE;
+
 /// How many lines ahead a writer takes from the reader's cache, at least and at most.
 const LINES_AHEAD: usize = 3;
 const LINES_CLAIMED: usize = 8;
+
+impl Peer {
+    /// # Safety
+    /// The line must be the one that the ring has just reserved for a record of one line, and
+    /// `carried` readable for what that carries.
+    #[inline(always)]
+    unsafe fn write_line(
+        &mut self,
+        line: usize,
+        record: Record,
+        header: Header,
+        carried: *const u8,
+    ) {
+        let start = self.outward.line(line);
+        // SAFETY: the line is this side's until it is handed over.
+        unsafe {
+            memory::copy_tiny(carried, start.add(record.offset()), record.carried());
+            start.add(HEADER_FROM).cast::<Header>().write(header);
+        }
+        self.writer.hand_over(&self.outward, line, 1, record.flag());
+        // A later record then finds its line in this core's cache.
+        memory::will_write(start.wrapping_add(LINES_AHEAD * LINE));
+    }
+}
 
 impl SharedMemory {
     /// Writes a whole message into the ring, if that has room.
@@ -36,19 +63,33 @@ impl SharedMemory {
         let record = Record { kind: Kind::Inline, len };
         let (1, Some(line)) = (record.lines(), peer.writer.reserve_one()) else {
             // SAFETY: as the caller promises.
-            return unsafe { self.write(Peers::index(route), record, &{ header }, data) };
+            return unsafe { self.write_short(Peers::index(route), &{ header }, data, len) };
         };
-        let start = peer.outward.line(line);
-        // SAFETY: the line is this side's until it is handed over.
-        unsafe {
-            memory::copy_tiny(data, start.add(record.offset()), len);
-            start.add(HEADER_FROM).cast::<Header>().write(header);
-        }
-        peer.writer.hand_over(&peer.outward, line, 1, record.flag());
-        // A later record then finds its line in this core's cache.
-        memory::will_write(start.wrapping_add(LINES_AHEAD * LINE));
+        // SAFETY: as the caller promises.
+        unsafe { peer.write_line(line, record, header, data) };
         self.touched.add(peer, route);
         true
+    }
+
+    /// The ring must have room for one line.
+    #[inline]
+    pub(super) fn write_reference(
+        &mut self,
+        index: usize,
+        header: &Header,
+        reference: Reference,
+        len: usize,
+    ) {
+        let (peer, record) = (&mut self.peers[index], Record { kind: Kind::Pooled, len });
+        let carried = (&raw const reference).cast();
+        // SAFETY: that is what such a record carries.
+        unsafe {
+            match peer.writer.reserve_one() {
+                Some(line) => peer.write_line(line, record, *header, carried),
+                None => _ = self.write(index, record, header, carried),
+            }
+        }
+        self.touch(index);
     }
 
     /// Writes any record, if the ring has room.
@@ -83,77 +124,115 @@ impl SharedMemory {
         true
     }
 
+    /// Sends a message that fits a record, if there is room.
+    ///
+    /// # Safety
+    /// The payload must be readable, and that short.
+    #[inline(never)]
+    pub(super) unsafe fn write_short(
+        &mut self,
+        index: usize,
+        header: &Header,
+        data: *const u8,
+        len: usize,
+    ) -> bool {
+        let peer = &mut self.peers[index];
+        // SAFETY: as the caller promises, and the line is reserved first.
+        unsafe {
+            (len >= POOLED_FROM
+                && peer.writer.reserve(&peer.outward, 1).is_some()
+                && self.write_pooled(index, header, (data, len), Usage::PLAIN).is_some())
+                || self.write(index, Record { kind: Kind::Inline, len }, header, data)
+        }
+    }
+
     #[inline(never)]
     pub(super) unsafe fn post_large(&mut self, index: usize, message: &Outgoing) -> Posted {
-        let Outgoing { header, data, len, .. } = *message;
+        let Outgoing { header, data, len, usage, .. } = *message;
+        let shared = self.latest_slot.take().filter(|_| message.repeat);
         let peer = &mut self.peers[index];
         if peer.writer.reserve(&peer.outward, 1).is_none() {
             return Posted::Refused;
         }
-        if self.zero_copy.is_on
-            && let Some(posted) = self.post_zero_copy(index, message)
-        {
+        if let Some(slot) = shared.filter(|&slot| !peer.held.has(slot)) {
+            self.pool.share(slot, &mut peer.held);
+            peer.unanswered = peer.unanswered.saturating_sub(1);
+            self.write_reference(index, &header, Reference::new(slot, false), len);
+            self.latest_slot = shared;
+            return Posted::Complete;
+        }
+        if let Some(posted) = self.post_zero_copy(index, message) {
             return posted;
         }
-        let peer = &self.peers[index];
-        let shared = self.latest_slot.filter(|&slot| message.repeat && !peer.held.has(slot));
-        self.latest_slot = shared.or_else(|| {
-            let slot = self.take_slot(&header, len)?;
-            // SAFETY: the slot lies in the pool, has room, and nobody reads it yet.
-            unsafe { self.filler.fill(data, self.pool_memory.add(slot * UNIT), len) };
-            Some(slot)
-        });
-        let Some(slot) = self.latest_slot else {
-            // SAFETY: the caller vouches for the payload.
-            return self.post_in_chunks(index, message, unsafe { Remainder::new(data, len) });
-        };
-        self.pool.share(slot, &mut self.peers[index].held);
-        let slot = (slot as u32).to_ne_bytes();
-        // SAFETY: that is what such a record carries. Its room was reserved above.
-        unsafe { self.write(index, Record { kind: Kind::Pooled, len }, &header, slot.as_ptr()) };
-        Posted::Complete
-    }
-
-    fn take_slot(&mut self, header: &Header, len: usize) -> Option<usize> {
-        let slot = self.pool.take(header.team(), len).or_else(|| {
-            for peer in self.peers.iter_mut().filter(|peer| !peer.held.is_empty()) {
-                self.pool.reclaim(&mut peer.held, peer.outward.slots_given_back());
-            }
-            self.pool.take(header.team(), len)
-        })?;
+        // SAFETY: the caller vouches for the payload, and the line has been reserved.
+        unsafe {
+            let Some(shared) = self.write_pooled(index, &header, (data, len), usage) else {
+                return self.post_in_chunks(index, message);
+            };
+            self.latest_slot = shared;
+        }
         if self.starved.is_none_or(|team| team == header.team()) {
             (self.refusals, self.starved) = (0, None);
         }
-        Some(slot)
+        Posted::Complete
     }
 
     /// A team that holds slots waits for them, since its own members will give them back. One that
     /// holds none may be waiting for a stalled team, so in the end it does without the pool.
+    ///
+    /// # Safety
+    /// The payload must be readable.
     #[cold]
-    fn post_in_chunks(&mut self, index: usize, message: &Outgoing, mut rest: Remainder) -> Posted {
-        if Pool::could_hold(message.len) {
-            if self.pool.held_by(message.header.team()) > 0 {
+    unsafe fn post_in_chunks(&mut self, index: usize, message: &Outgoing) -> Posted {
+        let Outgoing { header, data, len, .. } = *message;
+        if Pool::could_hold(len) {
+            if self.pool.held_by(header.team()) > 0 {
                 return Posted::Refused;
             }
-            self.starved = Some(message.header.team());
+            self.starved = Some(header.team());
             if self.refusals < MOST_REFUSALS {
                 self.refusals += 1;
                 return Posted::Refused;
             }
         }
-        let (Some(Ticket { tag, .. }), None) = (message.ticket, &self.peers[index].outflow) else {
+        let Some(Ticket { tag, .. }) = message.ticket.filter(|_| self.can_start_outflow(index))
+        else {
             return Posted::Refused;
         };
-        assert!(message.len <= MAX_LEN, "a fragment of {} bytes is too long", message.len);
-        let record = Record { kind: Kind::Descriptor, len: message.len };
-        let empty = Descriptor::default();
-        // SAFETY: that is what such a record carries. Its room was reserved by `post_large`.
-        unsafe { self.write(index, record, &message.header, (&raw const empty).cast()) };
+        let descriptor = Descriptor::new(0, Whereabouts::Chunks);
+        // SAFETY: as the caller promises.
+        unsafe { self.start_outflow(index, (header, descriptor), (data, len), tag) };
+        Posted::Lent
+    }
+
+    pub(super) fn can_start_outflow(&mut self, index: usize) -> bool {
+        let peer = &mut self.peers[index];
+        peer.outflow.is_none() && peer.writer.reserve(&peer.outward, 1).is_some()
+    }
+
+    /// Begins to send a copy of a payload in chunks, once that [can start](Self::can_start_outflow).
+    ///
+    /// # Safety
+    /// The payload must be readable.
+    #[cold]
+    pub(super) unsafe fn start_outflow(
+        &mut self,
+        index: usize,
+        (header, descriptor): (Header, Descriptor),
+        (data, len): (*const u8, usize),
+        tag: Tag,
+    ) {
+        assert!(len <= MAX_LEN, "a fragment of {len} bytes is too long");
+        let record = Record { kind: Kind::Descriptor, len };
+        // SAFETY: that is what such a record carries, and the caller promises the rest.
+        let mut rest = unsafe {
+            self.write(index, record, &header, (&raw const descriptor).cast());
+            Remainder::new(data, len)
+        };
         rest.detach();
-        self.peers[index].outflow = Some(Box::new(Outflow { header: message.header, tag, rest }));
+        self.peers[index].outflow = Some(Box::new(Outflow { header, tag, rest }));
         self.outflows += 1;
         self.send_chunks(index);
-        Posted::Lent
     }
 
     #[cold]

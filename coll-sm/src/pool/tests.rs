@@ -59,7 +59,7 @@ fn slots_are_taken_lent_and_reclaimed_as_in_a_naive_list() {
                 0 => {
                     let team = team(random.random_range(0..TEAMS));
                     let len = random.random_range(1..=longest);
-                    let (slot, units) = (pool.take(team, len), len.div_ceil(UNIT));
+                    let (slot, units) = (pool.take(team, len, UNITS), len.div_ceil(UNIT));
                     assert_eq!(slot, naive.first_fit(team, units), "seed {seed}");
                     let Some(slot) = slot else {
                         refused += 1;
@@ -104,6 +104,43 @@ fn slots_are_taken_lent_and_reclaimed_as_in_a_naive_list() {
 #[test]
 fn one_team_cannot_take_the_whole_pool() {
     let mut pool = Pool::new();
-    assert_eq!(std::iter::from_fn(|| pool.take(team(0), 1)).count(), UNITS * 7 / 8);
-    assert_eq!(std::iter::from_fn(|| pool.take(team(1), 1)).count(), UNITS / 8);
+    assert_eq!(std::iter::from_fn(|| pool.take(team(0), 1, UNITS)).count(), UNITS * 7 / 8);
+    assert_eq!(std::iter::from_fn(|| pool.take(team(1), 1, UNITS)).count(), UNITS / 8);
+}
+
+#[test]
+fn a_slot_that_comes_home_counts_against_no_team_and_is_warm_once_it_is_free() {
+    let (mut pool, mut held) = (Pool::new(), HeldSlots::default());
+    let slot = pool.take_cold(team(0), 3 * UNIT, UNITS).unwrap();
+    assert!(pool.lend(slot));
+    pool.share(slot, &mut held);
+    pool.come_home(&mut held, slot);
+    assert_eq!((pool.held_by(team(0)), pool.take_warm(team(0), 1)), (0, None));
+    pool.free(slot, true);
+    assert_eq!(pool.take_warm(team(0), 4 * UNIT), None);
+    assert_eq!(pool.take_cold(team(0), 1, UNITS), Some(slot + 3));
+    assert_eq!(pool.take_warm(team(0), 3 * UNIT), Some(slot));
+    assert_eq!(pool.lent, 0);
+}
+
+#[test]
+fn a_peer_can_name_only_a_slot_that_it_was_lent_and_no_more_bytes_than_that_holds() {
+    let (mut pool, mut held) = (Pool::new(), HeldSlots::default());
+    let [lent, plain] = [(); 2].map(|()| pool.take(team(0), 2 * UNIT, UNITS).unwrap());
+    assert!(pool.lend(lent));
+    [lent, plain].into_iter().for_each(|slot| pool.share(slot, &mut held));
+    assert!(pool.has_lent(&held, lent, 2 * UNIT));
+    assert!(!pool.has_lent(&held, lent, 2 * UNIT + 1));
+    assert!(!pool.has_lent(&HeldSlots::default(), lent, 1));
+    for slot in [lent + 1, plain, UNITS, usize::MAX] {
+        assert!(!pool.has_lent(&held, slot, 1), "slot {slot}");
+    }
+}
+
+#[test]
+fn what_is_not_lent_holds_the_longest_fragment() {
+    let mut pool = Pool::new();
+    let lend = || pool.take(team(0), 1, UNITS).filter(|&slot| pool.lend(slot));
+    assert_eq!(std::iter::from_fn(lend).count(), LENT_UNITS);
+    assert!(pool.take(team(1), crate::Geometry::MAX_FRAGMENT, UNITS).is_some());
 }

@@ -36,7 +36,7 @@ fn post_or_repeat(
     posted
 }
 
-fn arrival(at: &mut SharedMemory) -> Option<(Incoming, Vec<u8>)> {
+pub(crate) fn arrival(at: &mut SharedMemory) -> Option<(Incoming, Vec<u8>)> {
     let event = at.poll()?;
     let Event::Arrived(message) = event else { panic!("{event:?}") };
     let (Place::Passing(data) | Place::Held(data)) = message.place else { panic!("{message:?}") };

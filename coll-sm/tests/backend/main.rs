@@ -1,6 +1,7 @@
 //! Several ranks' backends over one segment, in one process.
 
 mod engines;
+mod hand_back;
 mod links;
 mod sleeping;
 #[cfg(target_os = "linux")]

@@ -169,6 +169,39 @@ fn a_librarys_buffer_is_lent_and_a_cancelled_loan_is_never_taken_for_the_message
     });
 }
 
+/// A rank that copied its operand to the pool would be done with no call by the root.
+#[cfg(target_os = "linux")]
+#[test]
+fn an_operand_in_a_librarys_buffer_is_lent_and_not_reduced_once_that_is_cancelled() {
+    for is_cancelled in [false, true] {
+        let steps = Barrier::new(2);
+        job(2, &[("COLL_PROGRESS_THREAD", "off")], |mut team| {
+            let mut buffer = team.allocate::<u8>(128 << 10)?;
+            buffer.fill(1);
+            if team.rank() == 0 {
+                let mut request = team.start(coll::Operation::reduce(buffer, coll::Sum, 1))?;
+                assert!(!request.test());
+                if is_cancelled {
+                    team.abort("it has changed its mind");
+                    let mut buffer = request.wait().unwrap_err().buffers;
+                    buffer.fill(5);
+                    steps.wait();
+                } else {
+                    steps.wait();
+                    request.wait()?;
+                }
+            } else {
+                steps.wait();
+                let outcome = team.reduce(&mut buffer, coll::Sum, 1);
+                assert_eq!(outcome.is_err(), is_cancelled);
+                assert!(is_cancelled || buffer.iter().all(|&byte| byte == 2));
+            }
+            steps.wait();
+            Ok(())
+        });
+    }
+}
+
 #[test]
 fn an_eager_message_from_a_librarys_buffer_waits_for_no_call_and_a_long_one_arrives() {
     let sent = Barrier::new(2);

@@ -12,6 +12,7 @@ mod tests;
 mod wait;
 mod windows;
 mod work;
+mod yields;
 
 /// What the loom models replace.
 mod sync {
@@ -35,7 +36,6 @@ use coll_core::TeamKey;
 use coll_tcp::socket::explain;
 use lock::{ContextLock, Guard};
 use progress_thread::ProgressThread;
-pub(crate) use wait::Oversubscription;
 use wait::WaitPolicy;
 use work::Work;
 
@@ -72,11 +72,15 @@ impl Context {
         mut engine: Engine,
         setup: Option<ControlSetup>,
         config: &Config,
-        oversubscription: Oversubscription,
+        ranks_per_core: usize,
     ) -> Result<Self> {
         let (values, sleeper) = (&config.values, engine.backend().sleeper());
         engine.set_timeout(TeamKey::WORLD, values.timeout);
         engine.set_limits(values.limits);
+        let yields = values
+            .spin
+            .is_none()
+            .then(|| yields::Yields::new(ranks_per_core, engine.backend().memory.sleeper()));
         let lock = Arc::new(ContextLock::new(Work::new(engine, values), sleeper));
         // Locked until the outbox is in place, so that no early event's answer is lost.
         let mut guard = lock.acquire();
@@ -93,11 +97,12 @@ impl Context {
         guard.outbox = control.as_ref().map(|control| control.outbox().clone());
         guard.outbox.iter().for_each(Outbox::detect_failures);
         drop(guard);
-        let progress_thread = ProgressThread::new(values, oversubscription);
+        let progress_thread = ProgressThread::new(values, ranks_per_core > 1);
+        let wait_policy = WaitPolicy::new(values.spin, ranks_per_core > 1, config.hook.clone());
         Ok(Self {
             lock,
             control,
-            wait_policy: WaitPolicy::new(values.spin, oversubscription, config.hook.clone()),
+            wait_policy: wait_policy.adapting(yields),
             has_thread: progress_thread.is_some().into(),
             progress_thread,
             process_id: process::id(),

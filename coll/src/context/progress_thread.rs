@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::lock::ContextLock;
 use super::progress_loop;
-use super::wait::{Oversubscription, WaitPolicy};
+use super::wait::WaitPolicy;
 use crate::config::Values;
 
 /// Looks without a new request before the thread stops looking: about a tenth of a second.
@@ -26,15 +26,11 @@ pub(super) struct ProgressThread {
 
 impl ProgressThread {
     /// `None` if the settings turn it off.
-    pub(super) fn new(values: &Values, oversubscription: Oversubscription) -> Option<Self> {
+    pub(super) fn new(values: &Values, is_oversubscribed: bool) -> Option<Self> {
         let core = values.progress_core;
         let brief = values.spin.map_or(SPIN, |spin| spin.min(SPIN));
         let spin = if core.is_some() { values.spin } else { Some(brief) };
-        let wait_policy = WaitPolicy::new(
-            spin,
-            if core.is_none() { oversubscription } else { Oversubscription::None },
-            None,
-        );
+        let wait_policy = WaitPolicy::new(spin, is_oversubscribed && core.is_none(), None);
         values.progress_thread.then(|| Self { wait_policy, core, thread: Mutex::default() })
     }
 

@@ -8,7 +8,7 @@ use std::task::{self, Poll, Wake};
 use std::thread;
 use std::time::Duration;
 
-use super::wait::{Oversubscription, WaitPolicy};
+use super::wait::WaitPolicy;
 use crate::{Config, Error, ErrorKind, Operation, Result, Sum, Team};
 
 /// Runs a job with the given `COLL_SPIN` and `COLL_PORTABLE`, in which no rank may fail.
@@ -114,7 +114,8 @@ fn news_of_an_abort_wakes_a_sleeping_rank() {
 fn a_thread_does_not_yield_with_a_lock_that_another_has_asked_for() {
     job(1, ("", "0"), |team| {
         let lock = &*team.context.lock;
-        let mut spinner = WaitPolicy::new(None, Oversubscription::Light, None).spinner(lock);
+        let policy = WaitPolicy::new(None, true, None);
+        let mut spinner = policy.spinner(lock);
         let guard = lock.acquire();
         assert!(spinner.spins());
         thread::scope(|scope| {

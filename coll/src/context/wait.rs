@@ -1,17 +1,21 @@
 //! How a thread waits: it spins, then yields its core, then sleeps.
 
 use std::hint;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use coll_sm::clock;
 
 use super::lock::{ContextLock, Guard};
 use super::sync::yield_now;
+use super::yields::Yields;
 use crate::config::Hook;
 
 /// Idle polls between two looks at the clock, during which the lock stays held.
 const POLLS: u32 = 256;
 /// The same where ranks take turns on the cores, and so yield between polls.
 const TURNS: u32 = 16;
-/// How long a rank waits awake, unless the settings say or its core is heavily oversubscribed.
+/// How long a rank waits awake, unless the settings say or its yields do not pay.
 const SPIN: Duration = Duration::from_millis(2);
 /// From this much idleness on, a hook is called after each poll, since it may be what is waited for.
 const HOOK_FIRST_FROM: Duration = Duration::from_micros(30);
@@ -20,58 +24,55 @@ const YIELD_FROM: Duration = Duration::from_micros(100);
 /// The longest sleep between two calls of a hook, which has no way to wake the rank.
 const HOOK_SLEEP: Duration = Duration::from_millis(1);
 
-/// Whether a rank shares its core with others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Oversubscription {
-    None,
-    /// It never spins, since the rank that it waits for may need that core.
-    Light,
-    /// Many ranks, each in a session of its own, as Hydra starts them. Linux shares a core fairly
-    /// among sessions, so each would yield for as long as the busiest has worked. They sleep instead.
-    Heavy,
-}
-
-impl Oversubscription {
-    pub(crate) fn of(ranks_on_core: usize, leads_session: bool) -> Self {
-        match ranks_on_core {
-            ..=1 => Self::None,
-            12.. if leads_session => Self::Heavy,
-            _ => Self::Light,
-        }
-    }
-}
-
 /// For how long a thread spins and yields before it sleeps.
 #[derive(Clone)]
 pub(super) struct WaitPolicy {
     polls: u32,
-    takes_turns: bool,
+    /// It never spins, since the rank that it waits for may need its core.
+    is_oversubscribed: bool,
     yield_from: Duration,
     sleep_from: Duration,
+    /// `None` if the settings say how long to stay awake.
+    yields: Option<Arc<Yields>>,
     hook: Option<Hook>,
 }
 
 impl WaitPolicy {
-    pub(super) fn new(
-        spin: Option<Duration>,
-        oversubscription: Oversubscription,
-        hook: Option<Hook>,
-    ) -> Self {
-        let sleep_from = spin.unwrap_or(if oversubscription == Oversubscription::Heavy {
-            Duration::ZERO
-        } else {
-            SPIN
-        });
-        let takes_turns = oversubscription != Oversubscription::None;
+    pub(super) fn new(spin: Option<Duration>, is_oversubscribed: bool, hook: Option<Hook>) -> Self {
+        let (sleep_from, yields) = (spin.unwrap_or(SPIN), None);
         let (polls, yield_from) =
-            if takes_turns { (TURNS, Duration::ZERO) } else { (POLLS, YIELD_FROM) };
+            if is_oversubscribed { (TURNS, Duration::ZERO) } else { (POLLS, YIELD_FROM) };
         let polls = if sleep_from.is_zero() { 0 } else { polls };
-        Self { polls, takes_turns, yield_from, sleep_from, hook }
+        Self { polls, is_oversubscribed, yield_from, sleep_from, yields, hook }
+    }
+
+    /// The same, but it sleeps while its yields do not pay.
+    pub(super) fn adapting(self, yields: Option<Yields>) -> Self {
+        Self { yields: yields.map(Arc::new), ..self }
     }
 
     #[inline]
-    pub(super) fn spinner<'a>(&self, lock: &'a ContextLock) -> Spinner<'a> {
-        Spinner { left: self.polls, yields: self.takes_turns, lock }
+    pub(super) fn spinner<'a>(&'a self, lock: &'a ContextLock) -> Spinner<'a> {
+        Spinner { left: self.polls, policy: self, lock }
+    }
+
+    fn do_yields_pay(&self) -> bool {
+        self.yields.as_ref().is_none_or(|yields| yields.pay(clock()))
+    }
+
+    /// Yields if that pays, and says whether it did. `place` is for [`Yields::note`].
+    #[inline(never)]
+    fn try_yield(&self, place: (bool, bool)) -> bool {
+        let (Some(yields), began) = (&self.yields, clock()) else {
+            yield_now();
+            return true;
+        };
+        let pays = yields.pay(began);
+        if pays {
+            yield_now();
+            yields.note(began, place);
+        }
+        pays
     }
 
     /// Calls `poll`, which must advance the engine, until it gives something or `deadline` passes.
@@ -118,15 +119,20 @@ impl WaitPolicy {
             _ => idle.unmoved.insert((seen, now)).1,
         };
         let idle_for = now - since;
+        let is_tired =
+            idle_for >= self.sleep_from || (idle_for >= self.yield_from && !self.do_yields_pay());
         // The review may have ended the very request that is waited for.
-        if idle_for >= self.sleep_from && guard.activity() == seen {
+        if is_tired && guard.activity() == seen {
             let longest = if self.hook.is_some() { HOOK_SLEEP } else { Duration::MAX };
             guard.sleep(guard.longest_sleep(idle_for).min(longest).min(left));
         }
         guard.unlocked(|| {
             self.hook.iter().for_each(|hook| hook());
-            if (self.yield_from..self.sleep_from).contains(&idle_for) {
-                yield_now();
+            if self.is_oversubscribed || is_tired {
+                self.yields.iter().for_each(|yields| yields.skip());
+            }
+            if idle_for >= self.yield_from && !is_tired {
+                self.try_yield((false, true));
             }
         });
         Some(idle_for)
@@ -136,7 +142,8 @@ impl WaitPolicy {
 #[derive(Clone, Copy)]
 pub(crate) struct Spinner<'a> {
     left: u32,
-    yields: bool,
+
+    policy: &'a WaitPolicy,
     lock: &'a ContextLock,
 }
 
@@ -152,15 +159,13 @@ impl Spinner<'_> {
     pub(crate) fn spins(&mut self) -> bool {
         let Some(fewer) = self.left.checked_sub(1) else { return false };
         self.left = fewer;
-        if !self.yields {
+        if !self.policy.is_oversubscribed {
             hint::spin_loop();
-        } else if self.lock.is_wanted() {
-            // On a busy machine each yield may keep the lock for another program's time slice.
-            return false;
-        } else {
-            yield_now();
+            return true;
         }
-        true
+        // On a busy machine a yield may keep the lock for another program's time slice.
+        !self.lock.is_wanted()
+            && self.policy.try_yield((fewer + 1 == self.policy.polls, fewer == 0))
     }
 }
 
@@ -169,23 +174,4 @@ struct Idle {
     waiting_since: Option<Instant>,
     /// The engine's activity, and since when it has been that.
     unmoved: Option<(u64, Instant)>,
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_heavily_oversubscribed_rank_sleeps_at_once_unless_the_settings_say_how_long_to_stay_awake()
-    {
-        let awake = |spin, ranks, leads_session| {
-            WaitPolicy::new(spin, Oversubscription::of(ranks, leads_session), None).sleep_from
-        };
-        assert_eq!(awake(None, 12, true), Duration::ZERO);
-        assert_eq!(
-            [awake(None, 1, true), awake(None, 11, true), awake(None, 32, false)],
-            [SPIN; 3]
-        );
-        assert_eq!(awake(Some(Duration::from_secs(1)), 12, true), Duration::from_secs(1));
-    }
 }

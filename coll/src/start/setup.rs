@@ -3,12 +3,11 @@
 use coll_boot::exchange::{Offer, Plan};
 use coll_control::{Addresses, Listener};
 use coll_core::Tuning;
-use coll_core::memory::is_bound_by_misses;
 use coll_sm::{Caches, Door, Geometry, Host, Segment, SharedMemory};
 use coll_tcp::socket::explain;
 
 use super::networks;
-use crate::context::{Context, ControlSetup, Engine, Oversubscription};
+use crate::context::{Context, ControlSetup, Engine};
 use crate::network::{Network, Reach, Site};
 use crate::transport::{Router, Transport};
 use crate::{Config, Error, ErrorKind, Result};
@@ -126,16 +125,9 @@ impl Prepared {
         let addresses = addresses.ok_or_else(|| failed("read a rank's addresses", "garbled"))?;
         let control =
             ControlSetup { listener: self.listener, rank, addresses, secret: plan.secret };
-        let oversubscription = Oversubscription::of(plan.ranks_per_core[rank], leads_its_session());
-        let context = Context::new(engine, Some(control), config, oversubscription)?;
+        let context = Context::new(engine, Some(control), config, plan.ranks_per_core[rank])?;
         Ok(Entered { context: Some(context), _acceptor })
     }
-}
-
-/// A leader outside this PID namespace is given as 0, which rustix's `getsid` cannot return.
-fn leads_its_session() -> bool {
-    // SAFETY: both only read.
-    unsafe { libc::getsid(0) == libc::getpid() }
 }
 
 /// The context of a job of one rank.
@@ -143,12 +135,7 @@ pub(super) fn alone(config: &Config) -> Result<Context> {
     // SAFETY: the segment is new, and has no other rank.
     let memory = unsafe { SharedMemory::new(Segment::alone(config.flavour())?, 0) }?;
     let tuning = Geometry::new(1).tuning(Caches::COMMON, false);
-    Context::new(
-        engine(config, Transport::new(memory, None), (0, 1), tuning),
-        None,
-        config,
-        Oversubscription::None,
-    )
+    Context::new(engine(config, Transport::new(memory, None), (0, 1), tuning), None, config, 1)
 }
 
 fn engine(
@@ -157,15 +144,16 @@ fn engine(
     (rank, size): (usize, usize),
     tuning: Tuning,
 ) -> Engine {
-    Engine::new(transport, rank, size, tuned(config, tuning), config.vector_level())
+    let mut engine =
+        Engine::new(transport, rank, size, tuned(config, tuning), config.vector_level());
+    engine.set_clock(coll_sm::clock);
+    engine
 }
 
 fn tuned(config: &Config, tuning: Tuning) -> Tuning {
     let fragment_bytes = config.values.fragment_size.unwrap_or(tuning.fragment_bytes);
     let (forced, reproducible) = (config.values.algorithms.forced(), config.values.reproducible);
-    // Ranks may differ in this, since it changes no message.
-    let stream_from = if is_bound_by_misses() { usize::MAX } else { tuning.stream_from };
-    Tuning { fragment_bytes, forced, reproducible, stream_from, ..tuning }
+    Tuning { fragment_bytes, forced, reproducible, ..tuning }
 }
 
 fn failed(what: &str, cause: impl std::fmt::Display) -> Error {

@@ -27,7 +27,7 @@ const OUT_OF_BAND: u8 = 0x80;
 
 /// Without a router, every link is shared memory's, under the same number.
 pub(crate) struct Transport {
-    memory: SharedMemory,
+    pub(crate) memory: SharedMemory,
     router: Option<Box<Router>>,
 }
 
@@ -272,9 +272,24 @@ unsafe impl Backend for Transport {
     }
 
     #[inline(always)]
+    unsafe fn is_quiet(&mut self, route: usize) -> bool {
+        // SAFETY: as above.
+        let is_quiet = unsafe { self.memory.is_quiet(route) };
+        is_quiet && !self.router.as_ref().is_some_and(|it| it.network.needs_calls())
+    }
+
+    #[inline(always)]
     unsafe fn pass(&mut self, route: usize, len: usize) {
         // SAFETY: as above.
         unsafe { self.memory.pass(route, len) }
+    }
+
+    fn view(&mut self, link: Link, token: u64) -> Option<*const u8> {
+        self.memory.view(self.near(link)?, token)
+    }
+
+    fn end_view(&mut self, link: Link, token: u64, tag: Tag) -> bool {
+        self.memory.end_view(self.near(link).expect("only shared memory gives views"), token, tag)
     }
 
     fn cancel(&mut self, tag: Tag) {

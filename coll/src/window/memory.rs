@@ -3,14 +3,19 @@
 //! After the elements come words that are only ever accessed atomically: whether the part still
 //! exists, and for each rank, how many signals that has sent.
 
+use std::cell::RefCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
-use coll_core::memory::{Stores, copy_racy, is_bound_by_misses};
+use coll_core::memory::{Copier, Source, Stores, copy_racy};
 use coll_core::{Layout, Stretch};
 
 /// From here on a copy would not stay in the caches, and `memcpy` too writes past them.
 const STREAM_FROM: usize = 8 << 20;
+/// A long copy goes in pieces of this size, so that trying other stores costs little.
+const PIECE: usize = 256 << 10;
+
+thread_local!(static COPIER: RefCell<Copier> = RefCell::new(Copier::new(coll_sm::clock)));
 
 #[derive(Clone, Copy)]
 pub(super) struct Part {
@@ -66,14 +71,18 @@ impl Part {
     /// # Safety
     /// The layouts must lie within the buffer and the elements, to which no reference may exist.
     pub(super) unsafe fn copy(&self, buffer: *mut u8, [local, remote]: &[Layout; 2], is_put: bool) {
-        let streams = local.total() >= STREAM_FROM && !is_bound_by_misses();
-        let stores = if streams { Stores::Streaming } else { Stores::Cached };
+        let wish = if local.total() >= STREAM_FROM { Stores::Streaming } else { Stores::Cached };
+        let source = if is_put { Source::Local } else { Source::Remote };
         for Stretch { offset, other_offset, len } in local.zip(remote, 0) {
             // SAFETY: as the caller promises. Both sides are initialised, as elements are.
             unsafe {
                 let (mine, theirs) = (buffer.add(offset), self.start.add(other_offset));
                 let (from, into) = if is_put { (mine, theirs) } else { (theirs, mine) };
-                copy_racy(from, into, len, stores);
+                for done in (0..len).step_by(PIECE) {
+                    let len = PIECE.min(len - done);
+                    let copy = |stores| copy_racy(from.add(done), into.add(done), len, stores);
+                    COPIER.with_borrow_mut(|copier| copier.write(source, wish, len, copy));
+                }
             }
         }
     }

@@ -24,8 +24,10 @@ use sync::{Flag, Sleeper};
 use wait::WaitPolicy;
 use work::Work;
 
+use super::yields;
+
 fn wait_policy() -> WaitPolicy {
-    WaitPolicy::new(Some(Duration::ZERO), wait::Oversubscription::Light, None)
+    WaitPolicy::new(Some(Duration::ZERO), true, None)
 }
 
 /// A rank whose progress thread has been made, and stops looking at its first chance.
