@@ -348,7 +348,8 @@ pub unsafe trait Backend {
     unsafe fn pass(&mut self, _route: usize, _len: usize) {}
 
     /// Where a remote payload can be read without a fetch, if anywhere. Its bytes stay readable
-    /// until the token is given back, but change if the sender cancels its loan.
+    /// until the token is given back, but change if the sender cancels its loan. The sender
+    /// writes them through another mapping, as another process would, even if it is a thread.
     #[doc(hidden)]
     fn view(&mut self, _link: Link, _token: u64) -> Option<*const u8> {
         None

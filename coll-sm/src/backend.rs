@@ -23,7 +23,7 @@ use self::zero_copy::ZeroCopy;
 use crate::hand_back::{KEPT, Keeper};
 use crate::pool::{HeldSlots, Pool, Units};
 use crate::record::{LINE, PAYLOAD_FROM, Record};
-use crate::rendezvous::Answer;
+use crate::rendezvous::{Answer, SEND_IDS};
 use crate::ring::{Reader, Writer};
 use crate::segment::Bell;
 use crate::{Segment, Sleeper, bell};
@@ -50,7 +50,7 @@ pub struct SharedMemory {
     probe_room: Vec<MaybeUninit<u8>>,
     /// The slot of the latest long message, if other readers can share it.
     latest_slot: Option<usize>,
-    /// Refusals of teams that hold no slot.
+    /// Refusals of teams that hold few slots.
     refusals: u32,
     /// The latest such team. Only a slot for it ends the count, or a team whose messages do fit
     /// could keep it waiting for ever.
@@ -83,8 +83,8 @@ impl SharedMemory {
         let geometry = segment.geometry;
         assert!(rank < geometry.ranks);
         segment.prefault(rank);
-        let publish = || segment.bell(rank).identity.publish(segment.pool(rank));
-        let proof = segment.flavour.is_linux().then(publish).flatten();
+        let proof = segment.bell(rank).identity.publish(segment.pool(rank));
+        let proof = proof.filter(|_| segment.flavour.is_linux());
         let peer = |other: usize| Peer {
             link: Link(other as u32),
             health: Health::Open,
@@ -94,6 +94,7 @@ impl SharedMemory {
             outward: unsafe { segment.channel(rank, other) },
             writer: Writer::new(geometry.lines),
             held: HeldSlots::default(),
+            set_aside: None,
             outflow: None,
             policies: Box::default(),
             unanswered: KEPT as u8,
@@ -197,7 +198,9 @@ impl SharedMemory {
                 is_closing = true;
             } else {
                 peer.health = Health::Closed;
-                self.events.push_back(Event::Closed(peer.link, None));
+                let link = peer.link;
+                self.give_up_refetches(index, None);
+                self.events.push_back(Event::Closed(link, None));
                 self.reclaim_all(index);
             }
         }
@@ -346,7 +349,9 @@ unsafe impl Backend for SharedMemory {
     }
 
     fn view(&mut self, link: Link, token: u64) -> Option<*const u8> {
-        self.zero_copy.view(self.index(link), token)
+        let index = self.index(link);
+        let stands = self.peers[index].inward.leases().stands(token as usize % SEND_IDS);
+        self.zero_copy.view(index, token, stands)
     }
 
     fn end_view(&mut self, link: Link, token: u64, tag: Tag) -> bool {
@@ -355,7 +360,10 @@ unsafe impl Backend for SharedMemory {
 
     /// Chunks are sent from a copy, so only zero-copy sends and their fetches are left.
     fn cancel(&mut self, tag: Tag) {
-        (0..self.peers.len()).for_each(|index| self.revoke(index, Some(tag)));
+        for index in 0..self.peers.len() {
+            self.revoke(index, Some(tag));
+            self.give_up_refetches(index, Some(tag));
+        }
     }
 
     fn close(&mut self, link: Link) {

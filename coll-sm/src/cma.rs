@@ -6,6 +6,9 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+
 /// What a rank publishes, before its first message, so that others can read its memory.
 #[repr(C)]
 pub(crate) struct Identity {
@@ -31,12 +34,23 @@ impl Identity {
         self.pool.load(Relaxed)
     }
 
-    /// Copies from an address of that rank, and says whether it could.
+    /// Whether no process has that rank's id.
+    pub(crate) fn is_dead(&self) -> bool {
+        let process = Pid::from_raw((self.process.load(Relaxed) as i32).max(0));
+        process.is_some_and(|process| test_kill_process(process) == Err(Errno::SRCH))
+    }
+
+    /// Copies from an address of that rank, and says whether it could. Under a seccomp filter it does
+    /// not try, since that may kill a process for trying.
     ///
     /// # Safety
     /// `into` must have room for `len` bytes.
     #[cfg(all(target_os = "linux", not(miri)))]
     pub(crate) unsafe fn read(&self, from: u64, into: *mut u8, len: usize) -> bool {
+        use rustix::thread::{SecureComputingMode::Disabled, secure_computing_mode};
+        if secure_computing_mode() != Ok(Disabled) {
+            return false;
+        }
         let span = |start: *mut u8, iov_len| libc::iovec { iov_base: start.cast(), iov_len };
         let far = |address: u64| std::ptr::without_provenance_mut(address as usize);
         let (mut word, size) = (0_u64, size_of::<u64>());

@@ -250,8 +250,8 @@ impl Team {
     /// Allocates `len` zeroed elements that start on a page. This is not a collective call.
     ///
     /// On Linux the host's other ranks can read them, so a large message from them takes one copy,
-    /// not two, unless it is part of a reduction. A forked child then shares them too. Over verbs
-    /// they stay registered with the device, so a call on any team of this rank that uses them
+    /// not two, and a reduction can read them in place. A forked child then shares them too. Over
+    /// verbs they stay registered with the device, so a call on any team of this rank that uses them
     /// registers nothing. Elsewhere they are plain memory.
     ///
     /// ```

@@ -5,7 +5,6 @@
 
 use std::rc::Rc;
 
-use super::in_turn::runs_in_turn;
 use super::{Admitted, Pipelines};
 use crate::backend::Backend;
 use crate::endpoint::{Endpoints, Sender, Spin, Tagged};
@@ -243,7 +242,7 @@ impl Pipelines {
         let is_long = fragments.saturating_mul(job.load) > worker.tuning().pipeline_bytes;
         if is_detached && fragments > 1 && is_long {
             self.defer(worker, team);
-        } else if runs_in_turn(&worker.teams[team], &job, spin) {
+        } else if Self::runs_in_turn(&worker.teams[team], &job, spin) {
             return Ok(self.run_in_turn(worker, team, job, spin));
         }
         Ok(Some(self.enqueue(worker, team, job, None, None)))

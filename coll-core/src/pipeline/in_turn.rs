@@ -13,14 +13,22 @@ use crate::schedule::Job;
 use crate::team::{Queued, Team};
 use crate::worker::Worker;
 
-/// Whether a job may begin so. Ranks that share cores do better by sending all that they can.
-pub(super) fn runs_in_turn(Team { pipeline, tuning, .. }: &Team, job: &Job, spin: &Spin) -> bool {
-    (tuning.costs.is_shared && !tuning.crowded && spin.others == 0)
-        && (pipeline.active.is_empty() && pipeline.queue.is_empty() && !pipeline.is_held_back)
-        && job.schedule.flows_one_way()
-}
+/// A longer call would keep the event loop and other threads waiting, and has little to gain.
+const MOST_FRAGMENTS: usize = 16;
 
 impl Pipelines {
+    /// Whether a job may begin so. Ranks that share cores do better by sending all that they can.
+    pub(super) fn runs_in_turn(
+        Team { pipeline, tuning, .. }: &Team,
+        job: &Job,
+        spin: &Spin,
+    ) -> bool {
+        (tuning.costs.is_shared && !tuning.crowded && spin.others == 0)
+            && (pipeline.active.is_empty() && pipeline.queue.is_empty() && !pipeline.is_held_back)
+            && job.fragmentation.fragments <= MOST_FRAGMENTS
+            && job.schedule.flows_one_way()
+    }
+
     /// Gives `None` if the job is complete.
     pub(super) fn run_in_turn<B: Backend>(
         &mut self,

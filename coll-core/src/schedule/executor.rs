@@ -287,7 +287,8 @@ impl Fragment {
         !self.envelope.fingerprint().has_user_operator()
     }
 
-    /// Where a remote operand can be read in place, if anywhere. A step that `settles` first would
+    /// Where a remote operand can be read in place, if anywhere. The built-in kernels take any bits
+    /// through raw pointers, and what they make of a cancelled loan is never reported as a result. A step that `settles` first would
     /// wait for a peer that waits in the same way.
     #[inline(never)]
     fn view<B: Backend>(

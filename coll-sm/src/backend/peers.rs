@@ -43,6 +43,8 @@ pub(super) struct Peer {
     pub(super) outward: Channel,
     pub(super) writer: Writer,
     pub(super) held: HeldSlots,
+    /// The slot that it was writing when it was taken for gone.
+    pub(super) set_aside: Option<usize>,
     pub(super) outflow: Option<Box<Outflow>>,
     /// For short messages, and for long ones.
     pub(super) policies: Box<[Policy; 2]>,

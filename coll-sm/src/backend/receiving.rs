@@ -193,6 +193,7 @@ impl SharedMemory {
     #[cold]
     pub(super) fn break_link(&mut self, index: usize) -> Option<Event> {
         self.stop_sending(index);
+        self.give_up_refetches(index, None);
         self.peers[index].health = Health::Closed;
         let cause = Error::new(ErrorKind::Transport, "its ring in shared memory is corrupt");
         self.tell(Event::Closed(self.peers[index].link, Some(cause)));

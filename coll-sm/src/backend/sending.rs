@@ -7,6 +7,7 @@ use coll_core::transfer::Remainder;
 
 use super::SharedMemory;
 use super::peers::{Outflow, Peer, Peers};
+use super::slots::SHORT_UNITS;
 use crate::pool::Pool;
 use crate::record::{HEADER_FROM, Kind, LINE, MAX_LEN, Record, Reference};
 use crate::rendezvous::{Descriptor, Whereabouts};
@@ -177,8 +178,8 @@ impl SharedMemory {
         Posted::Complete
     }
 
-    /// A team that holds slots waits for them, since its own members will give them back. One that
-    /// holds none may be waiting for a stalled team, so in the end it does without the pool.
+    /// A team that holds more than its short messages can waits for that, since its own members will
+    /// give it back. Any other may be waiting for a stalled team, so in the end it does without the pool.
     ///
     /// # Safety
     /// The payload must be readable.
@@ -186,7 +187,7 @@ impl SharedMemory {
     unsafe fn post_in_chunks(&mut self, index: usize, message: &Outgoing) -> Posted {
         let Outgoing { header, data, len, .. } = *message;
         if Pool::could_hold(len) {
-            if self.pool.held_by(header.team()) > 0 {
+            if self.pool.held_by(header.team()) > SHORT_UNITS {
                 return Posted::Refused;
             }
             self.starved = Some(header.team());

@@ -17,9 +17,9 @@ use crate::record::{LINE, Reference};
 
 /// The most that one payload's copies take, where each reader gets its own.
 const MOST_COPIED: usize = 192 << 10;
-/// A message that would fit the ring takes a cold slot only among so many first units. Then small
-/// messages to a rank that does not read them cannot fill the pool.
-const SHORT_UNITS: usize = UNITS / 4;
+/// A message that would fit the ring takes a cold slot only among so many first units, and none
+/// if its team would then hold more. So small messages to a rank that does not read them cannot fill the pool.
+pub(super) const SHORT_UNITS: usize = UNITS / 4;
 /// Slots are reclaimed before any past so many units is taken, so that few lines and pages are in use.
 const NEAR_UNITS: usize = 64;
 /// After so many slots could not be lent, those that idle peers keep are recalled.
@@ -65,6 +65,12 @@ impl SharedMemory {
             .then(|| peer.keeper.claim(peer.inward.entries(), len.div_ceil(UNIT)));
         let (slot, origin) = match claimed.flatten() {
             Some(slot) => (slot, Origin::Claimed),
+            None if len <= self.inline_bytes
+                && self.pool.held_by(header.team()) + len.div_ceil(UNIT) > SHORT_UNITS
+                && !self.reclaims_for(header, len) =>
+            {
+                return None;
+            }
             None => match wants_warm.then(|| self.pool.take_warm(header.team(), len)).flatten() {
                 Some(slot) => (slot, Origin::Warm),
                 None => (self.take_cold(header, len, probe.is_some())?, Origin::Cold),
@@ -134,6 +140,13 @@ impl SharedMemory {
         slot
     }
 
+    /// Whether a team can hold one more short message, once it has what peers have given back.
+    #[cold]
+    fn reclaims_for(&mut self, header: &Header, len: usize) -> bool {
+        self.reclaim();
+        self.pool.held_by(header.team()) + len.div_ceil(UNIT) <= SHORT_UNITS
+    }
+
     /// Says whether a slot may change hands. Room for that is made only if it `matters`.
     #[inline]
     fn lend(&mut self, slot: usize, matters: bool) -> bool {
@@ -157,8 +170,17 @@ impl SharedMemory {
         }
     }
 
-    /// Frees the slots that peers keep.
+    /// Frees the slots that peers keep, and those that the gone ones can no longer write.
     fn recall(&mut self) {
+        for Peer { set_aside, outward, link, .. } in self.peers.iter_mut() {
+            let identity = &self.sleeper.segment.bell(link.index()).identity;
+            if let Some(slot) =
+                set_aside.take_if(|_| outward.entries().close().is_none() || identity.is_dead())
+            {
+                self.pool.free(slot, false);
+            }
+        }
+
         for peer in self.peers.iter_mut().filter(|peer| !peer.held.is_empty()) {
             for slot in peer.outward.entries().recall() {
                 if self.pool.has_lent(&peer.held, slot, 0) {
@@ -171,12 +193,13 @@ impl SharedMemory {
 
     /// Frees the slots of a peer that is gone. Its ring must hold no more that are coming home.
     pub(super) fn reclaim_all(&mut self, index: usize) {
-        let Peer { held, outward, .. } = &mut self.peers[index];
-        // It may only have been stopped, and go on with its copy. So that one slot stays out of use.
+        let Peer { held, outward, set_aside, .. } = &mut self.peers[index];
+        // It may only have been stopped, and go on with its copy. So that one slot waits for a recall.
         if let Some(slot) =
             outward.entries().close().filter(|&slot| self.pool.has_lent(held, slot, 0))
         {
             self.pool.come_home(held, slot);
+            *set_aside = Some(slot);
         }
 
         self.pool.reclaim(held, held.settled());

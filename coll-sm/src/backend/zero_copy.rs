@@ -88,11 +88,15 @@ impl ZeroCopy {
     }
 
     /// Where an offer's payload can be read until it is answered, if its block can be mapped.
-    pub(super) fn view(&mut self, index: usize, token: u64) -> Option<*const u8> {
+    /// The pages of a send that no longer `stands` may be gone, and reading would bring them back.
+    pub(super) fn view(&mut self, index: usize, token: u64, stands: bool) -> Option<*const u8> {
         let offer = &mut self.by_peer.get_mut(&index)?.offers[token as usize % SEND_IDS];
         let Whereabouts::Arena(extent, within) = offer.descriptor.whereabouts() else {
             return None;
         };
+        if offer.view.is_none() && !stands {
+            return None;
+        }
         if offer.view.is_none() && !self.views.contains_key(&extent) {
             let view = self.arena.as_ref().filter(|arena| arena.has(extent))?.map(extent);
             if view.is_err() || self.views.len() == MOST_VIEWS {
@@ -201,7 +205,8 @@ impl SharedMemory {
     ) -> Posted {
         let (send_id, peer) = (token as usize % SEND_IDS, &self.peers[index]);
         let Offer { descriptor, len, .. } = self.zero_copy.rendezvous(index).offers[send_id];
-        let (leases, view) = (peer.inward.leases(), self.zero_copy.view(index, token));
+        let leases = peer.inward.leases();
+        let view = self.zero_copy.view(index, token, leases.stands(send_id));
         let ZeroCopy { arena, copier, .. } = &mut self.zero_copy;
         // SAFETY: the caller vouches for the room, and `receive_descriptor` has checked that the
         // bytes lie within the view. Their owner writes them meanwhile only after revoking the send,
@@ -313,23 +318,25 @@ impl SharedMemory {
         }
     }
 
-    /// Takes back the zero-copy sends to a peer that are under `tag`, or all; and gives up such
-    /// fetches from it.
+    /// Takes back the zero-copy sends to a peer that are under `tag`, or all.
     pub(super) fn revoke(&mut self, index: usize, tag: Option<Tag>) {
         self.collect_answers(index);
-        while let Some(rendezvous) = self.zero_copy.by_peer.get_mut(&index) {
-            let refetches = &mut rendezvous.refetches;
-            if let Some((send_id, tag)) = rendezvous.sends.revoke(tag) {
-                self.peers[index].outward.leases().revoke(send_id);
-                self.end_outflow(index, tag, false);
-            } else if let Some(nth) =
-                refetches.iter().position(|it| tag.is_none_or(|tag| tag == it.tag))
-            {
-                let tag = refetches.remove(nth).tag;
-                self.end_fetch(index, tag, false);
-            } else {
-                break;
-            }
+        while let Some(rendezvous) = self.zero_copy.by_peer.get_mut(&index)
+            && let Some((send_id, tag)) = rendezvous.sends.revoke(tag)
+        {
+            self.peers[index].outward.leases().revoke(send_id);
+            self.end_outflow(index, tag, false);
+        }
+    }
+
+    /// Gives up the fetches from a peer that wait for chunks: those under `tag`, or all.
+    pub(super) fn give_up_refetches(&mut self, index: usize, tag: Option<Tag>) {
+        while let Some(Rendezvous { refetches, .. }) =
+            self.zero_copy.by_peer.get_mut(&index).map(|it| &mut **it)
+            && let Some(nth) = refetches.iter().position(|it| tag.is_none_or(|tag| tag == it.tag))
+        {
+            let tag = refetches.remove(nth).tag;
+            self.end_fetch(index, tag, false);
         }
     }
 }

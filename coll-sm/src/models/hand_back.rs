@@ -1,11 +1,14 @@
 //! A slot that changes hands. Its bytes are a cell, so loom reports any two users that nothing orders.
 
+use std::sync::atomic::Ordering;
+
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 use loom::sync::atomic::AtomicU32;
 use loom::thread;
 
 use super::memory::ends;
+use crate::bell::Word;
 use crate::hand_back::{Entries, KEPT, Keeper};
 
 const SLOT: usize = 3;
@@ -13,9 +16,32 @@ const OPERAND: u32 = 1;
 const ANSWER: u32 = 2;
 const NEXT: u32 = 3;
 
+/// Loom does not order a store against another thread's swap that read the value before it, as the
+/// language does. It orders two swaps.
+#[derive(Default)]
+struct Entry(AtomicU32);
+
+impl Word for Entry {
+    fn load(&self, order: Ordering) -> u32 {
+        self.0.load(order)
+    }
+
+    fn store(&self, value: u32, order: Ordering) {
+        self.0.swap(value, order);
+    }
+
+    fn swap(&self, value: u32, order: Ordering) -> u32 {
+        self.0.swap(value, order)
+    }
+
+    fn fence(order: Ordering) {
+        <AtomicU32 as Word>::fence(order);
+    }
+}
+
 #[derive(Default)]
 struct Shared {
-    entries: Entries<AtomicU32>,
+    entries: Entries<Entry>,
     slot: UnsafeCell<u32>,
 }
 

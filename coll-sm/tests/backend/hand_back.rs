@@ -2,7 +2,7 @@
 
 use coll_core::backend::{Event, Incoming, Place, Posted};
 use coll_core::{Backend, Link};
-use coll_sm::{Flavour, SharedMemory};
+use coll_sm::{Flavour, Geometry, SharedMemory};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -77,6 +77,16 @@ fn a_peer_that_is_taken_for_gone_claims_no_more() {
     assert_eq!(fill(&mut ranks[0], 2, 0, LARGE), room());
     post(&mut ranks[1], 0, 0, &[9; LARGE]);
     assert!((0..room()).all(|_| receive(&mut ranks[2]).unwrap() == payload(LARGE)));
+}
+
+#[test]
+fn short_messages_that_nobody_reads_leave_room_for_the_longest_fragment() {
+    let mut ranks = backends(3, 3, Flavour::Native);
+    // This leaves much of rank 0's pool warm.
+    (0..8).for_each(|_| _ = cross(&mut ranks, 0, 1, &[1; 48 << 10]));
+    (0..8).for_each(|_| _ = cross(&mut ranks, 1, 0, &[2; 48 << 10]));
+    assert!(fill(&mut ranks[0], 1, 0, 2048) > 80);
+    assert_eq!(post(&mut ranks[0], 2, 0, &payload(Geometry::MAX_FRAGMENT)), Posted::Complete);
 }
 
 #[test]

@@ -99,12 +99,13 @@ fn a_thousand_armed_calls_hold_up_no_other_and_each_runs_once_released() {
         world.barrier()?;
         let waiting = live_bytes();
         assert!(waiting - before < 16 << 20, "{}", waiting - before);
-        for nth in 0..1000 {
+        for nth in 0..10_000 {
             let mut sum = [nth];
             world.allreduce(&mut sum, Sum)?;
             assert_eq!(sum, [2 * nth]);
         }
-        assert!(live_bytes() - waiting < 256 << 10, "{}", live_bytes() - waiting);
+        // The watchdog may meanwhile make its table of what stands still.
+        assert!(live_bytes() - waiting < 1 << 20, "{}", live_bytes() - waiting);
         while !armed.is_empty() {
             let (nth, guard) = armed.swap_remove(armed.len() / 3);
             assert_eq!(guard.release().wait()?, [2 * nth]);

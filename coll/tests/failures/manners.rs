@@ -70,12 +70,12 @@ fn large_collectives_work_where_other_processes_memory_may_not_be_read() {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter};
 
     /// As a container's filter does, for this thread and those that it starts.
-    fn forbid(call: libc::c_long) {
+    fn forbid(call: libc::c_long, action: u32) {
         let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
         let mut steps = [
             step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
             step(BPF_JMP | BPF_JEQ, 1, call as u32),
-            step(BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+            step(BPF_RET, 0, action),
             step(BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
         ];
         let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
@@ -83,6 +83,9 @@ fn large_collectives_work_where_other_processes_memory_may_not_be_read() {
         // SAFETY: the kernel copies the filter. With no buffers, the call touches no memory.
         unsafe {
             assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter), 0);
+            if action == libc::SECCOMP_RET_KILL_PROCESS {
+                return;
+            }
             assert_eq!(
                 libc::syscall(call, libc::getpid(), 0_usize, 0_usize, 0_usize, 0_usize, 0_usize),
                 -1
@@ -90,10 +93,16 @@ fn large_collectives_work_where_other_processes_memory_may_not_be_read() {
         }
     }
     let mut command = child(|| {
-        [libc::SYS_process_vm_readv, libc::SYS_process_vm_writev].into_iter().for_each(forbid);
+        // Some filters refuse a call, and others kill for it. The stricter one counts.
+        for action in [libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, libc::SECCOMP_RET_KILL_PROCESS]
+        {
+            forbid(libc::SYS_process_vm_readv, action);
+            forbid(libc::SYS_process_vm_writev, action);
+        }
         let mut team = coll::init().unwrap();
         let mut values = vec![team.rank() as u32; 2 << 20];
         team.bcast(&mut values, 2).unwrap();
+        team.scatter(&mut vec![0_u8; 3 << 23], 0).unwrap();
         team.allreduce(&mut values, Sum).unwrap();
         assert!(values.iter().all(|&sum| sum == 6));
         team.close().unwrap();
