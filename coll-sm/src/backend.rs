@@ -5,6 +5,8 @@ mod peers;
 mod receiving;
 mod sending;
 mod slots;
+#[cfg(test)]
+mod tests;
 mod zero_copy;
 
 use std::collections::VecDeque;

@@ -50,6 +50,8 @@ pub struct Segment {
     pub(crate) flavour: Flavour,
     /// Kept for the arena, where the file can be sparse.
     file: Mutex<Option<OwnedFd>>,
+    #[cfg(test)]
+    is_leaked: bool,
 }
 
 // SAFETY: the mapping is plain memory, made for several parties. Its views order all access.
@@ -85,7 +87,31 @@ impl Segment {
                     failed(&format!("map {} KiB of shared memory", bytes >> 10), cause)
                 })?;
         let base = NonNull::new(base.cast()).expect("the kernel maps nothing at zero");
-        Ok(Self { base, geometry, flavour, file: Mutex::new(flavour.is_linux().then_some(memory)) })
+        let file = Mutex::new(flavour.is_linux().then_some(memory));
+        Ok(Self {
+            base,
+            geometry,
+            flavour,
+            file,
+            #[cfg(test)]
+            is_leaked: false,
+        })
+    }
+
+    /// Each rank's view of one piece of the heap, which is never freed.
+    #[cfg(test)]
+    pub(crate) fn leaked(geometry: Geometry) -> impl Iterator<Item = Self> {
+        let layout = std::alloc::Layout::from_size_align(geometry.bytes(), 1 << 16).unwrap();
+        // SAFETY: a segment is never empty.
+        let base = NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) }).unwrap();
+        let flavour = Flavour::Native;
+        (0..geometry.ranks).map(move |_| Self {
+            base,
+            geometry,
+            flavour,
+            file: None.into(),
+            is_leaked: true,
+        })
     }
 
     pub(crate) fn take_file(&self) -> Option<OwnedFd> {
@@ -100,7 +126,7 @@ impl Segment {
     /// Maps the pages of a rank's rings now, all at once. One by one, in the first calls, they would
     /// take several times as long. Many ranks' rings are small, and few of them are ever used.
     pub(crate) fn prefault(&self, rank: usize) {
-        #[cfg(target_os = "linux")]
+        #[cfg(all(target_os = "linux", not(miri)))]
         for other in
             (0..self.geometry.ranks).filter(|&other| other != rank && self.geometry.ranks <= 16)
         {
@@ -135,6 +161,10 @@ impl Segment {
 
 impl Drop for Segment {
     fn drop(&mut self) {
+        #[cfg(test)]
+        if self.is_leaked {
+            return;
+        }
         // SAFETY: this is the mapping that `map` made, and no view outlives it.
         let _ = unsafe { mm::munmap(self.base.as_ptr().cast(), self.geometry.bytes()) };
     }

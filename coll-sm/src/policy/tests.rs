@@ -94,7 +94,7 @@ fn a_reader_that_does_not_answer_gets_no_second_trial() {
 
 impl Policy {
     /// As on a machine where the kernel's copy is the faster one.
-    #[cfg(target_os = "linux")]
+    #[cfg(all(target_os = "linux", not(miri)))]
     pub(crate) fn of_a_fast_kernel() -> Self {
         settled_on(|probe| (1000, if probe.is_kernel() { 100 } else { 500 }))
     }

@@ -102,7 +102,9 @@ fn large_collectives_work_where_other_processes_memory_may_not_be_read() {
         let mut team = coll::init().unwrap();
         let mut values = vec![team.rank() as u32; 2 << 20];
         team.bcast(&mut values, 2).unwrap();
-        team.scatter(&mut vec![0_u8; 3 << 23], 0).unwrap();
+        let mut block = vec![0_u8; 8 << 20];
+        team.scatter_into(&vec![7_u8; 3 << 23][..], &mut block[..], 0).unwrap();
+        assert!(block.iter().all(|&byte| byte == 7));
         team.allreduce(&mut values, Sum).unwrap();
         assert!(values.iter().all(|&sum| sum == 6));
         team.close().unwrap();
