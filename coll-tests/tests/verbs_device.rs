@@ -74,11 +74,11 @@ impl Pair {
 
     /// # Safety
     /// The buffer must stay until the call has ended.
-    unsafe fn bcast(&mut self, rank: usize, buffer: &mut [u8]) -> Option<RequestKey> {
+    unsafe fn bcast(&mut self, rank: usize, buffer: &mut [u8]) -> coll::Result<Option<RequestKey>> {
         let call =
             Call::new(Bcast).elements(buffer.len(), Datatype::U8).output(buffer.as_mut_ptr());
         // SAFETY: as the caller promises.
-        unsafe { self.0[rank].submit(TeamKey::WORLD, &call, || false) }.unwrap()
+        unsafe { self.0[rank].submit(TeamKey::WORLD, &call, || false) }
     }
 
     /// Drives one rank, and carries letters both ways.
@@ -104,12 +104,12 @@ fn sends_park_on_a_queue_of_one_entry() {
     let mut buffers = [[7; 8]; 20];
     let mut pair = Pair::new(&Options { queue_depth: 1, ..Options::default() });
     // SAFETY: the buffers outlive the engines.
-    unsafe { pair.bcast(0, &mut buffers[0]) };
+    unsafe { pair.bcast(0, &mut buffers[0]) }.unwrap();
     pair.drive(0, |engine| engine.is_idle());
     let parks = pair.0[0].counters().parks;
     for buffer in &mut buffers[1..] {
         // SAFETY: as above.
-        unsafe { pair.bcast(0, buffer) };
+        unsafe { pair.bcast(0, buffer) }.unwrap();
     }
     pair.drive(0, |engine| engine.is_idle());
     assert!(pair.0[0].counters().parks > parks);
@@ -121,7 +121,7 @@ fn a_read_with_a_revoked_key_fails_and_names_the_status() {
     let (mut lent, mut into) = (vec![1; 50_000], vec![0; 50_000]);
     let mut pair = Pair::new(&Options::default());
     // SAFETY: the buffer outlives the engines.
-    unsafe { pair.bcast(0, &mut lent) };
+    unsafe { pair.bcast(0, &mut lent) }.unwrap();
     pair.drive(0, |engine| {
         engine.backend().solicit();
         engine.backend().counters().work_requests > 0 && engine.backend().is_drained()
@@ -129,10 +129,13 @@ fn a_read_with_a_revoked_key_fails_and_names_the_status() {
     // The reader takes in the advert, and will not poll again before it reads.
     pair.0[1].progress();
     pair.0[0].abort(TeamKey::WORLD, "enough");
+    // The device may refuse the read before the call has returned, or after.
     // SAFETY: as above.
-    let request = unsafe { pair.bcast(1, &mut into) }.unwrap();
-    pair.drive(1, |engine| engine.status(request) != Ok(Progress::Started));
-    let error = pair.0[1].status(request).unwrap_err().to_string();
+    let outcome = unsafe { pair.bcast(1, &mut into) }.and_then(|request| {
+        pair.drive(1, |engine| engine.status(request.unwrap()) != Ok(Progress::Started));
+        pair.0[1].status(request.unwrap())
+    });
+    let error = outcome.unwrap_err().to_string();
     assert!(error.contains("rank 0") && error.contains("REM_ACCESS_ERR"), "{error}");
     assert!(into.iter().all(|&byte| byte == 0));
 }
