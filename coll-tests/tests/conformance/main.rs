@@ -7,6 +7,7 @@ mod heap;
 mod huge;
 #[cfg(target_os = "linux")]
 mod schedules;
+#[cfg(target_os = "linux")]
 mod teams;
 mod windows;
 
