@@ -219,6 +219,20 @@ mod tests {
     }
 
     #[test]
+    fn a_request_is_started_until_it_is_user_complete_and_is_freed_once_nothing_needs_it() {
+        let mut requests = Requests::default();
+        let key = RequestKey(requests.all.insert(request(1)));
+        assert_eq!(requests[key].status(), Ok(Progress::Started));
+        let request = &mut requests[key];
+        (request.admitted, request.user_complete, request.net_complete) = (1, 1, 1);
+        assert_eq!(request.status(), Ok(Progress::Complete));
+        requests.reap(key);
+        requests[key].has_handle = false;
+        requests.reap(key);
+        assert!(requests.all.is_empty());
+    }
+
+    #[test]
     fn an_empty_call_is_not_complete_before_its_turn() {
         let mut request = request(0);
         assert!(!request.is_user_complete());
