@@ -1,6 +1,7 @@
 //! Which ranks form a host, and what lies between the hosts. All ranks work it out alike.
 
 use coll_control::Secret;
+use coll_core::Roster;
 use coll_sm::{Caches, Geometry};
 use rustc_hash::FxHashMap;
 
@@ -19,6 +20,8 @@ pub struct Plan {
     pub caches: Caches,
     /// For each rank, the first rank of its host.
     pub hosts: Vec<u32>,
+    /// Where each rank runs, for errors.
+    pub roster: Roster,
     /// Ranks with equal keys form a host.
     keys: Vec<Key>,
     /// The networks that have not been ruled out, best first.
@@ -52,7 +55,8 @@ impl Plan {
         let keys: Vec<_> = infos.iter().enumerate().map(key).collect();
         let (secret, ranks_per_core) = (infos[0].secret(&settings.job_key), ranks_per_core(infos));
         let caches = infos.iter().map(|info| info.caches).fold(infos[0].caches, Caches::least);
-        Self { secret, ranks_per_core, caches, hosts: firsts(&keys), keys, networks, is_everywhere }
+        let (hosts, roster) = (firsts(&keys), RankInfo::roster(infos));
+        Self { secret, ranks_per_core, caches, hosts, roster, keys, networks, is_everywhere }
     }
 
     /// The ranks of a rank's host, in rising order.
@@ -91,10 +95,11 @@ impl Plan {
                 format!("a host has at most {most} ranks, but rank {first}'s has {}", sizes[first]);
             return Err(Error::new(ErrorKind::Limit, why));
         } else if let (Some(rank), None) = (self.first_stranger(), self.network()) {
-            format!(
+            let why = format!(
                 "COLL_BACKEND is sm, but rank {rank} cannot share memory with rank 0: they differ \
                  in their host, network namespace or user, or COLL_SPLIT_HOSTS parts them"
-            )
+            );
+            self.roster.locate(why, &[rank, 0])
         } else {
             return Ok(());
         };
@@ -115,7 +120,9 @@ impl Plan {
             .enumerate()
             .find_map(|(rank, offer)| Some((rank, String::from_utf8_lossy(offer.network.err()?))));
         let why = match (lack, obstacle) {
-            (Some((rank, why)), _) => format!("rank {rank} cannot use {name}: {why}"),
+            (Some((rank, why)), _) => {
+                self.roster.locate(format!("rank {rank} cannot use {name}: {why}"), &[rank])
+            }
             (None, Some(why)) => format!("the ranks cannot use {name} together: {why}"),
             (None, None) => return Ok(false),
         };

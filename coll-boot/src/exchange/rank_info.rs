@@ -4,6 +4,7 @@ use std::fs;
 
 use bytemuck::{Pod, Zeroable};
 use coll_control::Secret;
+use coll_core::Roster;
 use coll_sm::Caches;
 use sha2::{Digest, Sha256};
 
@@ -27,6 +28,8 @@ pub struct RankInfo {
     salt: [u8; 32],
     /// Lets ranks compare their keys without showing them.
     key_check: u64,
+    host: Text<64>,
+    process: u64,
 }
 
 impl RankInfo {
@@ -35,8 +38,9 @@ impl RankInfo {
         let mut salt = [0; 32];
         getrandom::fill(&mut salt)
             .map_err(|cause| startup(format!("cannot make the job's secret: {cause}")))?;
-        let machine = fs::read_to_string("/proc/sys/kernel/random/boot_id")
-            .unwrap_or_else(|_| rustix::system::uname().nodename().to_string_lossy().into());
+        let (host, process) = whereabouts();
+        let machine =
+            fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host.clone());
         // Ranks of one host also wake and call each other over loopback.
         let namespace = fs::read_link("/proc/thread-self/ns/net").unwrap_or_default();
         let user = rustix::process::geteuid().as_raw();
@@ -50,12 +54,25 @@ impl RankInfo {
             caches: super::caches::of_this_core(),
             salt,
             key_check: key_check(key, &salt),
+            host: Text::new(&host),
+            process: process.into(),
         })
+    }
+
+    /// Where the ranks are that gave these.
+    pub fn roster(infos: &[Self]) -> Roster {
+        Roster::new(infos.iter().map(|info| (info.host.get(), info.process as u32)))
+    }
+
+    /// The same for a job of this rank alone.
+    pub fn own_roster() -> Roster {
+        Roster::new([whereabouts()])
     }
 
     /// What a rank gives that has failed to make its own.
     pub fn blank() -> Self {
-        Self::zeroed()
+        let (host, process) = whereabouts();
+        Self { host: Text::new(&host), process: process.into(), ..Self::zeroed() }
     }
 
     /// Whoever has read the rank info still needs `COLL_JOB_KEY` for this.
@@ -65,9 +82,10 @@ impl RankInfo {
 
     /// Whether the settings agree. If rank `me` finds a fault, so does every rank.
     pub fn agree(infos: &[Self], key: &JobKey, me: usize) -> Result<bool> {
+        let fault = |why, ranks: &[usize]| Err(startup(Self::roster(infos).locate(why, ranks)));
         for (rank, info) in infos.iter().enumerate() {
             if info.version != infos[0].version {
-                return Err(other_version(rank, 0));
+                return fault(other_version(rank, 0).to_string(), &[rank, 0]);
             }
             if info.rank != rank as u64 {
                 let why = format!("the allgather put rank {} in rank {rank}'s place", info.rank);
@@ -75,11 +93,16 @@ impl RankInfo {
             }
             if info.key_check != key_check(key, &info.salt) {
                 let why = format!("rank {rank} and rank {me} do not have the same COLL_JOB_KEY");
-                return Err(startup(why));
+                return fault(why, &[rank, me]);
             }
         }
         Ok(infos.iter().all(|info| info.settings == infos[0].settings))
     }
+}
+
+/// This process's host and id.
+fn whereabouts() -> (String, u32) {
+    (rustix::system::uname().nodename().to_string_lossy().into(), std::process::id())
 }
 
 fn key_check(key: &JobKey, salt: &[u8]) -> u64 {
@@ -107,17 +130,20 @@ impl Complaint {
     }
 
     /// The first fault in all ranks' complaints.
-    pub fn first<'a>(all: impl Iterator<Item = &'a [u8]>) -> Error {
+    pub fn first<'a>(all: impl Iterator<Item = &'a [u8]>, roster: &Roster) -> Error {
         let all: Vec<Self> = all.map(bytemuck::pod_read_unaligned).collect();
         let settings = all[0].settings.get();
         let fault = |(rank, complaint): (usize, &Self)| {
             let (theirs, failure) = (complaint.settings.get(), complaint.failure.get());
             match theirs.lines().zip(settings.lines()).find(|(theirs, first)| theirs != first) {
                 Some((theirs, first)) => {
-                    Some(format!("rank {rank} has {theirs}, but rank 0 has {first}"))
+                    let why = format!("rank {rank} has {theirs}, but rank 0 has {first}");
+                    Some(roster.locate(why, &[rank, 0]))
                 }
                 None if failure.is_empty() => None,
-                None => Some(format!("rank {rank} cannot start: {failure}")),
+                None => {
+                    Some(roster.locate(format!("rank {rank} cannot start: {failure}"), &[rank]))
+                }
             }
         };
         let why = all.iter().enumerate().find_map(fault);
@@ -163,6 +189,8 @@ mod tests {
         let key = JobKey::default();
         let mut infos = [0, 1, 2].map(|rank| RankInfo::new(&key, "", rank).unwrap());
         infos[2].version += 1;
-        assert_eq!(RankInfo::agree(&infos, &key, 1), Err(other_version(2, 0)));
+        let ((host, process), error) = (whereabouts(), RankInfo::agree(&infos, &key, 1));
+        let start = format!("{} [rank 2: host {host}, pid {process}; ", other_version(2, 0));
+        assert!(error.unwrap_err().to_string().starts_with(&start));
     }
 }

@@ -14,7 +14,7 @@ use std::{fmt, mem};
 use bytemuck::bytes_of;
 use coll_boot::exchange::{Complaint, Offer, Plan, RankInfo};
 use coll_control::catch_panic;
-use coll_core::TeamKey;
+use coll_core::{Roster, TeamKey};
 
 use super::networks;
 use super::setup::{self, Entered, Prepared};
@@ -36,6 +36,8 @@ pub struct Joining {
     entry: Vec<u8>,
     /// Why this rank cannot go on.
     failure: Option<Error>,
+    /// Empty until the first round has ended.
+    roster: Roster,
 }
 
 /// How far a rank has come in joining a job.
@@ -88,7 +90,8 @@ impl Config {
             return setup::alone(self).map(joined);
         }
         let (config, stage) = (self.clone(), Stage::Infos);
-        let mut joining = Joining { config, rank, size, stage, entry: Vec::new(), failure: None };
+        let (entry, roster) = Default::default();
+        let mut joining = Joining { config, rank, size, stage, entry, failure: None, roster };
         let info = RankInfo::new(&self.values.boot.job_key, &self.shared_settings(), rank);
         let info = joining.or_fail(|_, _| info).unwrap_or_else(RankInfo::blank);
         Ok(Box::new(joining).gather(Stage::Infos, FINE, bytes_of(&info)))
@@ -121,10 +124,12 @@ impl Joining {
         let bodies = all.chunks_exact(each).map(|entry| &entry[1..]);
         let has_failed = states().any(|state| state == FAILED);
         match mem::replace(&mut self.stage, Stage::Complaints) {
-            Stage::Complaints => Err(Complaint::first(bodies)),
-            Stage::Infos if !has_failed => {
+            Stage::Complaints => Err(Complaint::first(bodies, &self.roster)),
+            Stage::Infos => {
                 let infos: Vec<RankInfo> = bodies.map(bytemuck::pod_read_unaligned).collect();
-                if !RankInfo::agree(&infos, &self.config.values.boot.job_key, self.rank)? {
+                let key = &self.config.values.boot.job_key;
+                self.roster = RankInfo::roster(&infos);
+                if has_failed || !RankInfo::agree(&infos, key, self.rank)? {
                     return Ok(self.complain());
                 }
                 let plan = networks::plan(&self.config, &infos);
