@@ -7,7 +7,8 @@ use rustix::io::FdFlags;
 use socket2::Socket;
 
 use super::connection::Connection;
-use super::{LAUNCHER_VARIABLE, Place, RANK_VARIABLE, SIZE_VARIABLE, startup, variables};
+use super::{EXTENDED_VARIABLE, LAUNCHER_VARIABLE, RANK_VARIABLE, SIZE_VARIABLE};
+use super::{Place, blame, startup, variables};
 use crate::Result;
 
 /// Why a descriptor that a variable names can be missing.
@@ -17,7 +18,11 @@ pub(super) const NOT_INHERITED: &str =
 /// The connection to `coll run`.
 pub(super) fn connect() -> Result<Connection> {
     let place = Place::from_env([RANK_VARIABLE, SIZE_VARIABLE])?;
-    let socket = adopt(&variables::text(LAUNCHER_VARIABLE).unwrap_or_default())?;
+    let launcher = variables::text(LAUNCHER_VARIABLE).unwrap_or_default();
+    let socket = adopt(&launcher)?;
+    if variables::text(EXTENDED_VARIABLE) == Some(launcher) {
+        blame::adopt(place);
+    }
     Ok(Connection::new(socket, place, "the launcher"))
 }
 

@@ -5,6 +5,7 @@
 
 mod absence;
 mod ancestry;
+mod blame;
 mod choice;
 mod connection;
 mod inherited;
@@ -19,6 +20,7 @@ mod tests;
 mod variables;
 mod wire;
 
+pub use blame::{BlameLog, report_blame};
 pub use job::Job;
 pub use membership::Membership;
 pub use variables::Place;
@@ -30,6 +32,11 @@ const SIZE_VARIABLE: &str = "COLL_SIZE";
 const ROOT_VARIABLE: &str = "COLL_ROOT";
 /// Holds `DESCRIPTOR:INODE`. The inode tells the socket from another file with the same number.
 const LAUNCHER_VARIABLE: &str = "COLL_LAUNCHER";
+/// Repeats `COLL_LAUNCHER` if that launcher offers more than plain rounds. Another value
+/// means that this variable and the next were left by a launcher further out.
+const EXTENDED_VARIABLE: &str = "COLL_LAUNCHER_EXTENDED";
+/// Holds `DESCRIPTOR:DEVICE:INODE` of the [`BlameLog`].
+const BLAME_VARIABLE: &str = "COLL_LAUNCHER_BLAME";
 
 const MAX_RANKS: usize = 1 << 16;
 
