@@ -1,10 +1,11 @@
 //! Which launcher started this process, and how its ranks reach each other.
 
+use super::plain::{self, Plain};
 use super::rendezvous::Root;
 use super::variables::{self, is_set};
 use super::{LAUNCHER_VARIABLE, Place, RANK_VARIABLE, ROOT_VARIABLE, SIZE_VARIABLE};
 use super::{ancestry, startup};
-use crate::Result;
+use crate::{Error, Result};
 
 pub(super) enum Route {
     Alone,
@@ -24,23 +25,19 @@ enum Launcher {
     Pmix,
     /// Something that sets only the variables that PyTorch reads.
     LikeTorchrun,
-    /// MVAPICH's `mpirun_rsh`.
-    Rsh,
     Srun,
+    Plain(&'static Plain),
 }
 
 impl Launcher {
     /// The likeliest to be the innermost comes first.
-    const ALL: [Self; 8] = [
-        Self::Hand,
-        Self::CollRun,
-        Self::Torchrun,
-        Self::Pmi,
-        Self::Pmix,
-        Self::LikeTorchrun,
-        Self::Rsh,
-        Self::Srun,
-    ];
+    fn all() -> impl Iterator<Item = Self> {
+        [Self::Hand, Self::CollRun, Self::Torchrun, Self::Pmi, Self::Pmix, Self::LikeTorchrun]
+            .into_iter()
+            .chain(plain::MPIRUN_RSH.iter().map(Self::Plain))
+            .chain([Self::Srun])
+            .chain(plain::OTHERS.iter().map(Self::Plain))
+    }
 
     fn is_present(self) -> bool {
         match self {
@@ -51,11 +48,13 @@ impl Launcher {
             }
             Self::CollRun => is_set(LAUNCHER_VARIABLE),
             Self::Torchrun => is_set("RANK") && is_set("TORCHELASTIC_RUN_ID"),
-            Self::Pmi | Self::Pmix | Self::Rsh => self.marks().iter().any(|name| is_set(name)),
+            Self::Pmi if plain::is_mpirun_rsh() => is_set("PMI_FD") || is_set("PMI_SIZE"),
+            Self::Pmi | Self::Pmix => self.marks().iter().any(|name| is_set(name)),
             // Scripts set a world of one just to satisfy PyTorch.
             Self::LikeTorchrun => is_set("RANK") && is_set("WORLD_SIZE") && !self.has_one_rank(),
             // A batch script has `SLURM_NTASKS` too, but is no step.
             Self::Srun => is_set("SLURM_STEP_NUM_TASKS"),
+            Self::Plain(plain) => plain.is_present(),
         }
     }
 
@@ -67,8 +66,8 @@ impl Launcher {
             Self::Torchrun | Self::LikeTorchrun => &["RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"],
             Self::Pmi => &["PMI_FD", "PMI_PORT", "PMI_RANK", "PMI_SIZE"],
             Self::Pmix => &["PMIX_NAMESPACE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE"],
-            Self::Rsh => &["MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"],
             Self::Srun => &["SLURM_STEP_ID", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
+            Self::Plain(plain) => &plain.place,
         }
     }
 
@@ -89,14 +88,23 @@ impl Launcher {
             && [Self::Pmi, Self::Pmix].into_iter().any(is_alike)
     }
 
+    /// Whether it is one that sets its own variables beside those of PMI, PMIx or a wrapper, which
+    /// are then the better way to meet.
+    fn is_a_last_resort(self) -> bool {
+        matches!(self, Self::Plain(plain) if plain::OTHERS.contains(plain))
+    }
+
     /// The variables that hold the rank and the size.
     fn place(self) -> [&'static str; 2] {
         match self {
+            Self::Hand if !is_set(RANK_VARIABLE) => {
+                [plain::rank_without_size().unwrap_or(RANK_VARIABLE), SIZE_VARIABLE]
+            }
             Self::Hand | Self::CollRun => [RANK_VARIABLE, SIZE_VARIABLE],
             Self::Torchrun | Self::LikeTorchrun => ["RANK", "WORLD_SIZE"],
             Self::Pmi => ["PMI_RANK", "PMI_SIZE"],
             Self::Pmix if !is_slurms_pmix() => ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
-            Self::Rsh => ["MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"],
+            Self::Plain(plain) => plain.place,
             Self::Pmix | Self::Srun => ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
         }
     }
@@ -111,12 +119,14 @@ fn is_slurms_pmix() -> bool {
 /// it wrongly would go unnoticed. `coll run` is exempt, because its socket shows whose it is.
 fn innermost() -> Option<Launcher> {
     let counts = |one: &Launcher| one.is_present() && !one.is_an_echo();
-    let present: Vec<_> = Launcher::ALL.into_iter().filter(counts).collect();
+    let present: Vec<_> = Launcher::all().filter(counts).collect();
     let ancestors = if present.len() > 1 { ancestry::environments() } else { Vec::new() };
-    present.into_iter().min_by_key(|launcher| {
+    let distance = |launcher: &Launcher| {
         let is_doubtful = *launcher != Launcher::CollRun && launcher.has_one_rank();
         (ancestry::sharing(&ancestors, launcher.marks()), is_doubtful)
-    })
+    };
+    let usual = present.iter().copied().filter(|it| !it.is_a_last_resort()).min_by_key(distance);
+    usual.filter(|it| !it.has_one_rank()).or_else(|| present.into_iter().min_by_key(distance))
 }
 
 /// Running as so many teams of one would give wrong results without a word, so whatever looks like
@@ -130,7 +140,11 @@ pub(super) fn route() -> Result<Route> {
         return Ok(Route::Alone);
     }
     let [rank, size] = launcher.place();
-    let place = Place::from_env([rank, size]);
+    let place = Place::from_env([rank, size]).map_err(|error| match launcher {
+        Launcher::Pmi if is_set("PMI_PORT") && !is_set("PMI_FD") => pmi_over_a_port(),
+        Launcher::Plain(plain) => plain.lack_of_size().map_or(error, startup),
+        _ => error,
+    });
     if let Some(root) = variables::text(ROOT_VARIABLE) {
         return Ok(Route::Meet(place?, Root::parse(&root)?));
     }
@@ -141,21 +155,29 @@ pub(super) fn route() -> Result<Route> {
             Ok(Route::Meet(place, Root::beside_torchs_store(place)?))
         }
         Launcher::Pmi if is_set("PMI_FD") => Ok(Route::Pmi(place?)),
-        Launcher::Pmi if is_set("PMI_PORT") => Err(startup(
-            "the launcher offers PMI at PMI_PORT, but coll needs PMI_FD; leave out -pmi-port"
-                .into(),
-        )),
+        Launcher::Pmi if is_set("PMI_PORT") => Err(pmi_over_a_port()),
         Launcher::Pmix if is_set("PMIX_NAMESPACE") => Ok(Route::Pmix(place.ok())),
         Launcher::Srun => Err(startup(format!(
             "srun started {} tasks with no way to find each other; give it --mpi=pmi2 or \
              --mpi=pmix, or {advice}",
             place?.size
         ))),
+        Launcher::Plain(plain) => Err(startup(format!(
+            "{size} is {}, but {} gives its ranks no way to find each other that coll can use; \
+             {advice}",
+            place?.size, plain.name
+        ))),
         _ => Err(startup(format!(
             "{size} is {}, but the ranks have no way to find each other; {advice}",
             place?.size
         ))),
     }
+}
+
+fn pmi_over_a_port() -> Error {
+    startup(
+        "the launcher offers PMI at PMI_PORT, but coll needs PMI_FD; leave out -pmi-port".into(),
+    )
 }
 
 fn alone() -> Result<Route> {

@@ -11,6 +11,7 @@ mod connection;
 mod inherited;
 mod job;
 mod membership;
+mod plain;
 mod pmi;
 mod pmix;
 mod rendezvous;

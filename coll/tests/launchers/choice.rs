@@ -25,6 +25,11 @@ fn a_launcher_that_cannot_be_used_is_an_error_with_the_reason() {
             &format!("{STEP_OF_ONE} MV2_COMM_WORLD_RANK=1 MV2_COMM_WORLD_SIZE=4"),
             "MV2_COMM_WORLD_SIZE is 4",
         ),
+        ("PMI_PORT=localhost:1 PMI_ID=1 COLL_ROOT=localhost:1", "leave out -pmi-port"),
+        ("PALS_RANKID=0 PALS_LOCAL_SIZE=2", "set COLL_SIZE"),
+        ("PALS_RANKID=1 COLL_ROOT=localhost:1", "set COLL_SIZE"),
+        ("ALPS_APP_PE=1", "set COLL_SIZE"),
+        (&format!("{STEP_OF_ONE} FLUX_TASK_RANK=1 FLUX_JOB_SIZE=4"), "FLUX_JOB_SIZE is 4"),
         ("WORLD_SIZE=4", "WORLD_SIZE is 4"),
         ("RANK=0 WORLD_SIZE=four", "WORLD_SIZE is \"four\""),
     ] {
@@ -39,6 +44,12 @@ fn a_batch_script_or_a_job_of_one_is_a_team_of_one() {
         STEP_OF_ONE,
         "RANK=0 WORLD_SIZE=1",
         "PMI_RANK=0 PMI_SIZE=1",
+        "FLUX_TASK_RANK=0 FLUX_JOB_SIZE=1 PALS_RANKID=0",
+        // What a script of `flux batch` keeps of its broker's variables.
+        "FLUX_URI=local:///none PALS_RANKID=0 PALS_LOCAL_SIZE=1",
+        "MP_PROCS=4",
+        "PBS_NP=4 PBS_VNODENUM=0 LSB_DJOB_NUMPROC=4 NSLOTS=4 SLURM_ARRAY_TASK_ID=3",
+        "PMI_PORT=localhost:1 PMI_ID=0 MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=1",
     ] {
         assert_succeed([start(variables)]);
     }
@@ -50,7 +61,9 @@ fn variables_of_a_job_of_one_do_not_split_a_larger_job() {
         let task = start(&format!("{stale} SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=4"));
         assert_refused([task], &["srun started 4 tasks"]);
     }
-    assert_succeed(coll_run(1, command("SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=4")));
+    for outer in ["SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=4", "FLUX_TASK_RANK=1 FLUX_JOB_SIZE=4"] {
+        assert_succeed(coll_run(1, command(outer)));
+    }
 }
 
 #[test]
@@ -58,6 +71,49 @@ fn a_plain_srun_needs_only_a_root() {
     let port = Port::any();
     let job = format!("SLURM_STEP_NUM_TASKS=2 COLL_ROOT=127.0.0.1:{}", port.number);
     assert_succeed([0, 1].map(|rank| start(&format!("{job} SLURM_PROCID={rank}"))));
+}
+
+/// Each launcher's variables in a job of 2, with `#` for the rank.
+const PLAIN_LAUNCHERS: [(&str, &str); 8] = [
+    ("Flux", "FLUX_TASK_RANK=# FLUX_JOB_SIZE=2"),
+    ("Flux", "FLUX_TASK_RANK=# FLUX_JOB_SIZE=2 PALS_RANKID=#"),
+    ("jsrun", "JSM_NAMESPACE_RANK=# JSM_NAMESPACE_SIZE=2"),
+    ("POE", "MP_CHILD=# MP_PROCS=2"),
+    ("horovodrun", "HOROVOD_RANK=# HOROVOD_SIZE=2"),
+    ("mpirun_rsh", "PMI_PORT=localhost:1 PMI_ID=# MV2_COMM_WORLD_RANK=# MV2_COMM_WORLD_SIZE=2"),
+    ("mpirun_rsh", "PMI_PORT=localhost:1 PMI_ID=# MVP_COMM_WORLD_RANK=# MVP_COMM_WORLD_SIZE=2"),
+    ("mpirun_rsh", "PMI_PORT=localhost:1 PMI_ID=# MPIRUN_NPROCS=2"),
+];
+
+fn pair(variables: &str) -> [std::process::Child; 2] {
+    ["0", "1"].map(|rank| start(&variables.replace('#', rank)))
+}
+
+#[test]
+fn ranks_that_a_launcher_only_numbers_are_told_to_set_a_root_and_then_join() {
+    let port = Port::any();
+    for (name, variables) in PLAIN_LAUNCHERS {
+        assert_refused(pair(variables), &[name, "set COLL_ROOT"]);
+        assert_succeed(pair(&format!("{variables} COLL_ROOT=127.0.0.1:{}", port.number)));
+    }
+}
+
+#[test]
+fn a_launcher_that_tells_no_size_needs_only_a_size_and_a_root() {
+    let port = Port::any();
+    for rank in ["PALS_RANKID", "ALPS_APP_PE"] {
+        assert_succeed(pair(&format!("{rank}=# COLL_SIZE=2 COLL_ROOT=127.0.0.1:{}", port.number)));
+    }
+}
+
+#[test]
+fn pmi_counts_over_its_launchers_own_variables() {
+    let rank = |number, variables: &str| {
+        command(&format!(
+            "{variables} FLUX_TASK_RANK={number} FLUX_JOB_SIZE=2 PALS_RANKID={number}"
+        ))
+    };
+    pmi::launch(Dialect::Hydra, 2, rank, assert_succeed);
 }
 
 fn coll_run(size: usize, mut command: Command) -> Vec<std::process::Child> {
@@ -100,6 +156,8 @@ fn the_ancestors_show_which_launcher_is_innermost_where_the_variables_do_not() {
     }
     let step = nested("PMI_RANK=0 PMI_SIZE=1", "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2").spawn();
     assert_refused([step.unwrap()], &["srun started 2 tasks"]);
+    let task = nested("FLUX_TASK_RANK=1 FLUX_JOB_SIZE=4", "PMI_RANK=0 PMI_SIZE=1").spawn();
+    assert_succeed([task.unwrap()]);
 }
 
 #[test]
