@@ -46,6 +46,22 @@ impl Deadline {
     }
 }
 
+/// When a rank that still waits says so, and how. See `COLL_WARN_AFTER`.
+#[derive(Clone, Copy)]
+pub(super) struct Warning {
+    pub(super) due: Deadline,
+    pub(super) say: fn(&str),
+}
+
+/// Says that rank `me` still waits for `who`, now that its warning is `due`.
+pub(super) fn still_waiting(me: usize, who: &str, due: Deadline, deadline: Deadline) -> String {
+    let [waited, limit] = [due, deadline].map(|it| humantime::format_duration(it.timeout));
+    format!(
+        "rank {me} has waited {waited} for {who} to join the job, and gives up after {limit} \
+         (COLL_START_TIMEOUT)"
+    )
+}
+
 /// Names ranks that come in rising order, as in "rank 3" or "ranks 1, 4-7".
 pub(super) fn name_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
     let mut runs: Vec<(usize, usize)> = Vec::new();

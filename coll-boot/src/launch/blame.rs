@@ -43,6 +43,11 @@ impl BlameLog {
         address(self.file.as_raw_fd(), &self.file)
     }
 
+    /// Records that `rank` fails because of `blamed`, where the launcher knows that itself.
+    pub(super) fn add(&self, rank: usize, blamed: usize) {
+        append(&self.file, rank, blamed);
+    }
+
     /// Who has blamed whom so far, oldest first. A rank's records are all here once it has exited.
     pub fn read(&self) -> Vec<(usize, usize)> {
         let length = self.file.metadata().map_or(0, |file| file.len() as usize);

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use socket2::Socket;
 
-use super::absence::Deadline;
-use super::wire::{self, MAX_FRAME};
+use super::absence::{Deadline, Warning};
+use super::wire::{self, MAX_FRAME, Request};
 use super::{Channel, Place};
 use crate::Result;
 
@@ -15,17 +15,19 @@ pub(super) struct Connection {
     place: Place,
     /// Who is at the other end, for errors.
     server: &'static str,
+    /// Whether the server can be asked for a warning. An old one would hang up.
+    pub(super) server_warns: bool,
 }
 
 impl Connection {
     pub(super) fn new(socket: Socket, place: Place, server: &'static str) -> Self {
-        Self { socket, place, server }
+        Self { socket, place, server, server_warns: false }
     }
 
     /// Waits for the entries of `ranks` ranks.
-    pub(super) fn receive(&self, ranks: usize) -> Result<Vec<Vec<u8>>> {
+    pub(super) fn receive(&self, ranks: usize, warn: fn(&str)) -> Result<Vec<Vec<u8>>> {
         // The buffer cannot swallow anything: the server is silent until the next request.
-        let reply = wire::read_reply(&mut BufReader::new(&self.socket), ranks);
+        let reply = wire::read_reply(&mut BufReader::new(&self.socket), ranks, warn);
         let server = self.server;
         reply
             .unwrap_or_else(|error| {
@@ -50,15 +52,22 @@ impl Channel for Connection {
         self.place
     }
 
-    fn allgather(&mut self, mine: &[u8], deadline: Deadline) -> Result<Vec<Vec<u8>>> {
+    fn allgather(
+        &mut self,
+        mine: &[u8],
+        deadline: Deadline,
+        warning: Option<Warning>,
+    ) -> Result<Vec<Vec<u8>>> {
         let Self { place, server, .. } = *self;
         if mine.len() > MAX_FRAME {
             let why = format!("its entry has {} bytes; the limit is {MAX_FRAME}", mine.len());
             return Err(place.cannot_join(why));
         }
-        wire::send_all(&self.socket, &wire::encode_request(mine, deadline))
+        let due = warning.filter(|_| self.server_warns).map(|warning| warning.due);
+        let request = Request { entry: mine.to_vec(), deadline, warning: due };
+        wire::send_all(&self.socket, &request.encode())
             .map_err(|error| place.cannot_join(format!("{server} has gone ({error})")))?;
-        let entries = self.receive(place.size)?;
+        let entries = self.receive(place.size, warning.map_or(|_| (), |warning| warning.say))?;
         if entries[place.rank] != mine {
             return Err(
                 place.cannot_join(format!("{server}'s reply was meant for another process"))

@@ -19,11 +19,12 @@ pub(super) const NOT_INHERITED: &str =
 pub(super) fn connect() -> Result<Connection> {
     let place = Place::from_env([RANK_VARIABLE, SIZE_VARIABLE])?;
     let launcher = variables::text(LAUNCHER_VARIABLE).unwrap_or_default();
-    let socket = adopt(&launcher)?;
+    let mut connection = Connection::new(adopt(&launcher)?, place, "the launcher");
     if variables::text(EXTENDED_VARIABLE) == Some(launcher) {
+        connection.server_warns = true;
         blame::adopt(place);
     }
-    Ok(Connection::new(socket, place, "the launcher"))
+    Ok(connection)
 }
 
 /// Takes over the socket that `launcher`, the variable's value, describes.

@@ -71,7 +71,7 @@ impl Job {
 
     /// Answers the ranks until every one has closed its socket. Run it on a thread.
     pub fn serve(self) {
-        server::serve(self.links);
+        server::serve(self.links, self.blame);
     }
 }
 

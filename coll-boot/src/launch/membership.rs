@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::absence::Deadline;
+use super::absence::{Deadline, Warning};
 use super::choice::{self, Route};
 use super::pmi::Pmi;
 use super::pmix::Pmix;
@@ -31,12 +31,17 @@ impl Kept {
         Self { channel, owner: process::id(), failure: None }
     }
 
-    fn allgather(&mut self, mine: &[u8], deadline: Deadline) -> Result<Vec<Vec<u8>>> {
+    fn allgather(
+        &mut self,
+        mine: &[u8],
+        deadline: Deadline,
+        warning: Option<Warning>,
+    ) -> Result<Vec<Vec<u8>>> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
         self.channel
-            .allgather(mine, deadline)
+            .allgather(mine, deadline, warning)
             .inspect_err(|error| self.failure = Some(error.clone()))
     }
 }
@@ -58,12 +63,22 @@ pub struct Membership {
     rendezvous: Option<Rendezvous>,
     kept: MutexGuard<'static, Option<Kept>>,
     timeout: Duration,
+    warn_after: Option<Duration>,
+    warn: fn(&str),
 }
 
 impl Membership {
     /// Finds the launcher, if this process has one. Blocks while another `Membership` lives.
-    pub fn from_env(settings: &Settings) -> Result<Option<Self>> {
+    ///
+    /// If a round lacks a rank for as long as `warn_after`, `warn` is told so: on one rank of the
+    /// job, where the launcher lets the ranks agree on one.
+    pub fn from_env(
+        settings: &Settings,
+        warn_after: Option<Duration>,
+        warn: fn(&str),
+    ) -> Result<Option<Self>> {
         let (mut kept, timeout) = (KEPT.lock(), settings.start_timeout);
+        let warn_after = warn_after.filter(|&after| after < timeout);
         let place = match &*kept {
             Some(kept) if kept.owner == process::id() => kept.channel.place(),
             Some(kept) => {
@@ -75,7 +90,14 @@ impl Membership {
                     Route::Alone => return Ok(None),
                     Route::Meet(place, root) => {
                         let rendezvous = Some(Rendezvous::new(place, root, &settings.job_key));
-                        return Ok(Some(Self { place, rendezvous, kept, timeout }));
+                        return Ok(Some(Self {
+                            place,
+                            rendezvous,
+                            kept,
+                            timeout,
+                            warn_after,
+                            warn,
+                        }));
                     }
                     Route::CollRun => Box::new(inherited::connect()?),
                     Route::Pmi(place) => Box::new(Pmi::connect(place)?),
@@ -86,7 +108,7 @@ impl Membership {
                 kept.insert(Kept::new(channel)).channel.place()
             }
         };
-        Ok(Some(Self { place, rendezvous: None, kept, timeout }))
+        Ok(Some(Self { place, rendezvous: None, kept, timeout, warn_after, warn }))
     }
 
     /// This process's rank, and the job's size.
@@ -107,9 +129,11 @@ impl Membership {
     /// Returns every rank's entry, in the order of the ranks. Entries may differ in length.
     pub(super) fn allgather(&mut self, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
         let deadline = Deadline::after(self.timeout);
+        let warning =
+            self.warn_after.map(|it| Warning { due: Deadline::after(it), say: self.warn });
         match (&mut self.rendezvous, &mut *self.kept) {
-            (Some(rendezvous), _) => rendezvous.allgather(mine, deadline),
-            (None, Some(kept)) => kept.allgather(mine, deadline),
+            (Some(rendezvous), _) => rendezvous.allgather(mine, deadline, warning),
+            (None, Some(kept)) => kept.allgather(mine, deadline, warning),
             (None, None) => unreachable!("a membership has a channel"),
         }
     }

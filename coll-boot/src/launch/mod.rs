@@ -26,6 +26,7 @@ pub use job::Job;
 pub use membership::Membership;
 pub use variables::Place;
 
+use self::absence::{Deadline, Warning};
 use crate::{Result, startup};
 
 const RANK_VARIABLE: &str = "COLL_RANK";
@@ -46,7 +47,12 @@ trait Channel: Send {
     fn place(&self) -> Place;
 
     /// Returns every rank's entry, in the order of the ranks. Entries may differ in length.
-    fn allgather(&mut self, mine: &[u8], deadline: absence::Deadline) -> Result<Vec<Vec<u8>>>;
+    fn allgather(
+        &mut self,
+        mine: &[u8],
+        deadline: Deadline,
+        warning: Option<Warning>,
+    ) -> Result<Vec<Vec<u8>>>;
 
     /// Tells the launcher that the process is exiting in good order.
     fn finish(&mut self) {}

@@ -5,17 +5,22 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
+use coll_core::Roster;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitId, WaitIdOptions, WaitIdStatus};
 use socket2::Socket;
 
-use super::absence::{Deadline, GRACE, name_ranks};
-use super::wire::{self, DEADLINE, HEADER, Reply};
+use super::BlameLog;
+use super::absence::{Deadline, GRACE, name_ranks, still_waiting};
+use super::wire::{self, Reply, Request};
 
 /// A rank's socket outlives it if a process that it started holds a copy. So a round that has been
 /// quiet for this long asks the kernel about the ranks that it lacks, and looks at the clock.
 const EXIT_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+
+/// How many missing ranks a message gives the process of.
+const MOST_LOCATED: usize = 4;
 
 /// The launcher's end of one rank's socket, which is non-blocking.
 #[derive(Debug)]
@@ -30,7 +35,7 @@ enum State {
     /// Holds as much of a request as has arrived.
     Reading(Vec<u8>),
     /// Holds the rank's entry until the round ends.
-    Joined(Vec<u8>, Deadline),
+    Joined(Request),
     Replying {
         reply: Arc<[u8]>,
         sent: usize,
@@ -50,8 +55,15 @@ impl Link {
         }
     }
 
+    fn request(&self) -> Option<&Request> {
+        match &self.state {
+            State::Joined(request) => Some(request),
+            _ => None,
+        }
+    }
+
     fn has_joined(&self) -> bool {
-        matches!(self.state, State::Joined(..))
+        self.request().is_some()
     }
 
     fn is_replying(&self) -> bool {
@@ -69,15 +81,9 @@ impl Link {
         loop {
             match &mut self.state {
                 State::Reading(request) => {
-                    // The header comes by itself, so that a bad length is refused at once.
-                    let rest = match request.first_chunk() {
-                        Some(&header) => wire::body_length(header)? + DEADLINE,
-                        None => 0,
-                    };
-                    let missing = HEADER + rest - request.len();
+                    let missing = Request::missing(request)?;
                     if missing == 0 {
-                        let (entry, deadline) = wire::decode_request(request);
-                        self.state = State::Joined(entry, deadline);
+                        self.state = State::Joined(Request::decode(request));
                     } else if (&self.socket).take(missing as u64).read_to_end(request)? < missing {
                         return Err(io::ErrorKind::UnexpectedEof.into());
                     }
@@ -105,35 +111,44 @@ pub(super) fn is_exit(report: Result<Option<WaitIdStatus>, Errno>) -> bool {
 struct Server {
     /// By rank; `None` once a rank has gone.
     links: Vec<Option<Link>>,
-    /// Why no round can finish any more. The first cause is kept.
-    failure: Option<String>,
+    /// Why no round can finish any more, and the rank that is to blame. The first cause is kept.
+    failure: Option<(String, usize)>,
+    /// A round has at most one warning.
+    has_warned: bool,
+    roster: Roster,
+    blame: Option<BlameLog>,
 }
 
 /// Serves until every rank has gone.
-pub(super) fn serve(links: Vec<Option<Link>>) {
-    serve_while(links, |links| links.iter().any(Option::is_some));
+pub(super) fn serve(links: Vec<Option<Link>>, blame: Option<BlameLog>) {
+    serve_while(links, blame, |links| links.iter().any(Option::is_some));
 }
 
 /// Serves until rank 0 has gone, and the replies that are under way have been sent, or have had
 /// time enough.
 pub(super) fn serve_while_rank_0_stays(links: Vec<Option<Link>>) {
     let mut end = None;
-    serve_while(links, |links| {
+    serve_while(links, None, |links| {
         links[0].is_some()
             || (links.iter().flatten().any(Link::is_replying)
                 && !end.get_or_insert_with(|| Deadline::after(GRACE)).has_passed())
     });
 }
 
-fn serve_while(links: Vec<Option<Link>>, mut is_needed: impl FnMut(&[Option<Link>]) -> bool) {
+fn serve_while(
+    links: Vec<Option<Link>>,
+    blame: Option<BlameLog>,
+    mut is_needed: impl FnMut(&[Option<Link>]) -> bool,
+) {
     let absent = links.iter().position(Option::is_none);
-    let failure = absent.map(|rank| format!("rank {rank} was never started"));
-    let mut server = Server { links, failure };
+    let failure = absent.map(|rank| (format!("rank {rank} was never started"), rank));
+    let mut server = Server { roster: roster(&links), links, failure, has_warned: false, blame };
     while is_needed(&server.links) {
         match server.poll() {
             Ok(ready) if ready.is_empty() => {
                 server.drop_exited();
                 server.check_deadlines();
+                server.check_warnings();
             }
             Ok(ready) => ready.into_iter().for_each(|rank| server.advance(rank)),
             Err(Errno::INTR | Errno::AGAIN) => {}
@@ -142,6 +157,14 @@ fn serve_while(links: Vec<Option<Link>>, mut is_needed: impl FnMut(&[Option<Link
         }
         server.end_round();
     }
+}
+
+/// Knows of no rank unless this process has started them all.
+fn roster(links: &[Option<Link>]) -> Roster {
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let locate =
+        |link: &Option<Link>| Some((host.clone(), link.as_ref()?.process?.as_raw_pid() as u32));
+    Roster::new(links.iter().map(locate).collect::<Option<Vec<_>>>().unwrap_or_default())
 }
 
 impl Server {
@@ -178,38 +201,75 @@ impl Server {
         }
     }
 
+    /// The ranks that the round lacks, in rising order.
+    fn late(&self) -> Vec<usize> {
+        let is_late = |&rank: &usize| !self.links[rank].as_ref().is_some_and(Link::has_joined);
+        (0..self.links.len()).filter(is_late).collect()
+    }
+
+    fn locate(&self, message: String, ranks: &[usize]) -> String {
+        self.roster.locate(message, &ranks[..ranks.len().min(MOST_LOCATED)])
+    }
+
     fn check_deadlines(&mut self) {
-        let deadlines = self.links.iter().flatten().filter_map(|link| match link.state {
-            State::Joined(_, deadline) => Some(deadline),
-            _ => None,
-        });
-        if let Some(deadline) = deadlines.min().filter(|deadline| deadline.has_passed()) {
-            let is_late = |&rank: &usize| !self.links[rank].as_ref().is_some_and(Link::has_joined);
-            let late = name_ranks((0..self.links.len()).filter(is_late));
-            self.failure.get_or_insert_with(|| deadline.missed_by(&late));
+        let requests = self.links.iter().flatten().filter_map(Link::request);
+        let earliest = requests.map(|request| request.deadline).min();
+        if let Some(deadline) = earliest.filter(|deadline| deadline.has_passed()) {
+            let late = self.late();
+            let why = deadline.missed_by(&name_ranks(late.iter().copied()));
+            self.fail(why, &late);
+        }
+    }
+
+    /// A rank gives the warning, since its program may have a log for such things.
+    fn check_warnings(&mut self) {
+        if self.has_warned || self.failure.is_some() {
+            return;
+        }
+        for (rank, link) in self.links.iter().enumerate() {
+            if let Some(link) = link
+                && let Some(&Request { deadline, warning: Some(due), .. }) = link.request()
+                && due.has_passed()
+            {
+                let late = self.late();
+                let text = still_waiting(rank, &name_ranks(late.iter().copied()), due, deadline);
+                // The rank has read all earlier replies, so its socket has room for this much.
+                let _ =
+                    wire::send_all(&link.socket, &wire::encode_warning(&self.locate(text, &late)));
+                self.has_warned = true;
+                return;
+            }
         }
     }
 
     fn lose(&mut self, rank: usize, how: &str) {
         self.links[rank] = None;
-        self.failure.get_or_insert_with(|| format!("rank {rank} {how}"));
+        self.fail(format!("rank {rank} {how}"), &[rank]);
+    }
+
+    fn fail(&mut self, why: String, culprits: &[usize]) {
+        if let (None, Some(&first)) = (&self.failure, culprits.first()) {
+            self.failure = Some((self.locate(why, culprits), first));
+        }
     }
 
     /// Replies to the ranks in the round, if it is full or never can be.
     fn end_round(&mut self) {
-        let entry = |link: &Option<Link>| match &link.as_ref()?.state {
-            State::Joined(entry, _) => Some(entry.clone()),
-            _ => None,
-        };
         let reply: Reply = match &self.failure {
-            Some(why) => Err(why.clone()),
+            Some((why, _)) => Err(why.clone()),
             None if self.links.iter().flatten().all(Link::has_joined) => {
-                Ok(self.links.iter().filter_map(entry).collect())
+                let requests = self.links.iter().flatten().filter_map(Link::request);
+                Ok(requests.map(|request| request.entry.clone()).collect())
             }
             None => return,
         };
+        self.has_warned = false;
         let reply: Arc<[u8]> = wire::encode_reply(&reply).into();
-        for link in self.links.iter_mut().flatten().filter(|link| link.has_joined()) {
+        for (rank, link) in self.links.iter_mut().enumerate() {
+            let Some(link) = link.as_mut().filter(|link| link.has_joined()) else { continue };
+            if let (Some(log), Some((_, culprit))) = (&self.blame, &self.failure) {
+                log.add(rank, *culprit);
+            }
             link.state = State::Replying { reply: reply.clone(), sent: 0 };
         }
     }

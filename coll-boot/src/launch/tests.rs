@@ -1,4 +1,4 @@
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::process::{Command, Stdio};
 use std::thread::{self, JoinHandle};
@@ -8,7 +8,7 @@ use rustix::io::FdFlags;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use socket2::Socket;
 
-use super::absence::Deadline;
+use super::absence::{Deadline, Warning};
 use super::connection::Connection;
 use super::inherited::adopt;
 use super::server::{self, Link};
@@ -32,11 +32,11 @@ fn serve<const N: usize>(processes: [Option<Pid>; N]) -> ([Socket; N], JoinHandl
         links.push(Some(Link::new(ours, process)));
         theirs
     });
-    (sockets, thread::spawn(|| server::serve(links)))
+    (sockets, thread::spawn(|| server::serve(links, None)))
 }
 
 fn refusal(socket: Socket, size: usize) -> String {
-    connect(socket, 0, size).allgather(b"mine", patient()).unwrap_err().to_string()
+    connect(socket, 0, size).allgather(b"mine", patient(), None).unwrap_err().to_string()
 }
 
 #[test]
@@ -49,9 +49,11 @@ fn rounds_carry_entries_from_empty_to_the_limit() {
         for (rank, socket) in sockets.into_iter().enumerate() {
             scope.spawn(move || {
                 let mut connection = connect(socket, rank, 3);
-                assert!(connection.allgather(&vec![0; wire::MAX_FRAME + 1], patient()).is_err());
+                assert!(
+                    connection.allgather(&vec![0; wire::MAX_FRAME + 1], patient(), None).is_err()
+                );
                 for round in 0..3 {
-                    let all = connection.allgather(&entry(rank, round), patient()).unwrap();
+                    let all = connection.allgather(&entry(rank, round), patient(), None).unwrap();
                     assert!(all == [0, 1, 2].map(|rank| entry(rank, round)));
                 }
             });
@@ -97,10 +99,22 @@ fn a_rank_that_sends_an_absurd_length_is_named() {
 #[test]
 fn ranks_that_are_too_late_are_named_also_to_themselves() {
     let ([waiting, late, _later], _) = serve([None; 3]);
-    let error = connect(waiting, 0, 3).allgather(b"", Deadline::after(Duration::from_millis(1)));
+    let error =
+        connect(waiting, 0, 3).allgather(b"", Deadline::after(Duration::from_millis(1)), None);
     for error in [error.unwrap_err().to_string(), refusal(late, 3)] {
         assert!(error.contains("ranks 1-2 did not arrive within 1ms"), "{error}");
     }
+}
+
+#[test]
+fn a_launcher_that_is_not_extended_gets_a_request_that_it_can_read() {
+    let (socket, mut launcher) = wire::pair().unwrap();
+    launcher.shutdown(std::net::Shutdown::Write).unwrap();
+    let warning = Warning { due: patient(), say: |_| () };
+    connect(socket, 0, 2).allgather(b"mine", patient(), Some(warning)).unwrap_err();
+    let mut request = Vec::new();
+    launcher.read_to_end(&mut request).unwrap();
+    assert_eq!((&request[..8], request.len()), (&b"\x04\0\0\0mine"[..], 16));
 }
 
 #[test]
@@ -138,9 +152,10 @@ fn a_job_refuses_ranks_that_it_does_not_have_or_has_started() {
 fn spawned_processes_can_join_more_than_once() {
     const NAME: &str = "launch::tests::spawned_processes_can_join_more_than_once";
     const JOINED: i32 = 42;
-    if Membership::from_env(&Settings::default()).unwrap().is_some() {
+    if Membership::from_env(&Settings::default(), None, |_| ()).unwrap().is_some() {
         for _ in 0..2 {
-            let mut member = Membership::from_env(&Settings::default()).unwrap().unwrap();
+            let mut member =
+                Membership::from_env(&Settings::default(), None, |_| ()).unwrap().unwrap();
             let mine = [member.place().rank as u8, member.place().size as u8];
             assert_eq!(member.allgather(&mine).unwrap(), [[0, 3], [1, 3], [2, 3]]);
         }

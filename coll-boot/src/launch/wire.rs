@@ -3,6 +3,10 @@
 //! A frame is a length of four bytes and that many bytes. A request is one frame and the rank's
 //! deadline. A reply is either `GATHERED` and a frame for each rank, or `FAILED` and a frame that
 //! says why.
+//!
+//! To a launcher that has said that it is extended, a request may have `WARN_ME` set in its length,
+//! and then ends with the time of a warning. If that time passes, `WARNING` and a frame with its
+//! text may come before the reply.
 
 use std::io::{self, Read};
 
@@ -11,12 +15,22 @@ use socket2::{Domain, Socket, Type};
 
 use super::absence::Deadline;
 
-pub(super) const HEADER: usize = 4;
-pub(super) const DEADLINE: usize = 8;
+const HEADER: usize = 4;
+const DEADLINE: usize = 8;
 pub(super) const MAX_FRAME: usize = 1 << 20;
 
 const GATHERED: u8 = 0;
 const FAILED: u8 = 1;
+const WARNING: u8 = 2;
+const WARN_ME: u32 = 1 << 31;
+
+/// A rank's part in a round.
+#[derive(Debug)]
+pub(super) struct Request {
+    pub(super) entry: Vec<u8>,
+    pub(super) deadline: Deadline,
+    pub(super) warning: Option<Deadline>,
+}
 
 /// Every rank's entry, or why the round cannot finish.
 pub(super) type Reply = Result<Vec<Vec<u8>>, String>;
@@ -43,17 +57,32 @@ pub(super) fn send_all(socket: &Socket, mut bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn encode_request(entry: &[u8], deadline: Deadline) -> Vec<u8> {
-    let mut out = Vec::new();
-    push_frame(&mut out, entry);
-    out.extend(deadline.to_bytes());
-    out
-}
+impl Request {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        debug_assert!(self.entry.len() <= MAX_FRAME);
+        let header = self.entry.len() as u32 | self.warning.map_or(0, |_| WARN_ME);
+        let mut out = [&header.to_le_bytes(), &self.entry[..], &self.deadline.to_bytes()].concat();
+        out.extend(self.warning.into_iter().flat_map(Deadline::to_bytes));
+        out
+    }
 
-/// Takes apart a request that has arrived whole.
-pub(super) fn decode_request(request: &[u8]) -> (Vec<u8>, Deadline) {
-    let (entry, deadline) = request[HEADER..].split_last_chunk().expect("the request is whole");
-    (entry.to_vec(), Deadline::from_bytes(*deadline))
+    /// How many more bytes to read after `start`. The header comes by itself, so that a bad length
+    /// is refused at once.
+    pub(super) fn missing(start: &[u8]) -> io::Result<usize> {
+        let Some(&header) = start.first_chunk() else { return Ok(HEADER - start.len()) };
+        let header = u32::from_le_bytes(header);
+        let times = if header & WARN_ME == 0 { 1 } else { 2 };
+        Ok(HEADER + body_length(header & !WARN_ME)? + times * DEADLINE - start.len())
+    }
+
+    /// Takes apart a request of which nothing is missing.
+    pub(super) fn decode(whole: &[u8]) -> Self {
+        let (header, rest) = whole.split_first_chunk().expect("the request is whole");
+        let (entry, times) = rest.split_at((u32::from_le_bytes(*header) & !WARN_ME) as usize);
+        let mut times = times.as_chunks().0.iter().copied().map(Deadline::from_bytes);
+        let deadline = times.next().expect("the request is whole");
+        Self { entry: entry.to_vec(), deadline, warning: times.next() }
+    }
 }
 
 fn push_frame(out: &mut Vec<u8>, body: &[u8]) {
@@ -62,8 +91,8 @@ fn push_frame(out: &mut Vec<u8>, body: &[u8]) {
     out.extend(body);
 }
 
-pub(super) fn body_length(header: [u8; HEADER]) -> io::Result<usize> {
-    match u32::from_le_bytes(header) as usize {
+fn body_length(header: u32) -> io::Result<usize> {
+    match header as usize {
         length @ ..=MAX_FRAME => Ok(length),
         length => Err(invalid(format!("a message of {length} bytes, over the limit {MAX_FRAME}"))),
     }
@@ -84,9 +113,19 @@ pub(super) fn encode_reply(reply: &Reply) -> Vec<u8> {
     out
 }
 
-pub(super) fn read_reply(from: &mut impl Read, ranks: usize) -> io::Result<Reply> {
+pub(super) fn encode_warning(text: &str) -> Vec<u8> {
+    let mut out = vec![WARNING];
+    push_frame(&mut out, text.as_bytes());
+    out
+}
+
+pub(super) fn read_reply(from: &mut impl Read, ranks: usize, warn: fn(&str)) -> io::Result<Reply> {
     let mut status = [0];
     from.read_exact(&mut status)?;
+    if status[0] == WARNING {
+        warn(&String::from_utf8_lossy(&read_frame(from)?));
+        from.read_exact(&mut status)?;
+    }
     match status[0] {
         GATHERED => (0..ranks).map(|_| read_frame(from)).collect::<io::Result<_>>().map(Ok),
         FAILED => Ok(Err(String::from_utf8_lossy(&read_frame(from)?).into_owned())),
@@ -97,7 +136,7 @@ pub(super) fn read_reply(from: &mut impl Read, ranks: usize) -> io::Result<Reply
 fn read_frame(from: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut header = [0; HEADER];
     from.read_exact(&mut header)?;
-    let mut body = vec![0; body_length(header)?];
+    let mut body = vec![0; body_length(u32::from_le_bytes(header))?];
     from.read_exact(&mut body)?;
     Ok(body)
 }

@@ -23,7 +23,8 @@ impl Config {
     /// does not arrive within `COLL_START_TIMEOUT`, if the ranks' numbers, versions or settings
     /// disagree, or under a launcher that coll cannot use.
     pub fn init(&self) -> Result<Team> {
-        let Some(mut job) = Membership::from_env(&self.values.boot)? else {
+        let (settings, warn_after) = (&self.values.boot, self.values.warn_after);
+        let Some(mut job) = Membership::from_env(settings, warn_after, crate::report::warn)? else {
             return self.join(0, 1, |_, _| Ok(()));
         };
         let Place { rank, size } = job.place();

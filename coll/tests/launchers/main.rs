@@ -2,6 +2,7 @@
 
 mod choice;
 mod hand;
+mod late;
 mod pmi;
 mod pmix;
 mod ports;

@@ -20,16 +20,16 @@ static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     library
 });
 
-struct Store(PathBuf);
+pub(crate) struct Store(PathBuf);
 
 impl Store {
-    fn new(test: &str) -> Self {
+    pub(crate) fn new(test: &str) -> Self {
         let folder = LIBRARY.with_file_name(format!("pmix-{test}-{}", process::id()));
         fs::create_dir(&folder).unwrap();
         Self(folder)
     }
 
-    fn rank(&self, rank: usize, size: usize, more: &str) -> Command {
+    pub(crate) fn rank(&self, rank: usize, size: usize, more: &str) -> Command {
         let mut command = command(&format!("PMIX_RANK={rank} MOCK_SIZE={size} {more}"));
         command.env("PMIX_NAMESPACE", &self.0).env("OMPI_LIBDIR_LOC", LIBRARY.parent().unwrap());
         command

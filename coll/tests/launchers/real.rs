@@ -64,6 +64,19 @@ fn a_rank_that_does_not_arrive_fails_the_job() {
 
 #[test]
 #[ignore = "needs Hydra and Open MPI"]
+fn a_late_rank_is_warned_of_and_the_job_then_starts() {
+    let delay = "[ \"$PMI_RANK$PMIX_RANK\" != 1 ] || sleep 6";
+    for (launcher, who, times) in [(HYDRA, "some of the 3 ranks", 2), (OPEN_MPI, "rank 1", 1)] {
+        let output = launch(&format!("{launcher} -n 3"), delay, "COLL_WARN_AFTER=1s");
+        assert_job_succeeds(&output, 3);
+        let warning = format!("has waited 1s for {who} to join");
+        let warnings = String::from_utf8_lossy(&output.stderr).matches(&warning).count();
+        assert_eq!(warnings, times, "{output:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs Hydra and Open MPI"]
 fn settings_that_disagree_fail_the_job() {
     let differ = "[ \"$PMI_RANK$PMIX_RANK\" != 1 ] || export COLL_PORTABLE=1";
     for launcher in [HYDRA, OPEN_MPI] {

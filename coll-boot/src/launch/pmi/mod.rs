@@ -9,20 +9,22 @@ mod properties;
 mod tests;
 mod text;
 
-use std::io::{self, BufReader, ErrorKind};
+use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::time::Duration;
 
 use socket2::Socket;
 
 use self::text::{END, Reply, invalid};
-use super::absence::{Deadline, GRACE};
+use super::absence::{Deadline, GRACE, Warning, still_waiting};
 use super::inherited::{self, NOT_INHERITED};
 use super::wire::{self, MAX_FRAME};
-use super::{Channel, Place, ROOT_VARIABLE, variables};
+use super::{Channel, Place, variables};
 use crate::{Error, Result};
 
 /// Slurm advertises values of 1,024 bytes, but loses those whose whole line is longer than that.
 const LONGEST_PIECE: usize = 768;
+
+const NAMELESS: &str = "PMI does not tell which, but a start by COLL_ROOT does";
 
 pub(super) struct Pmi {
     socket: BufReader<Socket>,
@@ -58,10 +60,42 @@ impl Pmi {
     }
 
     fn ask(&mut self, request: &str, reply: &str, limit: Duration) -> io::Result<Reply> {
-        let socket = self.socket.get_ref();
-        socket.set_read_timeout(Some(limit.max(Duration::from_millis(1))))?;
-        wire::send_all(socket, format!("cmd={request}\n").as_bytes())?;
+        self.give_up_after(limit)?;
+        wire::send_all(self.socket.get_ref(), format!("cmd={request}\n").as_bytes())?;
         Reply::read(&mut self.socket, reply)
+    }
+
+    fn give_up_after(&self, limit: Duration) -> io::Result<()> {
+        self.socket.get_ref().set_read_timeout(Some(limit.max(Duration::from_millis(1))))
+    }
+
+    /// No put can be seen before the barrier ends, so nobody knows who has not come. Nor does any
+    /// rank know that another is there to give the warning, so each does.
+    fn barrier(&mut self, deadline: Deadline, warning: Option<Warning>) -> io::Result<Reply> {
+        wire::send_all(self.socket.get_ref(), b"cmd=barrier_in\n")?;
+        if let Some(Warning { due, say }) = warning
+            && self.is_silent_until(due)?
+        {
+            let waiting = still_waiting(self.place.rank, &self.some_ranks(), due, deadline);
+            say(&format!("{waiting}; {NAMELESS}"));
+        }
+        self.give_up_after(deadline.left())?;
+        Reply::read(&mut self.socket, "barrier_out")
+    }
+
+    fn is_silent_until(&mut self, end: Deadline) -> io::Result<bool> {
+        loop {
+            self.give_up_after(end.left())?;
+            match self.socket.fill_buf() {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(true),
+                outcome => return outcome.map(|_| false),
+            }
+        }
+    }
+
+    fn some_ranks(&self) -> String {
+        format!("some of the {} ranks", self.place.size)
     }
 
     /// A key may be put only once.
@@ -109,16 +143,18 @@ impl Channel for Pmi {
         self.place
     }
 
-    fn allgather(&mut self, mine: &[u8], deadline: Deadline) -> Result<Vec<Vec<u8>>> {
+    fn allgather(
+        &mut self,
+        mine: &[u8],
+        deadline: Deadline,
+        warning: Option<Warning>,
+    ) -> Result<Vec<Vec<u8>>> {
         let (Place { size, .. }, limit) = (self.place, deadline.timeout + GRACE);
         self.put(mine, limit).map_err(|error| self.explain(&error))?;
-        match self.ask("barrier_in", "barrier_out", deadline.left()) {
-            // No put can be seen before the barrier ends, so nobody knows who has not come.
+        match self.barrier(deadline, warning) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                let missed = deadline.missed_by(&format!("some of the {size} ranks"));
-                let advice =
-                    format!("PMI does not tell which, but a start by {ROOT_VARIABLE} does");
-                Err(self.place.cannot_join(format!("{missed}; {advice}")))
+                let missed = deadline.missed_by(&self.some_ranks());
+                Err(self.place.cannot_join(format!("{missed}; {NAMELESS}")))
             }
             barrier => (barrier
                 .and_then(|_| (0..size).map(|rank| self.get(rank, limit)).collect()))

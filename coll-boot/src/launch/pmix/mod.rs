@@ -7,14 +7,15 @@ mod client;
 
 use std::env::consts::DLL_EXTENSION;
 use std::ffi::{CStr, CString};
+use std::ops::Range;
 use std::time::Duration;
 
 use self::client::{Client, Item};
-use super::absence::{Deadline, name_ranks};
+use super::absence::{Deadline, Warning, name_ranks, still_waiting};
 use super::{Channel, Place, ROOT_VARIABLE, startup, variables};
 use crate::Result;
 
-/// How long the ranks that have arrived get to show it, after a fence has failed.
+/// How long the ranks that have arrived get to show it, when a fence has failed or is slow.
 const ROLL_CALL: Duration = Duration::from_secs(2);
 
 pub(super) struct Pmix {
@@ -48,11 +49,28 @@ impl Pmix {
         })
     }
 
-    fn round(&mut self, mine: &[u8], deadline: Deadline) -> Result<Vec<Vec<u8>>, String> {
+    fn round(
+        &mut self,
+        mine: &[u8],
+        deadline: Deadline,
+        warning: Option<Warning>,
+    ) -> Result<Vec<Vec<u8>>, String> {
         self.rounds += 1;
         let key = CString::new(format!("coll.{}", self.rounds)).unwrap_or_default();
         self.client.publish(&key, mine)?;
-        match self.client.start_fence().recv_timeout(deadline.left()) {
+        let fence = self.client.start_fence();
+        let early = warning.and_then(|Warning { due, say }| {
+            fence.recv_timeout(due.left()).ok().or_else(|| {
+                let absent = self.absentees_to_warn_of(&key);
+                // The last rank may have come during the roll call.
+                let status = fence.try_recv().ok();
+                if let (Some(who), None) = (absent, status) {
+                    say(&still_waiting(self.place.rank, &who, due, deadline));
+                }
+                status
+            })
+        });
+        match early.map_or_else(|| fence.recv_timeout(deadline.left()), Ok) {
             Ok(status) => self
                 .client
                 .check("PMIx_Fence", status)
@@ -67,13 +85,30 @@ impl Pmix {
     }
 
     fn absentees(&self, key: &CStr) -> String {
-        let others = (0..self.place.size).filter(|&rank| rank != self.place.rank);
+        name_ranks(self.silent(0..self.place.size, key))
+    }
+
+    /// The lowest rank that has arrived gives the warning. That is usually rank 0, so asking it
+    /// first spares the launcher a question from every rank about every other.
+    fn absentees_to_warn_of(&self, key: &CStr) -> Option<String> {
+        let Place { rank, size } = self.place;
+        if rank != 0 && self.silent(0..1, key).is_empty() {
+            return None;
+        }
+        let silent = self.silent(0..size, key);
+        let is_lowest = silent.partition_point(|&other| other < rank) == rank;
+        (is_lowest && !silent.is_empty()).then(|| name_ranks(silent))
+    }
+
+    /// The other ranks among `ranks` that have not published `key`.
+    fn silent(&self, ranks: Range<usize>, key: &CStr) -> Vec<usize> {
+        let others = ranks.filter(|&rank| rank != self.place.rank);
         let probes: Vec<_> =
             others.map(|rank| (rank, self.client.start_probe(rank as u32, key))).collect();
         let end = Deadline::after(ROLL_CALL);
         let silent =
             probes.iter().filter(|(_, got)| got.recv_timeout(end.left()) != Ok(abi::SUCCESS));
-        name_ranks(silent.map(|(rank, _)| *rank))
+        silent.map(|(rank, _)| *rank).collect()
     }
 }
 
@@ -93,8 +128,13 @@ impl Channel for Pmix {
         self.place
     }
 
-    fn allgather(&mut self, mine: &[u8], deadline: Deadline) -> Result<Vec<Vec<u8>>> {
-        self.round(mine, deadline).map_err(|why| self.place.cannot_join(why))
+    fn allgather(
+        &mut self,
+        mine: &[u8],
+        deadline: Deadline,
+        warning: Option<Warning>,
+    ) -> Result<Vec<Vec<u8>>> {
+        self.round(mine, deadline, warning).map_err(|why| self.place.cannot_join(why))
     }
 
     /// `mpirun` fails the whole job if a rank that has connected exits without this.

@@ -15,7 +15,7 @@ use super::handshake::{self, Greeting};
 use super::pending::{self, PendingConnections};
 use super::register::Register;
 use super::{Arrival, Rendezvous};
-use crate::launch::absence::Deadline;
+use crate::launch::absence::{Deadline, Warning};
 use crate::launch::wire;
 
 /// For the program's own files, and the rest of the start.
@@ -54,18 +54,28 @@ pub(super) struct Acceptor<'a> {
     accepted: usize,
     refused: usize,
     register: Register,
+    /// Until it has been given.
+    warning: Option<Warning>,
 }
 
 impl<'a> Acceptor<'a> {
-    pub(super) fn new(listener: Socket, host: &'a Rendezvous, deadline: Deadline) -> Self {
+    pub(super) fn new(
+        listener: Socket,
+        host: &'a Rendezvous,
+        deadline: Deadline,
+        warning: Option<Warning>,
+    ) -> Self {
         let (pending, unproven) = Default::default();
         let register = Register::new(host.place.size, deadline);
-        Self { listener, host, pending, unproven, accepted: 0, refused: 0, register }
+        Self { listener, host, pending, unproven, accepted: 0, refused: 0, register, warning }
     }
 
     /// Returns the non-blocking sockets of rank 1 and up.
     pub(super) fn admit_all(mut self) -> Result<Vec<Socket>, String> {
         while self.register.is_open() {
+            if let Some(Warning { due, say }) = self.warning.take_if(|it| it.due.has_passed()) {
+                say(&self.register.warning(due, self.refused));
+            }
             if let Err(error) = self.turn() {
                 self.register.fail(format!("rank 0 cannot accept connections: {error}"));
                 break;
@@ -106,7 +116,9 @@ impl<'a> Acceptor<'a> {
             .map(|(source, socket)| (source, PollFd::new(socket, PollFlags::IN)))
             .unzip();
         let deadline = self.register.deadline.at;
-        let until = self.pending.next_eviction().map_or(deadline, |(_, at)| at.min(deadline));
+        let others =
+            [self.pending.next_eviction().map(|(_, at)| at), self.warning.map(|it| it.due.at)];
+        let until = others.into_iter().flatten().fold(deadline, Instant::min);
         let timeout = Timespec::try_from(until.saturating_duration_since(Instant::now())).ok();
         match rustix::event::poll(&mut sockets, timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR | Errno::AGAIN) => {}

@@ -10,7 +10,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::handshake::{self, Greeting, Proof, Purpose};
 use super::{Arrival, Rendezvous};
-use crate::launch::absence::{Deadline, GRACE};
+use crate::launch::absence::{Deadline, GRACE, Warning, still_waiting};
 use crate::launch::wire;
 
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -47,8 +47,14 @@ impl Miss {
 }
 
 impl Rendezvous {
-    pub(super) fn dial(&self, deadline: Deadline) -> Result<Socket, String> {
+    /// Without rank 0 no rank knows of another, so each gives the warning.
+    pub(super) fn dial(
+        &self,
+        deadline: Deadline,
+        mut warning: Option<Warning>,
+    ) -> Result<Socket, String> {
         let mut pause = Duration::from_millis(2);
+        let root = format!("rank 0, expected at {},", self.root);
         loop {
             match self.dial_once(deadline) {
                 Ok(socket) => return Ok(socket),
@@ -57,10 +63,16 @@ impl Rendezvous {
                     return Err(miss.describe());
                 }
                 Err(miss) if deadline.has_passed() => {
-                    let missed = deadline.missed_by(&format!("rank 0, expected at {},", self.root));
+                    let missed = deadline.missed_by(&root);
                     return Err(format!("{missed}, or went on without it: {}", miss.describe()));
                 }
-                Err(_) => thread::sleep(pause.min(deadline.left())),
+                Err(miss) => {
+                    if let Some(Warning { due, say }) = warning.take_if(|it| it.due.has_passed()) {
+                        let waiting = still_waiting(self.place.rank, &root, due, deadline);
+                        say(&format!("{waiting}: {}", miss.describe()));
+                    }
+                    thread::sleep(pause.min(deadline.left()));
+                }
             }
             pause = LONGEST_PAUSE.min(pause * 2);
         }

@@ -19,7 +19,7 @@ use coll_control::pending;
 
 use self::acceptor::Acceptor;
 pub(super) use self::root::Root;
-use super::absence::{Deadline, GRACE};
+use super::absence::{Deadline, GRACE, Warning};
 use super::connection::Connection;
 use super::server::{self, Link};
 use super::{Channel, Place, wire};
@@ -53,21 +53,30 @@ impl Rendezvous {
         Self { place, root, identity, has_key: key.is_set(), connection: None, server: None }
     }
 
-    pub(super) fn allgather(&mut self, mine: &[u8], deadline: Deadline) -> Result<Vec<Vec<u8>>> {
+    /// Only the wait for the ranks to arrive has a warning.
+    pub(super) fn allgather(
+        &mut self,
+        mine: &[u8],
+        deadline: Deadline,
+        warning: Option<Warning>,
+    ) -> Result<Vec<Vec<u8>>> {
         if let Some(connection) = &mut self.connection {
-            return connection.allgather(mine, deadline);
+            return connection.allgather(mine, deadline, None);
         }
-        let connection =
-            if self.place.rank == 0 { self.host(deadline)? } else { self.visit(deadline)? };
-        self.connection.insert(connection).allgather(mine, Deadline::after(deadline.timeout))
+        let connection = if self.place.rank == 0 {
+            self.host(deadline, warning)?
+        } else {
+            self.visit(deadline, warning)?
+        };
+        self.connection.insert(connection).allgather(mine, Deadline::after(deadline.timeout), None)
     }
 
     fn may_trust(&self, socket: &socket2::Socket) -> bool {
         self.has_key || !owner::is_another_users(socket)
     }
 
-    fn visit(&self, deadline: Deadline) -> Result<Connection> {
-        let socket = self.dial(deadline).map_err(|why| self.place.cannot_join(why))?;
+    fn visit(&self, deadline: Deadline, warning: Option<Warning>) -> Result<Connection> {
+        let socket = self.dial(deadline, warning).map_err(|why| self.place.cannot_join(why))?;
         self.await_the_others(socket, deadline)
     }
 
@@ -75,11 +84,11 @@ impl Rendezvous {
         let connection = Connection::new(socket, self.place, "rank 0");
         // This fails only on a broken connection, which reading it will tell.
         let _ = connection.give_up_after(deadline.timeout + GRACE);
-        connection.receive(0)?;
+        connection.receive(0, |_| ())?;
         Ok(connection)
     }
 
-    fn host(&mut self, deadline: Deadline) -> Result<Connection> {
+    fn host(&mut self, deadline: Deadline, warning: Option<Warning>) -> Result<Connection> {
         let place = self.place;
         acceptor::check_descriptor_limit(place.size).map_err(|why| place.cannot_join(why))?;
         let listener = loop {
@@ -101,7 +110,7 @@ impl Rendezvous {
             }
             thread::sleep(dial::LONGEST_PAUSE);
         };
-        let others = Acceptor::new(listener, self, deadline).admit_all();
+        let others = Acceptor::new(listener, self, deadline, warning).admit_all();
         let others = others.map_err(|why| place.cannot_join(why))?;
 
         let serve = || {

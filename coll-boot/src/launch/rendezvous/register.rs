@@ -2,7 +2,7 @@
 
 use socket2::Socket;
 
-use crate::launch::absence::{Deadline, name_ranks};
+use crate::launch::absence::{Deadline, name_ranks, still_waiting};
 use crate::launch::wire::{self, Reply};
 
 pub(super) struct Register {
@@ -50,20 +50,35 @@ impl Register {
         self.seats.iter_mut().filter_map(Option::take).for_each(|socket| tell(&socket, &fault));
     }
 
+    fn missing(&self) -> String {
+        name_ranks((1..self.seats.len()).filter(|&rank| self.seats[rank].is_none()))
+    }
+
+    /// What rank 0 is waiting for, now that its warning is `due`.
+    pub(super) fn warning(&self, due: Deadline, refused: usize) -> String {
+        match &self.fault {
+            Some(fault) => {
+                format!("the job cannot start, and rank 0 stays to tell latecomers why: {fault}")
+            }
+            None => still_waiting(0, &self.missing(), due, self.deadline) + note_on(refused),
+        }
+    }
+
     /// Tells all how it went, and returns the sockets of rank 1 and up. `refused` is the number of
     /// connections that had a wrong key.
     pub(super) fn close(mut self, refused: usize) -> Result<Vec<Socket>, String> {
         if self.arrivals < self.seats.len() {
-            let missing = (1..self.seats.len()).filter(|&rank| self.seats[rank].is_none());
-            let mut why = self.deadline.missed_by(&name_ranks(missing));
-            if refused > 0 {
-                why +=
-                    "; rank 0 turned away a process with another COLL_JOB_KEY, or of another job";
-            }
-            self.fail(why);
+            self.fail(self.deadline.missed_by(&self.missing()) + note_on(refused));
         }
         self.seated().for_each(|(_, socket)| tell(socket, &Ok(Vec::new())));
         self.fault.map_or_else(|| Ok(self.seats.into_iter().flatten().collect()), Err)
+    }
+}
+
+fn note_on(refused: usize) -> &'static str {
+    match refused {
+        0 => "",
+        _ => "; rank 0 turned away a process with another COLL_JOB_KEY, or of another job",
     }
 }
 
