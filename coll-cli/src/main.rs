@@ -4,6 +4,7 @@ mod completions;
 mod failure;
 mod info;
 mod named;
+mod np;
 mod perf;
 mod run;
 
@@ -44,7 +45,7 @@ enum Cli {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse() {
+    let outcome = match Cli::parse_from(np::translate(std::env::args_os())) {
         Cli::Run(options) => run::main(&options),
         Cli::Perf(options) => perf::main(&options),
         Cli::Info => info::main(),
