@@ -64,7 +64,7 @@ fn a_failed_rank_is_named_and_the_others_may_report_before_they_are_ended() {
         say $COLL_RANK; await failing; sleep 0.05; echo report; exec sleep 600";
     let ended = finish(Turns::new().script("-n 3", job));
     assert_eq!((ended.status, ended.stdout.as_str()), (7, "report\nreport\n"));
-    assert_eq!(ended.stderr, "coll: rank 2 exited with status 7; ended 2 other ranks\n");
+    assert_eq!(ended.verdict().0, "coll: rank 2 exited with status 7; ended 2 other ranks");
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn told_to_keep_going_the_survivors_run_to_their_end() {
     let job = "[ $COLL_RANK != 1 ] || kill -KILL $$; sleep 2.5; echo done";
     let ended = finish(script("-n 3 --keep-going", job));
     assert_eq!((ended.status, ended.stdout.as_str()), (137, "done\ndone\n"));
-    assert_eq!(ended.stderr, "coll: rank 1 was killed by SIGKILL\n");
+    assert_eq!(ended.verdict().0, "coll: rank 1 was killed by SIGKILL");
 }
 
 #[test]
@@ -120,6 +120,34 @@ fn ctrl_c_reaches_each_rank_once() {
     terminal.signal(Signal::TERM);
     let (status, screen) = terminal.finish();
     assert_eq!((status, screen.matches("interrupted").count()), (Some(0), 3));
+}
+
+#[test]
+fn a_second_ctrl_c_ends_ranks_that_ignore_the_first() {
+    let job = "trap '' TERM; trap 'echo interrupted' INT; echo ready
+        exec 2>/dev/null; while :; do sleep 0.02; done";
+    for options in ["-n 2", "-n 2 --keep-going"] {
+        let mut terminal = Terminal::start(script(options, job));
+        terminal.await_text("ready", 2);
+        terminal.press("\x03");
+        terminal.await_text("interrupted", 2);
+        std::thread::sleep(Duration::from_millis(300));
+        terminal.press("\x03");
+        let (status, screen) = terminal.finish();
+        assert_eq!(status, Some(130), "{screen}");
+        assert!(screen.contains("coll: killed 2 ranks after a second interrupt"), "{screen}");
+    }
+}
+
+#[test]
+fn an_interrupt_that_comes_twice_at_once_leaves_the_ranks_their_time_to_clean_up() {
+    let job = "trap 'trap \"\" INT; sleep 2; exit 0' INT; echo ready; while :; do sleep 0.02; done";
+    let mut job = Running::start(script("-n 2", job));
+    job.read(2);
+    job.signal(Signal::INT);
+    std::thread::sleep(Duration::from_millis(1));
+    job.signal(Signal::INT);
+    assert_eq!(job.status(), Some(0));
 }
 
 #[test]

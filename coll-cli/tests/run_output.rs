@@ -23,7 +23,7 @@ fn last_lines_without_a_newline_are_kept_apart() {
     let one_file = shell("\"$COLL\" run -n 1 sh -c 'printf end; printf end >&2' 2>&1");
     assert_eq!(succeed(one_file).stdout, "end\nend");
     let failed = finish(script("-n 1", "printf oops >&2; exit 3"));
-    assert_eq!(failed.stderr, "oops\ncoll: rank 0 exited with status 3\n");
+    assert!(failed.stderr.starts_with("oops\ncoll: rank 0 exited with status 3 ["), "{failed:?}");
 }
 
 #[test]

@@ -17,6 +17,30 @@ fn options_after_the_program_are_the_programs() {
 }
 
 #[test]
+fn np_is_read_as_mpirun_reads_it_but_not_among_the_programs_arguments() {
+    for options in
+        ["-np 2", "--np 2", "-np=2", "--no-bind -np 2 -k", "-kn 2", "--ranks 2", "-n2", "-np 2 --"]
+    {
+        let ended = succeed(coll(&format!("run {options} echo -np 5 --np")));
+        assert_eq!(ended.stdout, "-np 5 --np\n".repeat(2), "{options}");
+    }
+    let ended = succeed(coll("perf barrier --calls 1 -np 2 --format csv"));
+    assert_eq!(ended.stdout.lines().nth(1).unwrap().split(',').nth(2), Some("2"));
+}
+
+#[test]
+fn a_root_that_the_launcher_overrides_gets_one_warning() {
+    for words in ["run -n 3 true", "perf barrier --calls 1 -n 2"] {
+        for (root, warnings) in [("localhost:1", 1), ("", 0)] {
+            let mut command = coll(words);
+            command.env("COLL_ROOT", root);
+            let stderr = succeed(command).stderr;
+            assert_eq!(stderr.matches(&format!("COLL_ROOT={root} is ignored")).count(), warnings);
+        }
+    }
+}
+
+#[test]
 fn standard_input_goes_to_rank_0_alone() {
     let ended = succeed(shell("printf 'a\\nb\\n' | \"$COLL\" run -n 3 --label cat"));
     assert_eq!(ended.stdout, "[0] a\n[0] b\n");

@@ -43,7 +43,8 @@ impl Job {
 
     /// Starts `command` as `rank`, with `COLL_RANK`, `COLL_SIZE` and `COLL_LAUNCHER` set.
     ///
-    /// The same command may be used again for another rank.
+    /// `COLL_ROOT` is removed from its environment, since the ranks meet through this job. The same
+    /// command may be used again for another rank.
     ///
     /// # Errors
     /// If the job has no such rank or has started it already, or if the process or its socket cannot

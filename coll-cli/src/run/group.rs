@@ -50,6 +50,11 @@ impl Group {
         self.started += 1;
     }
 
+    /// The ids of the ranks that have not been collected, in the order of the ranks.
+    pub(super) fn processes(&self) -> Vec<u32> {
+        self.running.iter().map(|(_, child)| child.id()).collect()
+    }
+
     pub(super) fn running(&self) -> usize {
         self.running.len()
     }

@@ -4,6 +4,7 @@
 //! signals, serve the bootstrap and relay the output, so that a stalled reader delays no signal.
 
 mod bind;
+mod cause;
 mod group;
 mod lines;
 mod relay;
@@ -13,8 +14,11 @@ mod supervise;
 mod verdict;
 
 use std::ffi::{OsStr, OsString};
+use std::io::Write;
 use std::sync::mpsc;
-use std::{io, thread};
+use std::{env, io, thread};
+
+use coll_boot::launch::Job;
 
 use self::group::Group;
 use self::relay::Relay;
@@ -30,12 +34,12 @@ Examples:
 
 Exit status:
   0         every rank succeeded
-  a rank's  that of the rank which failed first, or 128 + the signal that killed it
+  a rank's  that of the rank which caused the failure, or 128 + the signal that killed it
   1         a process could not be started, or the output could not be written
   2         a bad argument, or too few file descriptors
   126, 127  the program is not executable, or was not found")]
 pub(crate) struct Options {
-    /// How many ranks to start
+    /// How many ranks to start; -np works too
     #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
     #[arg(value_hint = clap::ValueHint::Other)]
     ranks: usize,
@@ -105,10 +109,13 @@ enum Event {
 
 /// Runs a job to its end. Must be called on the main thread, before any other is started.
 pub(crate) fn launch(launch: &Launch<'_>) -> Result<()> {
-    let mut job = coll::launch::Job::new(launch.ranks)?;
+    let mut job = Job::new(launch.ranks)?;
     start::provide_descriptors(launch)?;
     let cannot = |error: io::Error| Failure::new(FAILED, start::explain("the job", &error));
 
+    warn_of_an_unused_root();
+    // Without the log the job still runs, and its verdict goes by the order of the exits.
+    let blame = job.log_blame().ok();
     let signals = signals::catch().map_err(cannot)?;
     let mut group = Group::new().map_err(cannot)?;
     let mut relay = Relay::new(launch.ranks, launch.output == Output::Labelled);
@@ -121,8 +128,20 @@ pub(crate) fn launch(launch: &Launch<'_>) -> Result<()> {
     background(move || signals::announce(signals, &sender)).map_err(cannot)?;
     background(move || drop(relayed.send(Event::Relayed(relay.run(&ranks_ended)))))
         .map_err(cannot)?;
-    let verdict = Verdict::new(launch.explained);
+    let verdict = Verdict::new(group.processes(), blame, launch.explained);
     supervise::supervise(group, verdict, launch.keep_going, &events, ranks_running)
+}
+
+fn warn_of_an_unused_root() {
+    let root = env::var_os("COLL_ROOT").unwrap_or_default();
+    let root = root.to_string_lossy();
+    if !root.trim().is_empty() {
+        let warning = format!(
+            "coll: COLL_ROOT={root} is ignored: the ranks that coll starts are a job of their own, \
+             on this host; to span hosts, start each rank with COLL_RANK and COLL_SIZE\n"
+        );
+        let _ = io::stderr().write_all(warning.as_bytes());
+    }
 }
 
 /// These threads are never joined: a process that a rank left behind could keep them waiting.

@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
+use coll_boot::launch::Job;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::group::Group;
@@ -42,7 +43,7 @@ pub(super) fn provide_descriptors(launch: &Launch<'_>) -> Result<()> {
 
 pub(super) fn ranks(
     launch: &Launch<'_>,
-    job: &mut coll::launch::Job,
+    job: &mut Job,
     group: &mut Group,
     relay: &mut Relay,
 ) -> Result<()> {

@@ -1,4 +1,5 @@
-//! Watches a running job: forwards signals, and ends the job once a rank has failed.
+//! Watches a running job: forwards signals, and ends the job once a rank has failed or the user
+//! insists.
 
 use std::io::{self, PipeWriter, Write};
 use std::sync::mpsc::Receiver;
@@ -13,6 +14,10 @@ use crate::failure::{Failure, Result, status_of_signal};
 
 /// How long ranks have to report after a failure, and again to obey SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);
+/// How much longer the rank that the others blame has to exit by itself, and so give its status.
+const CULPRITS_GRACE: Duration = Duration::from_secs(4);
+/// Interrupts that are closer together count as one. `timeout` signals its child and then its group.
+const ECHO: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
 enum Phase {
@@ -21,11 +26,26 @@ enum Phase {
     Reporting {
         until: Instant,
     },
-    /// The others have had SIGTERM.
+    /// The rank that they blame still runs.
+    AwaitingCulprit {
+        until: Instant,
+    },
+    /// The ranks have had SIGTERM, or a second SIGINT.
     Terminating {
         until: Instant,
     },
     Killed,
+}
+
+impl Phase {
+    fn end(self) -> Option<Instant> {
+        match self {
+            Self::Healthy | Self::Killed => None,
+            Self::Reporting { until }
+            | Self::AwaitingCulprit { until }
+            | Self::Terminating { until } => Some(until),
+        }
+    }
 }
 
 /// Returns when every rank has exited and the output is written. Closing `ranks_running` tells the
@@ -40,6 +60,7 @@ pub(super) fn supervise(
     let mut ranks_running = Some(ranks_running);
     let mut phase = Phase::Healthy;
     let mut relayed = None;
+    let mut first_interrupt = None;
 
     let relayed = loop {
         if group.running() == 0 {
@@ -48,8 +69,8 @@ pub(super) fn supervise(
                 break relayed;
             }
         }
-        let event = match phase {
-            Phase::Reporting { until } | Phase::Terminating { until } if group.running() > 0 => {
+        let event = match phase.end() {
+            Some(until) if group.running() > 0 => {
                 events.recv_timeout(until.saturating_duration_since(Instant::now())).ok()
             }
             _ => Some(events.recv().expect("the signal thread never ends")),
@@ -58,9 +79,15 @@ pub(super) fn supervise(
             None => phase = escalate(phase, &group, &mut verdict),
             Some(Event::Child(first)) => {
                 group.reap(first).into_iter().for_each(|(rank, how)| verdict.record(rank, how));
-                if matches!(phase, Phase::Healthy) && verdict.has_failure() && !keep_going {
-                    phase = Phase::Reporting { until: Instant::now() + GRACE };
-                }
+                phase = match phase {
+                    Phase::Healthy if verdict.has_failure() && !keep_going => {
+                        Phase::Reporting { until: Instant::now() + GRACE }
+                    }
+                    Phase::AwaitingCulprit { .. } if !verdict.culprit_is_running() => {
+                        escalate(phase, &group, &mut verdict)
+                    }
+                    _ => phase,
+                };
             }
             // Only a reader that does not read keeps the launcher here, so a message could block too.
             Some(Event::Signal(signal))
@@ -68,7 +95,15 @@ pub(super) fn supervise(
             {
                 return Err(Failure::silent(status_of_signal(signal)));
             }
-            Some(Event::Signal(signal)) => forward(signal, &group),
+            Some(Event::Signal(signal)) => {
+                forward(signal, &group);
+                if signal == libc::SIGINT
+                    && first_interrupt.get_or_insert_with(Instant::now).elapsed() > ECHO
+                    && !matches!(phase, Phase::Terminating { .. } | Phase::Killed)
+                {
+                    phase = Phase::Terminating { until: Instant::now() + GRACE };
+                }
+            }
             Some(Event::Relayed(outcome)) => relayed = Some(outcome),
         }
     };
@@ -84,13 +119,20 @@ pub(super) fn supervise(
 }
 
 fn escalate(phase: Phase, group: &Group, verdict: &mut Verdict) -> Phase {
-    if let Phase::Reporting { .. } = phase {
-        verdict.close(group.running());
-        group.signal(Signal::TERM);
-        Phase::Terminating { until: Instant::now() + GRACE }
-    } else {
-        group.signal(Signal::KILL);
-        Phase::Killed
+    match phase {
+        Phase::Reporting { .. } if verdict.culprit_is_running() => {
+            Phase::AwaitingCulprit { until: Instant::now() + CULPRITS_GRACE }
+        }
+        Phase::Reporting { .. } | Phase::AwaitingCulprit { .. } => {
+            verdict.close();
+            group.signal(Signal::TERM);
+            Phase::Terminating { until: Instant::now() + GRACE }
+        }
+        _ => {
+            verdict.close();
+            group.signal(Signal::KILL);
+            Phase::Killed
+        }
     }
 }
 

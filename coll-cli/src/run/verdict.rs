@@ -5,15 +5,31 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use coll_boot::launch::BlameLog;
+use coll_core::Roster;
+
+use super::cause::{Blame, Fate};
 use crate::failure::{Failure, status_of_signal};
 
 pub(super) struct Verdict {
-    /// In the order in which they were seen.
-    failures: Vec<(usize, End)>,
-    /// How many ranks the launcher ended. How those exit says nothing.
-    ended: usize,
+    /// By rank. `None` if it runs, or ran until the launcher ended it.
+    ends: Vec<Option<End>>,
+    /// The ranks that failed, in the order in which they were seen.
+    failures: Vec<usize>,
+    log: Option<BlameLog>,
+    /// What the log held when the launcher began to end the ranks. How they exit after that, and
+    /// whom they blame, says nothing.
+    final_blame: Option<Vec<(usize, usize)>>,
+    roster: Roster,
     /// Statuses that need no report.
     explained: Vec<u8>,
+}
+
+/// Whom a failure is put down to.
+struct Finding {
+    culprit: usize,
+    /// The rank that gives the job its status: the culprit, unless that did not fail.
+    failed: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,9 +39,12 @@ enum End {
 }
 
 impl End {
-    /// Whether this cannot be a rank's way of giving up on another that failed.
-    fn is_a_cause(self) -> bool {
-        matches!(self, Self::Killed(signal) if signal != libc::SIGABRT && signal != libc::SIGPIPE)
+    fn fate(self) -> Fate {
+        match self {
+            Self::Exited(0) => Fate::Succeeded,
+            Self::Exited(_) | Self::Killed(libc::SIGABRT | libc::SIGPIPE) => Fate::Failed,
+            Self::Killed(_) => Fate::Killed,
+        }
     }
 
     fn status(self) -> u8 {
@@ -47,14 +66,24 @@ impl End {
 }
 
 impl Verdict {
-    pub(super) fn new(explained: &[u8]) -> Self {
-        Self { failures: Vec::new(), ended: 0, explained: explained.to_vec() }
+    /// `processes` has each rank's id.
+    pub(super) fn new(processes: Vec<u32>, log: Option<BlameLog>, explained: &[u8]) -> Self {
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Self {
+            ends: vec![None; processes.len()],
+            failures: Vec::new(),
+            log,
+            final_blame: None,
+            roster: Roster::new(processes.into_iter().map(|process| (host.clone(), process))),
+            explained: explained.to_vec(),
+        }
     }
 
     pub(super) fn record(&mut self, rank: usize, status: ExitStatus) {
-        if self.ended == 0 && !status.success() {
+        if self.final_blame.is_none() {
             let exited = End::Exited(status.code().unwrap_or_default() as u8);
-            self.failures.push((rank, status.signal().map_or(exited, End::Killed)));
+            self.ends[rank] = Some(status.signal().map_or(exited, End::Killed));
+            self.failures.extend((!status.success()).then_some(rank));
         }
     }
 
@@ -62,41 +91,88 @@ impl Verdict {
         !self.failures.is_empty()
     }
 
-    /// Notes that the launcher is ending the ranks that still run.
-    pub(super) fn close(&mut self, running: usize) {
-        self.ended = running;
+    pub(super) fn culprit_is_running(&self) -> bool {
+        self.finding().is_some_and(|finding| self.fate(finding.culprit) == Fate::Running)
     }
 
-    /// Names the first rank to fail, unless one was killed: its peers can notice that and exit
-    /// before the kernel has finished with it.
+    /// Notes that the launcher is ending the ranks that still run.
+    pub(super) fn close(&mut self) {
+        self.final_blame = Some(self.blame());
+    }
+
+    fn blame(&self) -> Vec<(usize, usize)> {
+        let so_far = || self.log.as_ref().map(BlameLog::read);
+        self.final_blame.clone().or_else(so_far).unwrap_or_default()
+    }
+
+    fn fate(&self, rank: usize) -> Fate {
+        self.ends[rank].map_or(Fate::Running, End::fate)
+    }
+
+    /// Starts from the first rank to fail, unless one was killed. Its peers may report no blame, and
+    /// can exit before the kernel has finished with it.
+    fn finding(&self) -> Option<Finding> {
+        let first = self.failures.iter().copied().min_by_key(|&rank| self.fate(rank))?;
+        let blame = self.blame().into_iter().filter(|&(_, blamed)| blamed < self.ends.len());
+        let blame = Blame::new(blame);
+        let suspects = blame.suspects(first);
+        let alike = |rank: usize| self.ends.iter().filter(|&&end| end == self.ends[rank]).count();
+        let culprit = blame.culprit(&suspects, |rank| self.fate(rank), alike);
+        let failed =
+            [culprit].into_iter().chain(suspects).find(|&rank| self.fate(rank) <= Fate::Failed)?;
+        Some(Finding { culprit, failed })
+    }
+
     pub(super) fn failure(&self, output_error: Option<io::Error>) -> Option<Failure> {
-        let cause = self.failures.iter().find(|(_, end)| end.is_a_cause());
-        let Some(&(culprit, end)) = cause.or(self.failures.first()) else {
+        let Some(finding) = self.finding() else {
+            // With no failure, only the user makes the launcher end ranks.
+            if let ended @ 1.. = self.ends.iter().filter(|end| end.is_none()).count() {
+                let ranks = if ended == 1 { "rank" } else { "ranks" };
+                let message = format!("killed {ended} {ranks} after a second interrupt");
+                return Some(Failure::new(status_of_signal(libc::SIGINT), message));
+            }
             let lost_output = output_error.filter(|e| e.kind() != io::ErrorKind::BrokenPipe);
             return lost_output.map(Failure::of_output);
         };
+        let end = self.ends[finding.failed]?;
         if let Some(error) = output_error
             && (end == End::Killed(libc::SIGPIPE) || error.kind() != io::ErrorKind::BrokenPipe)
         {
             return Some(Failure::of_output(error));
         }
-        if matches!(end, End::Exited(status) if self.explained.contains(&status)) {
+        let is_explained = matches!(end, End::Exited(status) if self.explained.contains(&status));
+        if is_explained && finding.culprit == finding.failed {
             return Some(Failure::silent(end.status()));
         }
+        Some(Failure::new(end.status(), self.report(&finding, end)))
+    }
 
-        let mut others = BTreeMap::new();
-        for &(_, end) in self.failures.iter().filter(|&&(rank, _)| rank != culprit) {
-            *others.entry(end).or_insert(0) += 1;
+    /// `end` is that of the rank which gives the status.
+    fn report(&self, &Finding { culprit, failed }: &Finding, end: End) -> String {
+        let mut message = match self.ends[culprit] {
+            _ if culprit == failed => String::new(),
+            Some(_) => format!("rank {culprit} exited with status 0 while it was still needed; "),
+            None => format!("rank {culprit} made others fail, and ran on until it was ended; "),
+        };
+        message += &format!("rank {failed} {}", end.describe("was"));
+
+        let (mut others, mut ended) = (BTreeMap::new(), 0);
+        for (rank, &end) in self.ends.iter().enumerate() {
+            match end {
+                _ if rank == culprit || rank == failed => {}
+                Some(End::Exited(0)) => {}
+                Some(end) => *others.entry(end).or_insert(0) += 1,
+                None => ended += 1,
+            }
         }
-        let mut message = format!("rank {culprit} {}", end.describe("was"));
         for (end, count) in others {
             let (ranks, was) = other_ranks(count);
             message += &format!("; {ranks} {}", end.describe(was));
         }
-        if self.ended > 0 {
-            message += &format!("; ended {}", other_ranks(self.ended).0);
+        if ended > 0 {
+            message += &format!("; ended {}", other_ranks(ended).0);
         }
-        Some(Failure::new(end.status(), message))
+        self.roster.locate(message, &[culprit, failed])
     }
 }
 
@@ -111,23 +187,44 @@ fn other_ranks(count: usize) -> (String, &'static str) {
 mod tests {
     use super::*;
 
-    fn report(failures: &[(usize, End)]) -> (u8, String) {
-        let failure =
-            Verdict { failures: failures.to_vec(), ..Verdict::new(&[]) }.failure(None).unwrap();
+    /// For a job of 4, whose ranks end in this order.
+    fn report(ends: &[(usize, End)], blame: &[(usize, usize)]) -> (u8, String) {
+        let mut verdict =
+            Verdict { roster: Roster::default(), ..Verdict::new(vec![0; 4], None, &[]) };
+        for &(rank, end) in ends {
+            let raw = match end {
+                End::Exited(status) => i32::from(status) << 8,
+                End::Killed(signal) => signal,
+            };
+            verdict.record(rank, ExitStatus::from_raw(raw));
+        }
+        verdict.final_blame = Some(blame.to_vec());
+        let failure = verdict.failure(None).unwrap();
         (failure.status, failure.message)
     }
 
     #[test]
     fn a_killed_rank_is_named_though_its_peers_were_seen_to_fail_first() {
         let ends = [(0, End::Exited(1)), (1, End::Exited(1)), (2, End::Killed(libc::SIGKILL))];
-        let message = "rank 2 was killed by SIGKILL; 2 other ranks exited with status 1";
-        assert_eq!(report(&ends), (137, message.into()));
+        let message =
+            "rank 2 was killed by SIGKILL; 2 other ranks exited with status 1; ended 1 other rank";
+        assert_eq!(report(&ends, &[]), (137, message.into()));
     }
 
     #[test]
     fn a_rank_that_aborts_after_another_failed_is_not_the_cause() {
         let ends = [(3, End::Exited(7)), (0, End::Killed(libc::SIGABRT))];
-        let message = "rank 3 exited with status 7; 1 other rank was killed by SIGABRT";
-        assert_eq!(report(&ends), (7, message.into()));
+        let message =
+            "rank 3 exited with status 7; 1 other rank was killed by SIGABRT; ended 2 other ranks";
+        assert_eq!(report(&ends, &[]), (7, message.into()));
+    }
+
+    #[test]
+    fn if_the_cause_did_not_fail_the_status_is_that_of_the_failure_nearest_to_it() {
+        let ends =
+            [(2, 0), (0, 1), (1, 3), (3, 0)].map(|(rank, status)| (rank, End::Exited(status)));
+        let message = "rank 2 exited with status 0 while it was still needed; rank 1 exited with \
+                       status 3; 1 other rank exited with status 1";
+        assert_eq!(report(&ends, &[(1, 2), (0, 1), (0, 99)]), (3, message.into()));
     }
 }

@@ -88,6 +88,13 @@ pub(crate) struct Ended {
 }
 
 impl Ended {
+    /// The last line of standard error, and what its closing brackets hold.
+    #[track_caller]
+    pub(crate) fn verdict(&self) -> (&str, &str) {
+        let line = self.stderr.lines().last().and_then(|line| line.strip_suffix(']'));
+        line.and_then(|line| line.rsplit_once(" [")).unwrap_or_else(|| panic!("{self:?}"))
+    }
+
     pub(crate) fn sorted_lines(&self) -> Vec<&str> {
         let mut lines: Vec<_> = self.stdout.lines().collect();
         lines.sort_unstable();
