@@ -23,6 +23,18 @@
 //! # Ok::<(), coll::Error>(())
 //! ```
 //!
+//! A struct of your own can travel if it is [`Pod`](trait@Pod):
+//!
+//! ```
+//! #[derive(Clone, Copy, coll::Pod, coll::Zeroable)]
+//! #[bytemuck(crate = "coll")]
+//! #[repr(C)]
+//! struct Point { x: f32, y: f32 }
+//!
+//! coll::init()?.bcast(&mut [Point { x: 1.0, y: 2.0 }], 0)?;
+//! # Ok::<(), coll::Error>(())
+//! ```
+//!
 //! To go on working while a collective runs, describe it as an [`Operation`], and give that to
 //! [`Team::start`], or to a [`scope`] if it borrows its buffers.
 
@@ -53,7 +65,7 @@ mod window;
 
 pub use buffer::{Buffer, BufferMut};
 #[doc(no_inline)]
-pub use bytemuck::Pod;
+pub use bytemuck::{Pod, Zeroable};
 pub use coll_core::{Algorithm, Counters, Error, ErrorKind, Layout, Parts, Result, VectorLevel};
 pub use config::{Config, Setting};
 pub use element::{Bool, Fractional, Integer, Located, Logical, Number, Real};
