@@ -9,7 +9,7 @@ use coll_core::{Link, Progress};
 
 use crate::peer::{Common, Peer, transport};
 use crate::readiness::{Readiness, Watch};
-use crate::socket::{Backlog, explain, holds};
+use crate::socket::explain;
 use crate::{Counters, Traffic};
 
 /// Up to this many connections are read in turn, without asking the kernel which are ready.
@@ -18,7 +18,7 @@ const FEW: usize = 3;
 const WAKEFUL: u32 = 64;
 
 /// The out-of-band messages between backends: "take all that I have sent, for I am leaving", and "I
-/// have".
+/// have taken so many bytes in all", which that number follows.
 const HURRY: &[u8] = b"h";
 const TAKEN: &[u8] = b"t";
 
@@ -114,11 +114,12 @@ impl Tcp {
     pub fn hear(&mut self, from: Link, message: &[u8]) {
         let peer = self.peers.get_mut(from.index()).and_then(Option::as_mut);
         if message == HURRY {
-            peer.into_iter().for_each(|peer| peer.hoard());
+            let taken = peer.map_or(0, |peer| peer.hoard());
             self.enqueue(from);
-            self.out_of_band.push((from, TAKEN.into()));
+            self.out_of_band.push((from, [TAKEN, &taken.to_le_bytes()].concat()));
         } else if let Some(peer) = peer {
-            peer.is_hurried = false;
+            let taken = message.strip_prefix(TAKEN).and_then(|number| number.try_into().ok());
+            (peer.is_hurried, peer.taken) = (false, taken.map_or(0, u64::from_le_bytes));
         }
     }
 
@@ -127,12 +128,13 @@ impl Tcp {
     ///
     /// A closed socket is reset by whatever it had not read or is sent later, and that destroys
     /// what it had not delivered. So this waits until the peers' kernels have it all. A peer need
-    /// make no call for that: it is asked out of band to make room.
+    /// make no call for that: it is asked out of band to make room. Where the kernel does not tell
+    /// what it holds, this waits for the peer's word that it has it all, or for the end of its stream.
     pub fn drain(&mut self) -> Progress {
         let mut progress = Progress::Complete;
         for &link in &self.live {
             let Some(peer) = &mut self.peers[link.index()] else { continue };
-            if peer.live_stream().is_some_and(|stream| holds(stream, Backlog::Unacknowledged)) {
+            if peer.could_lose_bytes() {
                 progress = Progress::Started;
                 if !mem::replace(&mut peer.is_hurried, true) {
                     self.out_of_band.push((link, HURRY.into()));

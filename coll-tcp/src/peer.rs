@@ -13,6 +13,7 @@ use coll_core::{Error, ErrorKind, Link};
 
 use crate::input::{Fault, Input, Step};
 use crate::output::Output;
+use crate::socket::{Backlog, try_holds};
 use crate::unexpected::Unexpected;
 use crate::wire::Wire;
 use crate::{MAX_PAYLOAD, Traffic};
@@ -58,6 +59,8 @@ pub(crate) struct Peer {
     pub(crate) is_queued: bool,
     /// It has been asked to take what we have sent, and has not answered.
     pub(crate) is_hurried: bool,
+    /// How many of our bytes it had read when it last answered.
+    pub(crate) taken: u64,
 }
 
 pub(crate) enum Served {
@@ -78,6 +81,7 @@ impl Peer {
             traffic: Traffic::default(),
             is_queued: false,
             is_hurried: false,
+            taken: 0,
         }
     }
 
@@ -85,9 +89,10 @@ impl Peer {
         matches!(self.phase, Phase::Connecting)
     }
 
-    /// The connection, while the peer can still be sent to.
-    pub(crate) fn live_stream(&self) -> Option<&TcpStream> {
-        self.stream.as_ref().filter(|_| matches!(self.phase, Phase::Open))
+    /// Whether closing now might destroy bytes that the peer still wants.
+    pub(crate) fn could_lose_bytes(&self) -> bool {
+        let (Phase::Open, Some(stream)) = (&self.phase, &self.stream) else { return false };
+        try_holds(stream, Backlog::Unacknowledged).unwrap_or(self.taken < self.traffic.bytes_sent)
     }
 
     /// Whether only the clock may end it.
@@ -188,12 +193,14 @@ impl Peer {
         }
     }
 
-    /// Empties the kernel's buffer, so that the peer's can follow, and acknowledges at once.
-    pub(crate) fn hoard(&mut self) {
-        let Some(stream) = &self.stream else { return };
+    /// Empties the kernel's buffer, so that the peer's can follow, and acknowledges at once. Says
+    /// how many bytes have been read in all.
+    pub(crate) fn hoard(&mut self) -> u64 {
+        let Some(stream) = &self.stream else { return self.traffic.bytes_received };
         self.input.hoard(&mut Wire { stream, traffic: &mut self.traffic });
         #[cfg(target_os = "linux")]
         let _ = socket2::SockRef::from(stream).set_tcp_quickack(true);
+        self.traffic.bytes_received
     }
 
     /// The engine says that the peer is gone.

@@ -72,8 +72,13 @@ pub enum Backlog {
     Unacknowledged,
 }
 
-/// Whether the kernel still holds bytes that a reset would destroy.
+/// Whether the kernel says that it still holds bytes that a reset would destroy.
 pub fn holds(socket: &impl AsFd, backlog: Backlog) -> bool {
+    try_holds(socket, backlog) == Some(true)
+}
+
+/// As [`holds`], but `None` if the kernel does not tell, as gVisor does not.
+pub fn try_holds(socket: &impl AsFd, backlog: Backlog) -> Option<bool> {
     let fd = socket.as_fd().as_raw_fd();
     let mut count: libc::c_int = 0;
     #[cfg(not(target_vendor = "apple"))]
@@ -92,7 +97,10 @@ pub fn holds(socket: &impl AsFd, backlog: Backlog) -> bool {
         libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_NWRITE, (&raw mut count).cast(), &mut size)
     };
     // The count outlives a reset, but the peer's address does not.
-    status == 0 && count > 0 && SockRef::from(socket).peer_addr().is_ok()
+    if (status == 0 && count == 0) || SockRef::from(socket).peer_addr().is_err() {
+        return Some(false);
+    }
+    (status == 0).then_some(true)
 }
 
 /// Whether the peer's host has left retransmissions or probes unanswered, and has sent nothing for

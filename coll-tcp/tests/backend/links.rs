@@ -137,6 +137,38 @@ fn after_draining_nothing_is_lost_though_the_peer_never_polled_and_provokes_a_re
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn draining_loses_nothing_where_the_kernel_does_not_tell_what_it_holds() {
+    sandbox::hide_backlogs();
+    after_draining_nothing_is_lost_though_the_peer_never_polled_and_provokes_a_reset();
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn without_the_kernels_count_draining_ends_with_the_peers_word_or_its_end_of_file() {
+    sandbox::hide_backlogs();
+    let (mut hub, [mut one]) = star();
+    assert_eq!(hub.drain(), Progress::Complete);
+    post(&mut hub, ONE, b"last", 0);
+    post(&mut one, HUB, b"last", 0);
+    assert_eq!([hub.drain(), one.drain()], [Progress::Started; 2]);
+    // Both are leaving, and the hub never gets an answer.
+    let start = Instant::now();
+    while one.drain() == Progress::Started {
+        assert!(start.elapsed() < LONG);
+        one.take_letters().iter().for_each(|(_, message)| hub.hear(ONE, message));
+        let answers = hub.take_letters().into_iter().filter(|(_, message)| message.len() > 1);
+        answers.for_each(|(_, message)| one.hear(HUB, &message));
+    }
+    assert_eq!((receive(&mut hub, || {}), hub.drain()), (b"last".into(), Progress::Started));
+    drop(one);
+    while hub.drain() == Progress::Started {
+        assert!(start.elapsed() < LONG);
+        hub.poll();
+    }
+}
+
+#[test]
 fn the_descriptor_is_readable_just_when_there_is_work_among_few_links_or_many() {
     fn check<const N: usize>() {
         let (mut hub, mut others) = star::<N>();

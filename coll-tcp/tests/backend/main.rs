@@ -2,6 +2,8 @@
 
 mod frames;
 mod links;
+#[cfg(target_os = "linux")]
+mod sandbox;
 mod stream;
 
 use std::net::{Ipv4Addr, TcpListener, TcpStream};

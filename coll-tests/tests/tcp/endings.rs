@@ -42,6 +42,19 @@ fn what_a_rank_has_sent_arrives_though_it_has_left_before_the_other_looks() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn ranks_can_leave_in_turn_or_at_once_where_the_kernel_hides_its_backlog() {
+    sandbox::hide_backlogs();
+    what_a_rank_has_sent_arrives_though_it_has_left_before_the_other_looks();
+    for _ in 0..10 {
+        threads(4, |mut team| {
+            assert_sums(&mut team, 1 << 18);
+            Ok(())
+        });
+    }
+}
+
+#[test]
 fn a_rank_that_leaves_without_the_call_is_named_connected_or_not() {
     for is_connected in [false, true] {
         threads(3, |mut team| {

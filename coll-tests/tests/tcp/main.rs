@@ -3,6 +3,9 @@
 mod endings;
 #[cfg(target_os = "linux")]
 mod hosts;
+#[cfg(target_os = "linux")]
+#[path = "../../../coll-tcp/tests/backend/sandbox.rs"]
+mod sandbox;
 mod sockets;
 
 use std::fmt::Debug;
