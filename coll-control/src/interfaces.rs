@@ -1,5 +1,7 @@
 //! Which of this host's addresses a rank offers, as `COLL_INTERFACE` narrows them.
 
+mod carrier;
+
 use std::net::IpAddr;
 use std::str::FromStr;
 use std::{fmt, io};
@@ -17,13 +19,15 @@ pub(super) struct Local {
 
 impl Local {
     pub(super) fn all() -> io::Result<Vec<Self>> {
+        let with_carrier = carrier::interfaces_with_carrier()?;
         let local = |interface: if_addrs::Interface| {
             let prefix = match &interface.addr {
                 if_addrs::IfAddr::V4(address) => address.prefixlen,
                 if_addrs::IfAddr::V6(address) => address.prefixlen,
             };
             let network = IpNet::new(interface.ip(), prefix).ok()?;
-            Some(Self { network, is_up: interface.is_oper_up(), name: interface.name })
+            let is_up = interface.is_oper_up() || with_carrier.contains(&interface.name);
+            Some(Self { network, is_up, name: interface.name })
         };
         Ok(if_addrs::get_if_addrs()?.into_iter().filter_map(local).collect())
     }

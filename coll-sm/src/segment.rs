@@ -207,7 +207,7 @@ pub(crate) fn random() -> std::io::Result<u64> {
 #[repr(C)]
 pub(crate) struct Bell {
     pub(crate) word: AtomicU32,
-    /// The loopback port that wakes it, if it does not sleep on the word itself.
+    /// The loopback port that wakes it and its IP version, if it does not sleep on the word itself.
     pub(crate) port: AtomicU32,
     /// Grows when a word that it may be waiting for, in the arena, has been written.
     pub(crate) wakeups: AtomicU32,

@@ -2,7 +2,7 @@
 //! a rank waits for descriptors too. Each rank's bell says which.
 
 use std::io;
-use std::net::{Ipv4Addr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,6 +17,9 @@ use crate::{Segment, bell, failed};
 
 /// `poll` may refuse more milliseconds than fit in an `int`, which would turn sleep into spinning.
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Set beside a bell's port if that is on `::1`.
+const IPV6: u32 = 1 << 16;
 
 /// Lets one thread of a rank sleep until a peer has something for it, while others use the backend.
 #[derive(Clone)]
@@ -38,8 +41,10 @@ impl Sleeper {
 
     pub(crate) fn open_socket(&mut self) -> Result<()> {
         let open = || {
-            let socket = loopback()?;
-            self.segment.bell(self.rank).port.store(socket.local_addr()?.port().into(), Relaxed);
+            let on = |family| bind(family).map(|socket| (socket, family));
+            let (socket, family) = on(0).or_else(|error| on(IPV6).map_err(|_| error))?;
+            let port = u32::from(socket.local_addr()?.port());
+            self.segment.bell(self.rank).port.store(port | family, Relaxed);
             io::Result::Ok(Arc::new(socket))
         };
         if self.socket.is_none() {
@@ -110,10 +115,12 @@ impl Sleeper {
     #[cold]
     pub(crate) fn wake(&self, rank: usize) {
         let bell = self.segment.bell(rank);
-        if let port @ 1.. = bell.port.load(Relaxed) as u16 {
-            let send = |socket: &UdpSocket| socket.send_to(&[0], (Ipv4Addr::LOCALHOST, port));
+        if let port @ 1.. = bell.port.load(Relaxed) {
+            let (family, own) = (port & IPV6, self.segment.bell(self.rank).port.load(Relaxed));
+            let send = |socket: &UdpSocket| socket.send_to(&[0], (loopback(family), port as u16));
+            let socket = self.socket.as_deref().filter(|_| own & IPV6 == family);
             // A send fails only if datagrams are waiting there already, or the rank has gone.
-            let _ = self.socket.as_deref().map_or_else(|| send(&loopback()?), send);
+            let _ = socket.map_or_else(|| send(&bind(family)?), send);
         } else {
             #[cfg(target_os = "linux")]
             let _ = futex::wake(&bell.word, futex::Flags::empty(), 1);
@@ -121,7 +128,11 @@ impl Sleeper {
     }
 }
 
-fn loopback() -> io::Result<UdpSocket> {
-    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+fn loopback(family: u32) -> IpAddr {
+    if family == IPV6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() }
+}
+
+fn bind(family: u32) -> io::Result<UdpSocket> {
+    let socket = UdpSocket::bind((loopback(family), 0))?;
     socket.set_nonblocking(true).map(|()| socket)
 }

@@ -89,6 +89,17 @@ fn a_bcast_enters_each_host_once() {
     });
 }
 
+#[test]
+#[ignore = "needs test hosts"]
+fn a_link_that_is_not_yet_shown_as_running_is_offered() {
+    on_hosts(|mut team| {
+        let offered = listening(SocketType::STREAM);
+        assert!(offered.iter().any(|it| it.to_string().starts_with("10.77.0.")), "{offered:?}");
+        assert_sums(&mut team, 1 << 20);
+        team.close().unwrap();
+    });
+}
+
 /// The script sets a timeout of 3 s.
 #[test]
 #[ignore = "needs test hosts"]

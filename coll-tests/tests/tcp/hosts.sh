@@ -98,6 +98,12 @@ job a_bcast_enters_each_host_once "0 0 0 0 2 2 2 2"
 job a_bcast_enters_each_host_once "0 1 2 3 0 1 2 0"
 job ranks_behind_a_black_hole_fail_with_the_address "0 1" COLL_INTERFACE=dark COLL_HOST_TIMEOUT=3s
 job a_stopped_rank_with_a_closed_window_outlasts_the_timeout "0 1" COLL_HOST_TIMEOUT=3s
+# A dormant link is like one that has just come up: it carries packets, but is not shown as running.
+ip -n host1 link set test-eth mode dormant state dormant
+[[ $(ip -n host1 link show test-eth) == *'state DORMANT'* ]]
+job a_link_that_is_not_yet_shown_as_running_is_offered "0 1 1"
+job a_link_that_is_not_yet_shown_as_running_is_offered "1 0" COLL_INTERFACE=test-eth
+ip -n host1 link set test-eth mode default state up
 # These two leave a host's cable pulled.
 job both_sides_of_a_partition_learn_of_it_and_go_on "0 3 3 3 1 2 2" COLL_HOST_TIMEOUT=3s
 job a_silent_host_is_noticed "0 1" COLL_HOST_TIMEOUT=3s
