@@ -8,6 +8,7 @@ mod caches;
 mod cores;
 mod offer;
 mod plan;
+mod quotas;
 mod rank_info;
 
 pub use offer::{MAX_ADDRESS, Offer};

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::cores::Cores;
 use super::offer::Offer;
+use super::quotas::Quota;
 use super::rank_info::RankInfo;
 use crate::{Error, ErrorKind, Result, Settings, startup};
 
@@ -148,29 +149,39 @@ fn firsts<K: Copy + Eq + std::hash::Hash>(keys: &[K]) -> Vec<u32> {
     keys.iter().zip(0..).map(|(&key, nth)| *seen.entry(key).or_insert(nth)).collect()
 }
 
-/// Affinity masks count across a machine, and quotas within one of its containers.
+/// Affinity masks count across a machine and within each of its containers. A quota counts among
+/// the ranks below the control group that sets it.
 fn ranks_per_core(infos: &[RankInfo]) -> Vec<usize> {
-    let judge = |key: fn(&RankInfo) -> u64, cores: fn(&RankInfo) -> Cores| {
+    let by_masks = |key: fn(&RankInfo) -> u64| {
         let mut groups = FxHashMap::<_, Vec<_>>::default();
-        infos.iter().for_each(|info| groups.entry(key(info)).or_default().push(cores(info)));
+        infos.iter().for_each(|info| groups.entry(key(info)).or_default().push(info.cores));
         let groups: FxHashMap<_, _> =
             groups.into_iter().map(|(key, ranks)| (key, Cores::oversubscription(&ranks))).collect();
-        infos.iter().map(move |info| groups[&key(info)])
+        move |info: &RankInfo| groups[&key(info)]
     };
-    let machines = judge(|info| info.machine, |info| info.cores.without_quota());
-    let places = judge(|info| info.place, |info| info.cores);
-    machines.zip(places).map(|(machine, place)| machine.max(place)).collect()
+    let (machines, places) = (by_masks(|info| info.machine), by_masks(|info| info.place));
+    let mut sharing = FxHashMap::<_, usize>::default();
+    for info in infos {
+        info.quotas.iter().for_each(|it| *sharing.entry((info.machine, it)).or_default() += 1);
+    }
+    let fullest = |info: &RankInfo| {
+        let by_quota = |it: Quota| sharing[&(info.machine, it)].div_ceil(it.cores as usize);
+        info.quotas.iter().map(by_quota).fold(machines(info).max(places(info)), usize::max)
+    };
+    infos.iter().map(fullest).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::exchange::quotas::Quotas;
 
-    /// From each rank's machine and place. Each may run on two cores, within `quota`.
-    fn plan(ranks: &[(u64, u64)], quota: u64) -> Plan {
+    /// From each rank's machine and place. Each may run on two cores, within its place's quota.
+    fn plan(ranks: &[(u64, u64)], cores: u32) -> Plan {
         let info = |&(machine, place): &(u64, u64)| {
             let mut info = RankInfo::blank();
-            (info.machine, info.place, info.cores) = (machine, place, Cores::new(0..2, quota));
+            (info.machine, info.place, info.cores) = (machine, place, Cores::new(0..2));
+            info.quotas = Quotas::new(vec![Quota { group: place as u32, cores }]);
             info
         };
         let infos: Vec<_> = ranks.iter().map(info).collect();
@@ -202,6 +213,27 @@ mod tests {
     fn containers_share_their_machines_cores_but_not_their_quotas() {
         assert_eq!(plan(&[(1, 1), (1, 2), (2, 3), (2, 3)], 1).ranks_per_core, [1, 1, 2, 2]);
         assert_eq!(plan(&[(1, 1), (2, 2), (1, 3), (1, 4)], 9).ranks_per_core, [2, 1, 2, 2]);
+    }
+
+    #[test]
+    fn a_quota_is_shared_by_the_ranks_below_its_group_whatever_network_they_have() {
+        /// A rank's machine, and its groups with their quotas.
+        type Rank = (u32, Vec<(u32, u32)>);
+        let judge = |rank: fn(u32) -> Rank| {
+            let info = |(machine, quotas): Rank| {
+                let mut info = RankInfo::blank();
+                let quotas = quotas.into_iter().map(|(group, cores)| Quota { group, cores });
+                (info.machine, info.place) = (machine.into(), machine.into());
+                (info.cores, info.quotas) = (Cores::new(0..64), Quotas::new(quotas.collect()));
+                info
+            };
+            ranks_per_core(&Vec::from_iter((0..8).map(rank).map(info)))
+        };
+        assert_eq!(judge(|rank| (0, vec![(rank, 4)])), [1; 8]);
+        assert_eq!(judge(|_| (0, vec![(9, 4)])), [2; 8]);
+        assert_eq!(judge(|rank| (rank % 2, vec![(9, 4)])), [1; 8]);
+        assert_eq!(judge(|rank| (0, vec![(rank, 1), (9, 2)])), [4; 8]);
+        assert_eq!(judge(|rank| (0, vec![(rank / 6, 2)])), [3, 3, 3, 3, 3, 3, 1, 1]);
     }
 
     #[test]

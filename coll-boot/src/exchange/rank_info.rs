@@ -9,6 +9,7 @@ use coll_sm::Caches;
 use sha2::{Digest, Sha256};
 
 use super::cores::Cores;
+use super::quotas::Quotas;
 use crate::{Error, JobKey, Result, other_version, startup};
 
 /// Most of it is digests, since a launcher may carry every rank's to every other.
@@ -23,6 +24,7 @@ pub struct RankInfo {
     /// Ranks that differ in this cannot share memory. The others have to try.
     pub(super) place: u64,
     pub(super) cores: Cores,
+    pub(super) quotas: Quotas,
     pub(super) caches: Caches,
     /// Random. Rank 0's goes into the job's secret.
     salt: [u8; 32],
@@ -51,6 +53,7 @@ impl RankInfo {
             machine: digest(&machine),
             place: digest(&format!("{machine} {} {user}", namespace.display())),
             cores: Cores::of_this_thread(),
+            quotas: Quotas::of_this_process(),
             caches: super::caches::of_this_core(),
             salt,
             key_check: key_check(key, &salt),
