@@ -48,7 +48,8 @@ impl ThreadAllgather {
     }
 
     /// Fails every round, because the thread of `rank` could not be started.
-    pub fn cancel(&self, rank: usize, cause: &std::io::Error) {
+    pub fn cancel(&self, rank: usize, cause: std::io::Error) {
+        let cause = coll_sm::explain_thread(cause);
         let why = format!("cannot start the thread of rank {rank}: {cause}");
         self.state.lock().cancelled = Some(startup(why));
         self.changed.notify_all();

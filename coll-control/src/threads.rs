@@ -24,7 +24,7 @@ pub fn spawn_with_signals_blocked(
     let thread = thread::Builder::new().name(name.into()).spawn(run);
     // SAFETY: the successful call above filled `before`.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    thread
+    thread.map_err(coll_sm::explain_thread)
 }
 
 /// Runs `code`, and gives the message of its panic as an error. Nothing unwinds out of this.

@@ -15,6 +15,12 @@ use coll_core::{Error, ErrorKind, Result};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
+use crate::{check_memory, memory_shortage};
+
+/// Ranks make a window at the same moment, and each may have found room that only one can have. So
+/// a rank looks again whenever it has taken this much.
+const RECHECK: u64 = 8 << 20;
+
 /// The first rank's range starts here, far past any segment.
 const FIRST_OFFSET: u64 = 1 << 40;
 /// All the ranks' ranges together.
@@ -66,12 +72,19 @@ impl Arena {
         let Some(extent) = self.reserve(len) else { return Ok(None) };
         // Mapping comes first, since it is quick to refuse.
         let block = Block(self.map(extent)?);
-        match commit(&self.file, extent) {
-            Ok(()) => {}
-            Err(cause) if cause.kind() == io::ErrorKind::OutOfMemory => {
-                return Err(refused("commit", extent, cause));
+        for done in (0..extent.len).step_by(RECHECK as usize) {
+            let left = extent.len - done;
+            if done > 0 {
+                check_memory(left as usize)?;
             }
-            Err(_) => return Ok(None),
+            let part = Extent { offset: extent.offset + done, len: left.min(RECHECK) };
+            match commit(&self.file, part) {
+                Ok(()) => {}
+                Err(cause) if cause.kind() == io::ErrorKind::OutOfMemory => {
+                    return Err(refused("commit", extent, cause));
+                }
+                Err(_) => return Ok(None),
+            }
         }
         self.books().blocks.insert(block.start().addr(), extent);
         Ok(Some(block))
@@ -129,17 +142,12 @@ impl Arena {
 }
 
 fn refused(verb: &str, extent: Extent, cause: io::Error) -> Error {
-    let limit = match getrlimit(Resource::As).current {
-        Some(limit) => {
-            format!("; the address space is limited to {} MiB (`ulimit -v`)", limit >> 20)
-        }
-        None => String::new(),
-    };
     let len = extent.len;
-    Error::new(
-        ErrorKind::Limit,
-        format!("cannot {verb} {len} bytes of shared memory: {cause}{limit}"),
-    )
+    let why = match cause.kind() {
+        io::ErrorKind::OutOfMemory => memory_shortage(len as usize),
+        _ => cause.to_string(),
+    };
+    Error::new(ErrorKind::Limit, format!("cannot {verb} {len} bytes of shared memory: {why}"))
 }
 
 #[cfg(target_os = "linux")]

@@ -11,6 +11,11 @@ pub fn cgroup_folders(controller: &str) -> Vec<PathBuf> {
     folders(&fs::read_to_string("/proc/self/cgroup").unwrap_or_default(), controller)
 }
 
+/// The number in one of the kernel's files. `None` if there is no such file, or it says `max`.
+pub(crate) fn number_in(file: &Path) -> Option<u128> {
+    fs::read_to_string(file).ok()?.trim().parse().ok()
+}
+
 fn folders(groups: &str, controller: &str) -> Vec<PathBuf> {
     let groups = groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
     groups

@@ -78,7 +78,8 @@ impl Host {
         let start = || {
             let (stop, stopped) = UnixStream::pair()?;
             let thread = thread::Builder::new().name("coll-handover".into());
-            let thread = thread.spawn(move || drop(porter.serve(&stopped)))?;
+            let thread = thread.spawn(move || drop(porter.serve(&stopped)));
+            let thread = thread.map_err(crate::explain_thread)?;
             io::Result::Ok(Door { stop, thread: Some(thread) })
         };
         Ok((segment, start().map_err(|cause| failed("hand shared memory over", cause))?))

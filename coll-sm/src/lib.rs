@@ -23,15 +23,17 @@ mod record;
 mod rendezvous;
 mod ring;
 mod segment;
+mod shortage;
 mod sleeper;
 
 pub use arena::{Arena, Block, Extent, Mapping};
-pub use available::{available_memory, page_size};
+pub use available::{available_memory, check_memory, page_size};
 pub use backend::SharedMemory;
 pub use cgroup::cgroup_folders;
 pub use geometry::{Caches, Geometry};
 pub use handover::{Address, Door, Host};
 pub use segment::{Flavour, Segment};
+pub use shortage::{explain_thread, memory_shortage, task_shortage};
 pub use sleeper::Sleeper;
 
 use std::sync::LazyLock;

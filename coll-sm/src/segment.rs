@@ -21,7 +21,7 @@ use crate::policy::Answers;
 use crate::pool::{Units, WORDS};
 use crate::record::LINE;
 use crate::rendezvous::Leases;
-use crate::{Geometry, failed, ring};
+use crate::{Geometry, failed, memory_shortage, ring};
 
 /// Which system calls stand behind the backend. All ranks of a host use the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +84,10 @@ impl Segment {
         let base =
             unsafe { mm::mmap(ptr::null_mut(), bytes, access, MapFlags::SHARED, &memory, 0) }
                 .map_err(|cause| {
+                    let cause = match cause {
+                        Errno::NOMEM => std::io::Error::other(memory_shortage(bytes)),
+                        _ => cause.into(),
+                    };
                     failed(&format!("map {} KiB of shared memory", bytes >> 10), cause)
                 })?;
         let base = NonNull::new(base.cast()).expect("the kernel maps nothing at zero");

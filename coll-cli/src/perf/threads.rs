@@ -36,7 +36,8 @@ pub(super) fn each<T: Send, R: Send>(
         let own = items.next();
         let spawn =
             |(nth, item)| thread::Builder::new().spawn_scoped(scope, move || work(nth, item));
-        let others: Vec<_> = items.map(spawn).collect();
+        let others: Vec<_> =
+            items.map(spawn).map(|thread| thread.map_err(coll_sm::explain_thread)).collect();
         let others = others.into_iter().map(|spawned| match spawned {
             Ok(thread) => thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)),
             Err(error) => Err(Failure::new(FAILED, format!("cannot be started: {error}"))),

@@ -146,5 +146,5 @@ fn warn_of_an_unused_root() {
 
 /// These threads are never joined: a process that a rank left behind could keep them waiting.
 fn background(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    thread::Builder::new().spawn(work).map(drop)
+    thread::Builder::new().spawn(work).map(drop).map_err(coll_sm::explain_thread)
 }

@@ -110,9 +110,9 @@ fn why_not_found(program: &str) -> String {
 /// Says that `what` cannot start, and which limit to raise if one is the cause.
 pub(super) fn explain(what: &str, error: &io::Error) -> String {
     let advice = match error.raw_os_error() {
-        Some(libc::EMFILE) => "; raise the limit with `ulimit -n`",
-        Some(libc::EAGAIN) => "; the limit on processes, `ulimit -u`, may be too low",
-        _ => "",
+        Some(libc::EMFILE) => "; raise the limit with `ulimit -n`".into(),
+        Some(libc::EAGAIN) => format!("; {}", coll_sm::task_shortage()),
+        _ => String::new(),
     };
     format!("cannot start {what}: {error}{advice}")
 }

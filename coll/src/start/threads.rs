@@ -46,7 +46,7 @@ impl Config {
             let spawn = |rank| {
                 let builder = thread::Builder::new().name(format!("rank {rank}"));
                 let thread = builder.spawn_scoped(scope, move || run(rank));
-                thread.map_err(|cause| rounds.cancel(rank, &cause)).ok()
+                thread.map_err(|cause| rounds.cancel(rank, cause)).ok()
             };
             let threads: Vec<_> = (0..ranks).map_while(spawn).collect();
             let joined = threads.into_iter().map(|thread| thread.join());

@@ -3,14 +3,12 @@
 use std::alloc::{self, Layout};
 use std::sync::Arc;
 
-use coll_sm::{Arena, Block, Extent, available_memory, page_size};
+use coll_sm::{Arena, Block, Extent, check_memory, memory_shortage, page_size};
 
 use crate::{Error, ErrorKind, Result};
 
 /// No system has smaller pages. Apple's Arm processors have 16 KiB, and some under Linux 64 KiB.
 const SMALLEST_PAGE: usize = 4096;
-/// Asking how much memory is free costs more than a smaller allocation does.
-const ASK_FROM: usize = 4 << 20;
 
 /// Zeroed bytes that start on a page.
 pub(crate) enum Pages {
@@ -26,12 +24,7 @@ unsafe impl Sync for Pages {}
 impl Pages {
     /// The error says which limit is in the way.
     pub(crate) fn allocate(arena: Option<&Arc<Arena>>, len: usize) -> Result<Self> {
-        // The kernel would not refuse, but end some process when the pages are touched.
-        if let Some(free) = (len >= ASK_FROM).then(available_memory).flatten()
-            && len as u128 > free
-        {
-            return Err(exhausted(&format!(": {} MiB are available", free >> 20)));
-        }
+        check_memory(len.max(SMALLEST_PAGE))?;
         let shared = arena.map_or(Ok(None), |arena| arena.allocate(len));
         if let Some(block) = shared.map_err(as_limit)? {
             return Ok(Self::Shared(block));
@@ -41,7 +34,7 @@ impl Pages {
         // SAFETY: the layout is not empty.
         let start = unsafe { alloc::alloc_zeroed(layout) };
         if start.is_null() {
-            return Err(exhausted("; check `ulimit -v`"));
+            return Err(exhausted(&format!(": {}", memory_shortage(layout.size()))));
         }
         Ok(Self::Private(start, layout))
     }

@@ -5,6 +5,8 @@ mod common;
 mod deaths;
 mod kills;
 mod limits;
+#[cfg(target_os = "linux")]
+mod machine;
 mod manners;
 #[path = "../launchers/ports.rs"]
 #[allow(dead_code, reason = "no stranger connects here")]

@@ -119,7 +119,8 @@ impl Rendezvous {
             let links = [served].into_iter().chain(others).map(|end| Some(Link::new(end, None)));
             let links = links.collect();
             let thread = thread::Builder::new().name("coll-root".into());
-            io::Result::Ok((ours, thread.spawn(|| server::serve_while_rank_0_stays(links))?))
+            let thread = thread.spawn(|| server::serve_while_rank_0_stays(links));
+            io::Result::Ok((ours, thread.map_err(coll_sm::explain_thread)?))
         };
         let (ours, server) =
             serve().map_err(|error| place.cannot_join(format!("it cannot serve: {error}")))?;
