@@ -10,12 +10,14 @@ mod key;
 pub mod launch;
 mod settings;
 mod threads;
+mod unknown;
 
 use coll_core::{Error, ErrorKind, Result};
 
 pub use key::JobKey;
 pub use settings::Settings;
 pub use threads::ThreadAllgather;
+pub use unknown::unknown_variables;
 
 /// Checks that `size` ranks fit into `holder`, such as "a job", which has room for `most`.
 pub fn check_size(holder: &str, size: usize, most: usize) -> Result<()> {

@@ -44,9 +44,15 @@ fn describe(config: &Config, out: &mut impl Write) -> io::Result<()> {
     }
 
     writeln!(out, "\nSettings")?;
-    for setting in config.settings() {
+    let settings = config.settings();
+    for setting in &settings {
         let origin = if setting.is_default { " (default)" } else { "" };
         writeln!(out, "  {}={}{origin}\n      {}", setting.name, setting.value, setting.help)?;
+    }
+
+    let unknown = coll_boot::unknown_variables(&Vec::from_iter(settings.iter().map(|it| it.name)));
+    if !unknown.is_empty() {
+        writeln!(out, "\nWarnings\n  {}", unknown.join("\n  "))?;
     }
     Ok(())
 }

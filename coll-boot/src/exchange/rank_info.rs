@@ -19,6 +19,7 @@ pub struct RankInfo {
     version: u64,
     rank: u64,
     settings: u64,
+    warnings: u64,
     /// Ranks under one kernel share its cores.
     pub(super) machine: u64,
     /// Ranks that differ in this cannot share memory. The others have to try.
@@ -50,6 +51,7 @@ impl RankInfo {
             version: digest(env!("CARGO_PKG_VERSION")),
             rank: rank as u64,
             settings: digest(settings),
+            warnings: 0,
             machine: digest(&machine),
             place: digest(&format!("{machine} {} {user}", namespace.display())),
             cores: Cores::of_this_thread(),
@@ -60,6 +62,16 @@ impl RankInfo {
             host: Text::new(&host),
             process: process.into(),
         })
+    }
+
+    /// Adds what this rank has to warn of, so that the ranks need not all say the same.
+    pub fn with_warnings(self, text: &str) -> Self {
+        Self { warnings: digest(text), ..self }
+    }
+
+    /// Whether no rank before `me` has the same warnings.
+    pub fn is_first_to_warn(infos: &[Self], me: usize) -> bool {
+        infos[..me].iter().all(|info| info.warnings != infos[me].warnings)
     }
 
     /// Where the ranks are that gave these.

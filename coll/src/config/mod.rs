@@ -3,6 +3,7 @@
 mod algorithms;
 mod table;
 mod text;
+mod unknown;
 mod values;
 mod verbs;
 
@@ -14,6 +15,7 @@ use coll_sm::Flavour;
 use crate::network::{Provider, Reach};
 use crate::{Error, ErrorKind, Result, VectorLevel};
 use table::SETTINGS;
+use unknown::Unknown;
 use values::Spec;
 pub(crate) use values::Values;
 
@@ -33,6 +35,7 @@ pub struct Config {
     pub(crate) values: Values,
     pub(crate) hook: Option<Hook>,
     pub(crate) network: Option<(Arc<dyn Provider>, Reach)>,
+    pub(crate) unknown: Unknown,
 }
 
 /// One setting and its value.
@@ -50,12 +53,13 @@ pub struct Setting {
 }
 
 impl Config {
-    /// Reads the `COLL_*` variables. One that is unset or empty keeps its default.
+    /// Reads the `COLL_*` variables. One that is unset or empty keeps its default. One that is
+    /// unknown gives a warning when the job starts.
     ///
     /// # Errors
     /// [`ErrorKind::InvalidSetting`], with the variable's name and the valid values.
     pub fn from_env() -> Result<Self> {
-        let mut config = Self::default();
+        let mut config = Self { unknown: Unknown::in_environment(), ..Self::default() };
         for spec in SETTINGS {
             if let Some(value) = env::var_os(spec.name) {
                 config.apply(spec, &value.to_string_lossy())?;

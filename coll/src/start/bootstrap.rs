@@ -86,6 +86,10 @@ impl Config {
             let why = format!("`rank` is {rank}, but the job's ranks are 0 to {}", size - 1);
             return Err(Error::new(ErrorKind::InvalidArgument, why));
         }
+        // Rank 0 does not wait for the others with this, since a slip may be why they never come.
+        if rank == 0 {
+            self.unknown.warn();
+        }
         if size == 1 {
             return setup::alone(self).map(joined);
         }
@@ -93,6 +97,7 @@ impl Config {
         let (entry, roster) = Default::default();
         let mut joining = Joining { config, rank, size, stage, entry, failure: None, roster };
         let info = RankInfo::new(&self.values.boot.job_key, &self.shared_settings(), rank);
+        let info = info.map(|info| info.with_warnings(&self.unknown.text()));
         let info = joining.or_fail(|_, _| info).unwrap_or_else(RankInfo::blank);
         Ok(Box::new(joining).gather(Stage::Infos, FINE, bytes_of(&info)))
     }
@@ -127,6 +132,9 @@ impl Joining {
             Stage::Complaints => Err(Complaint::first(bodies, &self.roster)),
             Stage::Infos => {
                 let infos: Vec<RankInfo> = bodies.map(bytemuck::pod_read_unaligned).collect();
+                if RankInfo::is_first_to_warn(&infos, self.rank) {
+                    self.config.unknown.warn();
+                }
                 let key = &self.config.values.boot.job_key;
                 self.roster = RankInfo::roster(&infos);
                 if has_failed || !RankInfo::agree(&infos, key, self.rank)? {

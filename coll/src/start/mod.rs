@@ -24,11 +24,14 @@ impl Config {
     /// disagree, or under a launcher that coll cannot use.
     pub fn init(&self) -> Result<Team> {
         let (settings, warn_after) = (&self.values.boot, self.values.warn_after);
-        let Some(mut job) = Membership::from_env(settings, warn_after, crate::report::warn)? else {
+        let job = Membership::from_env(settings, warn_after, crate::report::warn);
+        // A rank that does not get through cannot know whether another has warned.
+        let warn = |_: &crate::Error| self.unknown.warn();
+        let Some(mut job) = job.inspect_err(warn)? else {
             return self.join(0, 1, |_, _| Ok(()));
         };
         let Place { rank, size } = job.place();
-        self.join(rank, size, |mine, all| job.allgather_into(mine, all))
+        self.join(rank, size, |mine, all| job.allgather_into(mine, all).inspect_err(warn))
     }
 
     /// Joins a job as rank `rank` of `size`, and returns the team of all its ranks. This is how a
