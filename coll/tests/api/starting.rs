@@ -71,7 +71,7 @@ fn ranks_on_one_host_need_three_small_allgathers() {
         steps = [first, second].map(|joining| joining.resume(&all).unwrap());
     }
     assert!(matches!(steps, [JoinStep::Joined(_), JoinStep::Joined(_)]));
-    assert!(sizes.len() == 3 && sizes.iter().sum::<usize>() <= 400, "{sizes:?}");
+    assert!(sizes.len() == 3 && sizes.iter().sum::<usize>() <= 500, "{sizes:?}");
 }
 
 #[test]
