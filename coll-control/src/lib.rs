@@ -63,12 +63,15 @@ pub enum Event {
     Met { rank: usize },
     /// The last event about a rank. Without failure detection, it needs one side to have sent to
     /// the other. If it is on another host and was never reached, `failures` has what became of
-    /// each address.
+    /// each address. With failure detection on, it is held back for a moment if the rank had no
+    /// time to say why it went.
     Gone { rank: usize, how: Departure, failures: String },
     /// The one connection for data with a rank, whichever side asked for it, or why there is none.
     Data { rank: usize, stream: Result<DataStream, String> },
     /// For some seconds no connection could be made, because this limit on descriptors is reached.
     Starved { limit: String },
+    /// What [`Outbox::remind`] has asked for.
+    Reminder,
     /// The thread has panicked, in the handler too, or cannot wait for its sockets. It sends what
     /// the handler now gives it, if it can, and then closes without a goodbye.
     Failed { why: String },

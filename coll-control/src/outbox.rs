@@ -29,6 +29,7 @@ struct State {
     /// Ranks to which a connection for data has been asked for since then.
     wanted: Vec<usize>,
     wants_detector: bool,
+    wants_reminder: bool,
     closing: Option<Closing>,
 }
 
@@ -92,6 +93,12 @@ impl Outbox {
         let _ = self.0.waker.wake();
     }
 
+    /// Asks for an `Event::Reminder`, once the sockets have been served again.
+    pub fn remind(&self) {
+        self.0.state.lock().wants_reminder = true;
+        let _ = self.0.waker.wake();
+    }
+
     /// Waits, for at most `limit`, until each notice sent so far is with the kernel on an
     /// authenticated connection, or its rank is gone. From the handler it could only time out.
     pub fn flush(&self, limit: Duration) {
@@ -137,6 +144,7 @@ impl Outbox {
             fresh: Vec::new(),
             wanted: Vec::new(),
             wants_detector: false,
+            wants_reminder: false,
             closing: None,
         });
         Self(Arc::new(Shared { state, drained: Condvar::new(), waker }))
@@ -159,6 +167,10 @@ impl Outbox {
 
     pub(super) fn take_detector_request(&self) -> bool {
         mem::take(&mut self.0.state.lock().wants_detector)
+    }
+
+    pub(super) fn take_reminder_request(&self) -> bool {
+        mem::take(&mut self.0.state.lock().wants_reminder)
     }
 
     pub(super) fn send_rumours(&self, to: usize, ranks: &[usize]) {

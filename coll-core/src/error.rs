@@ -1,7 +1,7 @@
 //! The one error type of the engine, its backends and the public API.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use crate::id::Rank;
 
@@ -50,9 +50,32 @@ impl ErrorKind {
     }
 }
 
+/// The rank that an error is put down to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Blame {
+    /// Its place in the failed team, which a rank that has no record of the team does not know.
+    pub(crate) rank: Option<Rank>,
+    pub(crate) world: Rank,
+    /// It has gone from the job, and not only from that team.
+    pub(crate) has_departed: bool,
+    /// The rank of the world that the failures began with: this one, unless it is only a victim.
+    pub(crate) first: Rank,
+}
+
 /// An error that says who, what, and where it can, what to do. Cheap to clone.
+///
+/// `?` turns it into an [`io::Error`] of the nearest kind, which has it inside.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Error(Arc<(ErrorKind, String, Option<Rank>)>);
+pub struct Error(Arc<Details>);
+
+#[derive(Clone, PartialEq, Eq)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    blame: Option<Blame>,
+    /// For a rank's departure, the failure that it may have gone because of.
+    earlier: Option<Error>,
+}
 
 impl Error {
     /// Makes an error, as a backend or a bootstrap function needs to.
@@ -62,19 +85,49 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn blaming(rank: Option<Rank>, kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new((kind, message.into(), rank)))
+    pub(crate) fn blaming(
+        blame: Option<Blame>,
+        kind: ErrorKind,
+        message: impl Into<String>,
+    ) -> Self {
+        Self(Arc::new(Details { kind, message: message.into(), blame, earlier: None }))
     }
 
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
     }
 
     /// The rank that has gone, is out of reach or has aborted, by its place in the failed team.
     /// Other errors blame no one rank.
     pub fn rank(&self) -> Option<usize> {
-        self.0.2.map(Rank::index)
+        self.0.blame?.rank.map(Rank::index)
+    }
+
+    /// The same rank, by its number in the world: the team of all ranks, which a job begins with.
+    pub fn world_rank(&self) -> Option<usize> {
+        self.0.blame.map(|blame| blame.world.index())
+    }
+
+    pub(crate) fn blame(&self) -> Option<Blame> {
+        self.0.blame
+    }
+
+    /// The same, now that the rank which it blames for leaving a team is known to leave the job.
+    pub(crate) fn departed(mut self) -> Self {
+        if self.kind() == ErrorKind::RankGone {
+            Arc::make_mut(&mut self.0).blame.iter_mut().for_each(|it| it.has_departed = true);
+        }
+        self
+    }
+
+    pub(crate) fn after(mut self, earlier: Option<Self>) -> Self {
+        Arc::make_mut(&mut self.0).earlier = earlier;
+        self
+    }
+
+    pub(crate) fn earlier(&self) -> Option<&Self> {
+        self.0.earlier.as_ref()
     }
 }
 
@@ -84,7 +137,7 @@ pub(crate) fn invalid(why: String) -> Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.1)
+        f.write_str(&self.0.message)
     }
 }
 
@@ -96,3 +149,18 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::InvalidArgument | ErrorKind::InvalidSetting => io::ErrorKind::InvalidInput,
+            ErrorKind::Startup => io::ErrorKind::NotConnected,
+            ErrorKind::Mismatch => io::ErrorKind::InvalidData,
+            ErrorKind::RankGone | ErrorKind::Transport => io::ErrorKind::ConnectionReset,
+            ErrorKind::Aborted => io::ErrorKind::ConnectionAborted,
+            ErrorKind::TimedOut => io::ErrorKind::TimedOut,
+            ErrorKind::Limit => io::ErrorKind::QuotaExceeded,
+        };
+        Self::new(kind, error)
+    }
+}

@@ -25,6 +25,12 @@ impl Rank {
     }
 }
 
+impl From<Rank> for usize {
+    fn from(rank: Rank) -> Self {
+        rank.index()
+    }
+}
+
 impl fmt::Display for Rank {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -65,16 +71,6 @@ impl TeamId {
         x = (x ^ x >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
         x = (x ^ x >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
         Self(x ^ x >> 31)
-    }
-}
-
-impl fmt::Display for TeamId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::WORLD => f.write_str("\"world\""),
-            // Siblings have neighbouring ids, which a reader could not tell apart.
-            _ => write!(f, "\"{:08x}\"", self.with(0).0 >> 32),
-        }
     }
 }
 

@@ -4,7 +4,10 @@ use std::hint::black_box;
 
 use slab::Slab;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Link, Result, Roster};
+
+/// This rank, and where it runs.
+type Me<'a> = (&'a Link, &'a Roster);
 
 /// About what a team holds outside its slab entry.
 const TEAM_BYTES: usize = 8 << 10;
@@ -28,25 +31,26 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// Makes room for one more request on rank `rank` of the job.
+    /// Makes room for one more request.
     #[inline]
-    pub(crate) fn reserve_request<T>(&self, requests: &mut Slab<T>, rank: u32) -> Result<()> {
+    pub(crate) fn reserve_request<T>(&self, requests: &mut Slab<T>, me: Me<'_>) -> Result<()> {
         if requests.len() < self.requests.min(requests.capacity()) {
             return Ok(());
         }
         grow(requests, (self.requests, "COLL_MAX_REQUESTS"), REQUEST_BYTES)
-            .map_err(|why| refusal(rank, requests.len(), "requests", &why))
+            .map_err(|why| refusal(me, requests.len(), "requests", &why))
     }
 
-    pub(crate) fn reserve_team<T>(&self, teams: &mut Slab<T>, rank: u32) -> Result<()> {
+    pub(crate) fn reserve_team<T>(&self, teams: &mut Slab<T>, me: Me<'_>) -> Result<()> {
         grow(teams, (self.teams, "COLL_MAX_TEAMS"), TEAM_BYTES)
-            .map_err(|why| refusal(rank, teams.len(), "teams", &why))
+            .map_err(|why| refusal(me, teams.len(), "teams", &why))
     }
 }
 
 #[cold]
-fn refusal(rank: u32, count: usize, things: &str, why: &str) -> Error {
-    Error::new(ErrorKind::Limit, format!("rank {rank} of the job holds {count} {things}, {why}"))
+fn refusal((&Link(rank), roster): Me<'_>, count: usize, things: &str, why: &str) -> Error {
+    let why = format!("rank {rank} of the job holds {count} {things}, {why}");
+    Error::new(ErrorKind::Limit, roster.locate(why, &[rank as usize]))
 }
 
 /// Makes room for one more entry, or says why not.

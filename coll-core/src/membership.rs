@@ -53,9 +53,9 @@ fn open<B: Backend>(
 #[cold]
 pub(crate) fn reject<B: Backend>(worker: &mut Worker<B>, team: TeamKey, Link(peer): Link) {
     if !worker.has_failed(team) {
-        let id = worker.teams[team].history.id;
-        let why =
-            format!("rank {peer} of the job sent a message under another's name in team {id}");
+        let name = &worker.teams[team].history.identity;
+        let why = format!("rank {peer} sent a message under another's name in {name}");
+        let why = worker.roster.locate(why, &[peer as usize]);
         worker.fail(team, Error::new(ErrorKind::Transport, why));
     }
 }

@@ -2,10 +2,14 @@
 
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, pod_read_unaligned};
 
+use crate::error::Blame;
 use crate::fingerprint::Fingerprint;
 use crate::id::{Rank, Seq, TeamId};
 use crate::lineage::Lineage;
 use crate::{Error, ErrorKind};
+
+/// The most bytes of a cause's words that travel, since the control plane drops a long notice.
+const LONGEST_CAUSE: usize = 32 << 10;
 
 /// "This rank is making this call."
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -55,6 +59,15 @@ impl Wait {
     }
 }
 
+/// Whether a rank has made a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Attendance {
+    Present,
+    Absent,
+    /// That call, or one before it, waits for its trigger.
+    Armed,
+}
+
 /// What a notice says of its team.
 #[derive(Clone, Debug)]
 pub(crate) enum Content {
@@ -68,7 +81,7 @@ pub(crate) enum Content {
     /// The sender asks whether the receiver has made this call.
     Roll(Claim),
     /// The answer, with the claim that was asked about.
-    Attendance(Claim, bool),
+    Attendance(Claim, Attendance),
     /// The sender knows of a gone member that needed the receiver to begin this call, and asks
     /// whether the receiver has made the team at all.
     Doubt(Claim),
@@ -76,6 +89,9 @@ pub(crate) enum Content {
     Unmade(Claim),
     /// The team has failed. Unless `told_all`, the receiver must tell the other members.
     Poison { cause: Error, told_all: bool },
+    /// A team without the receiver has failed, which the sender may soon leave because of. With
+    /// `None`, the sender has gone on after all.
+    Failed(Option<Error>),
     /// The sender holds too many messages for teams that it has yet to make. Until further notice,
     /// the receiver is to ask for credits in each team that is new between them.
     Pause(bool),
@@ -92,6 +108,8 @@ pub struct Notice {
     /// Unless the sender has dropped the team, or has never made it.
     pub(crate) lineage: Option<Lineage>,
     pub(crate) content: Content,
+    /// It is a question that [looks for a deadlock](crate::health::deadlock).
+    pub(crate) is_probe: bool,
 }
 
 /// How every notice begins on the wire. The ancestors follow, and then the words of a cause.
@@ -102,13 +120,38 @@ struct Start {
     kind: u8,
     /// What an option or a flag of the content says.
     flags: [u8; 2],
+    is_probe: u8,
     error_kind: u8,
+    /// Whether a cause blames a rank, knows its place in the team, and says that it has departed.
+    blames: [u8; 3],
+    /// That rank in the team and in the world, and the one that the failures began with.
+    blamed: [Rank; 3],
     team: TeamId,
     depth: u64,
     ancestors: u8,
-    /// Also the rank that a cause blames.
     claim: Claim,
     tallies: [Tally; 2],
+}
+
+impl Start {
+    /// Gives the words, which follow it.
+    fn put_cause(&mut self, cause: &Error) -> String {
+        self.error_kind = cause.kind() as u8;
+        if let Some(Blame { rank, world, has_departed, first }) = cause.blame() {
+            self.blames = [true, rank.is_some(), has_departed].map(u8::from);
+            self.blamed = [rank.unwrap_or(world), world, first];
+        }
+        cause.to_string()
+    }
+
+    fn cause(self, words: &[u8]) -> Option<Error> {
+        let ([blames, has_rank, has_departed], [rank, world, first]) =
+            (self.blames.map(|flag| flag != 0), self.blamed);
+        let blame =
+            blames.then_some(Blame { rank: has_rank.then_some(rank), world, has_departed, first });
+        let kind = ErrorKind::from_code(self.error_kind)?;
+        Some(Error::blaming(blame, kind, String::from_utf8_lossy(words)))
+    }
 }
 
 impl Notice {
@@ -126,34 +169,40 @@ impl Notice {
             Content::Expecting(wait) => (1, None, Some(wait), false),
             Content::Lost(claim) => (2, claim, None, claim.is_some()),
             Content::Roll(claim) => (3, Some(claim), None, false),
-            Content::Attendance(claim, has_arrived) => (4, Some(claim), None, has_arrived),
+            Content::Attendance(claim, attendance) => {
+                start.flags[1] = (attendance == Attendance::Armed).into();
+                (4, Some(claim), None, attendance == Attendance::Present)
+            }
             Content::Doubt(claim) => (5, Some(claim), None, false),
             Content::Unmade(claim) => (6, Some(claim), None, false),
             Content::Poison { ref cause, told_all } => {
-                (start.error_kind, words) = (cause.kind() as u8, cause.to_string());
-                start.flags[1] = cause.rank().is_some().into();
-                let blame = |rank| Claim { rank: Rank::new(rank), ..Claim::zeroed() };
-                (7, cause.rank().map(blame), None, told_all)
+                words = start.put_cause(cause);
+                (7, None, None, told_all)
             }
             Content::Pause(is_paused) => (8, None, None, is_paused),
             Content::AskCredits => (9, None, None, false),
             Content::GrantCredits => (10, None, None, false),
+            Content::Failed(ref cause) => {
+                words.extend(cause.iter().map(|cause| start.put_cause(cause)));
+                (11, None, None, cause.is_some())
+            }
         };
-        (start.kind, start.flags[0]) = (kind, flag.into());
+        (start.kind, start.flags[0], start.is_probe) = (kind, flag.into(), self.is_probe.into());
         start.claim = claim.unwrap_or(Claim::zeroed());
         if let Some(Wait { is_for_message, in_team, on_link }) = wait {
             (start.flags[1], start.tallies) = (is_for_message.into(), [in_team, on_link]);
         }
         let (ancestors, depth) = self.lineage.as_ref().map_or((&[][..], 0), Lineage::parts);
         (start.ancestors, start.depth) = (ancestors.len() as u8, depth);
-        [bytes_of(&start), cast_slice(ancestors), words.as_bytes()].concat()
+        let words = &words.as_bytes()[..words.len().min(LONGEST_CAUSE)];
+        [bytes_of(&start), cast_slice(ancestors), words].concat()
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote. Anything else gives `None`.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let (start, rest) = bytes.split_at_checked(size_of::<Start>())?;
-        let Start { kind, flags, error_kind, team, depth, ancestors, claim, tallies } =
-            pod_read_unaligned(start);
+        let start: Start = pod_read_unaligned(start);
+        let Start { kind, flags, team, depth, ancestors, claim, tallies, .. } = start;
         let (ancestors, words) =
             rest.split_at_checked(usize::from(ancestors) * size_of::<TeamId>())?;
         let [flag, second] = flags.map(|flag| flag != 0);
@@ -163,22 +212,21 @@ impl Notice {
             1 => Content::Expecting(wait),
             2 => Content::Lost(flag.then_some(claim)),
             3 => Content::Roll(claim),
-            4 => Content::Attendance(claim, flag),
+            4 if flag => Content::Attendance(claim, Attendance::Present),
+            4 if second => Content::Attendance(claim, Attendance::Armed),
+            4 => Content::Attendance(claim, Attendance::Absent),
             5 => Content::Doubt(claim),
             6 => Content::Unmade(claim),
-            7 => {
-                let (rank, kind) =
-                    (second.then_some(claim.rank), ErrorKind::from_code(error_kind)?);
-                let cause = Error::blaming(rank, kind, String::from_utf8_lossy(words));
-                Content::Poison { cause, told_all: flag }
-            }
+            7 => Content::Poison { cause: start.cause(words)?, told_all: flag },
             8 => Content::Pause(flag),
             9 => Content::AskCredits,
             10 => Content::GrantCredits,
+            11 => Content::Failed(if flag { Some(start.cause(words)?) } else { None }),
             _ => return None,
         };
         let ancestors = ancestors.chunks(size_of::<TeamId>()).map(pod_read_unaligned);
-        Some(Self { team, lineage: Lineage::from_parts(ancestors.collect(), depth), content })
+        let lineage = Lineage::from_parts(ancestors.collect(), depth);
+        Some(Self { team, lineage, content, is_probe: start.is_probe != 0 })
     }
 }
 
@@ -187,7 +235,13 @@ mod tests {
     use super::*;
 
     fn notice(content: Content) -> Notice {
-        Notice { team: TeamId(9), lineage: Some(Lineage::world().child(TeamId(9))), content }
+        let lineage = Some(Lineage::world().child(TeamId(9)));
+        Notice {
+            team: TeamId(9),
+            lineage,
+            is_probe: matches!(content, Content::Waiting(..)),
+            content,
+        }
     }
 
     #[test]
@@ -202,9 +256,15 @@ mod tests {
         let claim = Claim { fingerprint: Fingerprint::close(!0), seq: Seq(7), rank: Rank::new(3) };
         let [in_team, on_link] = [1, 3].map(|sent| Tally { sent, received: sent + 1 });
         let wait = Wait { is_for_message: true, in_team, on_link };
-        let poison = |rank, told_all| Content::Poison {
-            cause: Error::blaming(rank, ErrorKind::Aborted, "given up"),
-            told_all,
+        let cause = |blame| Error::blaming(blame, ErrorKind::Aborted, "given up");
+        let poison = |blame, told_all| Content::Poison { cause: cause(blame), told_all };
+        let blame = |rank| {
+            Some(Blame {
+                rank,
+                world: Rank::new(5),
+                first: Rank::new(6),
+                has_departed: rank.is_some(),
+            })
         };
         for content in [
             Content::Waiting(claim, Some(wait)),
@@ -213,10 +273,14 @@ mod tests {
             Content::Lost(Some(claim)),
             Content::Lost(None),
             Content::Roll(claim),
-            Content::Attendance(claim, true),
+            Content::Attendance(claim, Attendance::Present),
+            Content::Attendance(claim, Attendance::Armed),
+            Content::Attendance(claim, Attendance::Absent),
             Content::Doubt(claim),
             Content::Unmade(claim),
-            poison(Some(claim.rank), false),
+            poison(blame(Some(claim.rank)), false),
+            Content::Failed(Some(cause(blame(None)))),
+            Content::Failed(None),
             poison(None, true),
             Content::Pause(true),
             Content::AskCredits,

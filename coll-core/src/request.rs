@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use crate::backend::Progress;
-use crate::id::{ChannelKey, Rank, RequestKey, TeamId, TeamKey};
-use crate::{Error, Result, Trigger};
+use crate::id::{ChannelKey, Rank, RequestKey, TeamKey};
+use crate::{Error, Result, Trigger, Wording};
 
 /// What is to be done with a request's outcome. The engine keeps it, and never calls it.
 pub type Watcher = Box<dyn FnOnce(Result<()>) + Send>;
@@ -128,18 +128,19 @@ pub(crate) enum Purpose {
 }
 
 impl Purpose {
-    pub(crate) fn describe(self, peer: Rank, team: TeamId) -> String {
+    pub(crate) fn describe(self, peer: Rank, words: &Wording<'_>) -> String {
+        let peer = words.rank(peer);
         let what = match self {
             Self::Send { tag, len } => {
-                format!("a send of {len} bytes to rank {peer} with tag {tag}")
+                format!("a send of {len} bytes to {peer} with tag {tag}")
             }
-            Self::Receive { tag } => format!("a receive from rank {peer} with tag {tag}"),
-            Self::Get { len } => format!("a get of {len} bytes from rank {peer}"),
-            Self::Put { len } => format!("a put of {len} bytes to rank {peer}"),
+            Self::Receive { tag } => format!("a receive from {peer} with tag {tag}"),
+            Self::Get { len } => format!("a get of {len} bytes from {peer}"),
+            Self::Put { len } => format!("a put of {len} bytes to {peer}"),
             Self::Withdrawal => "the withdrawal of a window".into(),
             Self::Signal { .. } => "a wait for a signal".into(),
         };
-        format!("{what} in team {team}")
+        format!("{what} in {}", words.team())
     }
 }
 

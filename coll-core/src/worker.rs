@@ -5,17 +5,22 @@
 
 use crate::backend::{Backend, Link};
 use crate::endpoint::{Endpoint, Endpoints, Owner};
+use crate::failures::Failures;
 use crate::header::Class;
 use crate::id::{EndpointKey, Rank, RequestKey, TeamId, TeamKey};
 use crate::notice::Content;
 use crate::placement::Placement;
 use crate::request::{Request, Requests, SubRequest, SubRequestKey, Transfer};
 use crate::team::{Team, Teams};
-use crate::{Error, Notice, Tuning};
+use crate::{Error, Notice, Roster, Tuning};
 
 pub(crate) struct Worker<B> {
     /// The link that would lead to this rank.
     pub(crate) me: Link,
+    /// How many ranks the job has.
+    pub(crate) size: usize,
+    /// Where they run.
+    pub(crate) roster: Roster,
     pub(crate) placement: Placement,
     pub(crate) endpoints: Endpoints<B>,
     pub(crate) teams: Teams,
@@ -31,6 +36,7 @@ pub(crate) struct Worker<B> {
     /// Dropped teams whose work is done. They go when nothing refers to them.
     pub(crate) leaving: Vec<TeamKey>,
     pub(crate) notices: Vec<(Link, Notice)>,
+    pub(crate) failures: Failures,
 }
 
 impl<B: Backend> Worker<B> {
@@ -38,6 +44,8 @@ impl<B: Backend> Worker<B> {
         let placement = Placement::together(tuning);
         Self {
             me: Link(rank as u32),
+            size,
+            roster: Roster::default(),
             teams: Teams::new(Team::world(Rank::new(rank), size, &placement)),
             placement,
             endpoints: Endpoints::new(backend, size),
@@ -48,6 +56,7 @@ impl<B: Backend> Worker<B> {
             failed: Vec::new(),
             leaving: Vec::new(),
             notices: Vec::new(),
+            failures: Failures::default(),
         }
     }
 
@@ -188,15 +197,13 @@ impl<B: Backend> Worker<B> {
     /// Sends a notice about a team that lives.
     pub(crate) fn tell(&mut self, link: Link, team: TeamKey, content: Content) {
         let Team { history, lineage, .. } = &self.teams[team];
-        self.send_notice(
-            link,
-            Notice { team: history.id, lineage: Some(lineage.clone()), content },
-        );
+        let (team, lineage) = (history.id, Some(lineage.clone()));
+        self.send_notice(link, Notice { team, lineage, content, is_probe: false });
     }
 
     /// Sends a notice about a team that the receiver has spoken of.
     pub(crate) fn reply(&mut self, link: Link, team: TeamId, content: Content) {
-        self.send_notice(link, Notice { team, lineage: None, content });
+        self.send_notice(link, Notice { team, lineage: None, content, is_probe: false });
     }
 
     fn send_notice(&mut self, link: Link, notice: Notice) {
@@ -210,14 +217,38 @@ impl<B: Backend> Worker<B> {
     /// Makes `cause` the end of a team's pending and later calls. Says whether it is the first.
     #[cold]
     pub(crate) fn poison(&mut self, team: TeamKey, cause: Error) -> bool {
-        let poison = &mut self.teams[team].history.poison;
-        let is_first = poison.is_none();
-        if is_first {
-            *poison = Some(cause);
-            self.failed.push(team);
-            self.activity += 1;
+        if self.has_failed(team) {
+            return false;
         }
-        is_first
+        // A departure is likely to end the job, so whoever finds that it matters tells all ranks.
+        let to_all = self.failures.note(&cause);
+        if to_all || self.failures.own.is_none() {
+            self.failures.own.get_or_insert(cause.clone());
+            let mut is_member = vec![false; self.size];
+            self.teams[team].members.links().for_each(|link| is_member[link.index()] = true);
+            self.tell_job(Some(&cause), to_all, |link| !is_member[link.index()]);
+        }
+        self.teams[team].history.poison = Some(cause);
+        self.failed.push(team);
+        self.activity += 1;
+        true
+    }
+
+    /// Says that this rank is going on, so that no later departure is put down to its failures.
+    pub(crate) fn go_on(&mut self) {
+        if self.failures.own.take().is_some() {
+            self.tell_job(None, false, |_| true);
+        }
+    }
+
+    /// Tells the ranks that `picks` how this one is faring: all, or those who would see it leave.
+    fn tell_job(&mut self, cause: Option<&Error>, to_all: bool, picks: impl Fn(Link) -> bool) {
+        for link in (0..self.size as u32).map(Link).filter(|&link| picks(link)) {
+            let state = self.endpoints.links.states.get(link.index());
+            if link != self.me && (to_all || state.is_some_and(|state| state.contacted)) {
+                self.reply(link, TeamId::WORLD, Content::Failed(cause.cloned()));
+            }
+        }
     }
 
     /// Poisons a team for a cause found here, and tells all its members.

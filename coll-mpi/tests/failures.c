@@ -80,6 +80,21 @@ static int a_mismatch_that_nobody_waited_for_fails_finalize(void) {
     return 0;
 }
 
+/* The last rank of the world is the first of the pool, and never comes. */
+static void a_late_rank_is_named_with_its_communicator(void) {
+    MPI_Comm pool;
+    OK(MPI_Comm_split(WORLD, 0, -rank, &pool));
+    OK(MPI_Comm_set_name(pool, "pool-B"));
+    MPI_Comm_set_errhandler(pool, MPI_ERRORS_RETURN);
+    int code = MPI_SUCCESS;
+    if (rank == 0) served++, code = MPI_Barrier(pool);
+    CHECK(rank > 0 || says(code, "collective 1 of team \"pool-B\""));
+    CHECK(rank > 0 || (says(code, "rank 1 (0 in the team) ") && says(code, "rank 1: host ")));
+    if (rank == 0) MPI_Send(&code, 1, MPI_INT, 1, 0, WORLD);
+    else MPI_Recv(&code, 1, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    MPI_Comm_free(&pool);
+}
+
 static void the_host_takes_over(void) {
     int total, one = 1;
     PASSED(MPI_Allreduce(&one, &total, 1, MPI_INT, MPI_SUM, WORLD));
@@ -91,6 +106,7 @@ int main(int argc, char **argv) {
     begin();
     if (!strcmp(argv[1], "handled")) a_mismatch_reaches_the_handler_with_its_message();
     else if (!strcmp(argv[1], "unnoticed")) return a_mismatch_that_nobody_waited_for_fails_finalize();
+    else if (!strcmp(argv[1], "late")) a_late_rank_is_named_with_its_communicator();
     else if (!strcmp(argv[1], "fatal")) mismatch();
     else if (!strcmp(argv[1], "fallback")) the_host_takes_over();
     else if (!strcmp(argv[1], "others")) {

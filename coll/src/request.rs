@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{self, Poll, Waker};
 use std::time::Instant;
-use std::{fmt, mem};
+use std::{fmt, io, mem};
 
 use coll_core::{Progress, RequestKey, TeamKey, Watcher};
 
@@ -72,6 +72,12 @@ impl Ticket {
     /// Waits for the end, and returns an error that nobody has been given yet.
     pub(crate) fn settle(&self) -> Result<()> {
         if self.is_claimed.load(Relaxed) { Ok(()) } else { self.context.wait(self.key) }
+    }
+
+    /// Waits for the end of a request whose scope has failed with `error`. Says no instead if it
+    /// needs ranks that wait for what this one has not started.
+    pub(crate) fn outwait(&self, error: &Error) -> bool {
+        self.is_claimed.load(Relaxed) || self.context.fail_scope(error).outwait(self.key)
     }
 
     /// Ends the request now, by aborting its team if need be.
@@ -299,6 +305,12 @@ pub struct Failure<B> {
 impl<B> From<Failure<B>> for Error {
     fn from(failure: Failure<B>) -> Self {
         failure.error
+    }
+}
+
+impl<B> From<Failure<B>> for io::Error {
+    fn from(failure: Failure<B>) -> Self {
+        failure.error.into()
     }
 }
 

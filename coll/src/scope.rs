@@ -19,6 +19,10 @@ pub struct Scope<'scope, 'env: 'scope> {
 /// Runs `body`, which may start operations on borrowed buffers, and waits for all of them, even
 /// those whose requests were dropped or forgotten. If `body` panics, their teams are aborted.
 ///
+/// If `body` returns an error, they still run to their ends, and their teams can be used again. But
+/// if one needs a rank that in turn waits for something that this rank has not started, the teams of
+/// the unfinished ones are aborted with that error.
+///
 /// ```
 /// use coll::{Max, Operation, Sum};
 ///
@@ -69,11 +73,18 @@ pub fn scope<'env, R>(
     let scope = Scope { tickets: Mutex::default(), lifetimes: PhantomData };
     let guard = AbortOnUnwind(&scope.tickets);
     let mut outcome = body(&scope);
-    for ticket in guard.0.lock().iter() {
+    let mut tickets = guard.0.lock();
+    for ticket in tickets.iter() {
+        if let Err(error) = &outcome
+            && !ticket.outwait(error)
+        {
+            let why = format!("its scope has failed with requests in flight: {error}");
+            tickets.iter().for_each(|ticket| ticket.abort(&why));
+        }
         let settled = ticket.settle();
         outcome = outcome.and_then(|value| settled.map(|()| value));
     }
-    guard.0.lock().clear();
+    tickets.clear();
     outcome
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, thread};
 
-use coll_core::{Call, RequestKey, TeamId, TeamKey};
+use coll_core::{Call, RequestKey, TeamId, TeamKey, Wording};
 
 use crate::context::{Context, Engine, WeakContext};
 use crate::request::Ticket;
@@ -40,6 +40,46 @@ impl Team {
     #[inline]
     pub fn size(&self) -> usize {
         self.size
+    }
+
+    /// The number in the world of a rank of this team, or `None` if the team has no such rank. The
+    /// *world* is the team of all ranks, which a job begins with. Errors give ranks by that number.
+    pub fn world_rank(&self, rank: usize) -> Option<usize> {
+        (rank < self.size).then(|| self.context.with_engine(|it| it.link(self.key, rank).index()))
+    }
+
+    /// The place in `other` of a rank of this team, or `None` if either team lacks it. Teams from
+    /// different calls of [`init`](crate::init) or the like have no rank in common.
+    ///
+    /// ```
+    /// coll::threads(4, |mut world| {
+    ///     let half = world.split(world.rank() as u64 / 2, 0)?;
+    ///     assert_eq!(half.world_rank(half.rank()), Some(world.rank()));
+    ///     assert_eq!(world.translate_rank(3, &half), (world.rank() >= 2).then_some(1));
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), coll::Error>(())
+    /// ```
+    pub fn translate_rank(&self, rank: usize, other: &Self) -> Option<usize> {
+        if rank >= self.size || !Arc::ptr_eq(&self.context, &other.context) {
+            return None;
+        }
+        self.context.with_engine(|engine| engine.rank_of(other.key, engine.link(self.key, rank)))
+    }
+
+    /// Names the team in errors and warnings, which otherwise say how it was made. It sends nothing.
+    /// An error is worded by the rank that finds it, so every rank should give the same name.
+    ///
+    /// # Errors
+    /// If the name is blank, or has more than 256 bytes.
+    pub fn set_name(&self, name: &str) -> Result<()> {
+        self.context.with_engine(|engine| engine.set_name(self.key, name))
+    }
+
+    /// Makes an error in the words that all errors use for this team and its ranks.
+    #[cold]
+    pub(crate) fn word(&self, error: impl FnOnce(Wording<'_>) -> Error) -> Error {
+        self.context.with_engine(|engine| error(engine.wording(self.key)))
     }
 
     /// Starts an operation that owns its buffers. For one that borrows them, see
@@ -187,7 +227,9 @@ impl Team {
         let mut ranks: Vec<_> =
             (0..self.size).filter(|&rank| all[rank][0] == colour as i64).collect();
         ranks.sort_by_key(|&rank| all[rank][1]);
-        self.subteam(&ranks)
+        let team = self.subteam(&ranks)?;
+        self.context.with_engine(|engine| engine.set_colour(team.key, colour));
+        Ok(team)
     }
 
     /// Says whether later reductions must give the same bits whatever the backend, the count and
@@ -205,7 +247,8 @@ impl Team {
     }
 
     /// The ranks of this team that this rank knows to have died or left, in rising order. It sends
-    /// nothing. After a [`RankGone`](crate::ErrorKind::RankGone), it has the rank that was named.
+    /// nothing. After a [`RankGone`](crate::ErrorKind::RankGone), it has the rank that was blamed,
+    /// and if that has gone from the job, so have the lists of its other teams.
     ///
     /// A failed team can still make a [`subteam`](Self::subteam), which starts afresh:
     ///

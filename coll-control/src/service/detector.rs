@@ -3,6 +3,9 @@
 //! Each rank keeps a connection to the next one that is alive, so somebody sees each departure. It
 //! then spreads as a rumour: whoever hears one first tells the ranks 1, 2, 4, … places on. A rumour
 //! condemns nobody. It only makes its hearer dial the rank, and so ask that rank's kernel.
+//!
+//! A rank that leaves because of a failure first tells those that it is connected to. Any other
+//! would take it for the cause, so it holds that departure back until the news has had time to come.
 
 use std::mem;
 use std::time::{Duration, Instant};
@@ -15,6 +18,9 @@ use crate::{Departure, Event};
 const SPREAD_DELAY: Duration = Duration::from_millis(250);
 /// How long the host of a rank that is said to be gone has to answer a dial.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long a rank needs a connection to have said why it leaves, and how long the news of a failure
+/// takes to come from the rank that has found it.
+const NEWS_DELAY: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct FailureDetector {
@@ -25,6 +31,8 @@ pub(super) struct FailureDetector {
     seen: Vec<usize>,
     /// All that has been spread.
     rumours: Vec<usize>,
+    /// Departures that the handler has yet to hear of, and when it is to.
+    held: Vec<(Instant, Event)>,
 }
 
 impl Service {
@@ -36,6 +44,25 @@ impl Service {
     pub(super) fn note_contact(&mut self, rank: usize) {
         if self.detector.is_on && !mem::replace(&mut self.peers[rank].is_met, true) {
             (self.handler)(Event::Met { rank }, &self.outbox);
+        }
+    }
+
+    pub(super) fn report_departure(&mut self, rank: usize, gone: Event) {
+        // A rumour has been held back already.
+        let is_held = self.detector.is_on && !self.peers[rank].is_rumoured;
+        let delay = if is_held { NEWS_DELAY } else { Duration::ZERO };
+        let due = self.peers[rank].opened_at.unwrap_or_else(Instant::now) + delay;
+        self.detector.held.push((due, gone));
+        self.report_due_departures();
+    }
+
+    pub(super) fn report_due_departures(&mut self) {
+        let now = Instant::now();
+        for (_, gone) in self.detector.held.extract_if(.., |(due, _)| *due <= now) {
+            (self.handler)(gone, &self.outbox);
+        }
+        if let Some(next) = self.detector.held.iter().map(|&(due, _)| due).min() {
+            self.schedule(Chore::Report, next);
         }
     }
 

@@ -6,7 +6,7 @@
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
-use coll_tcp::socket::{Backlog, exhausted_limit, holds, is_silent};
+use coll_tcp::socket::{Backlog, exhausted_limit, is_silent, try_holds};
 use mio::Token;
 
 use super::{Chore, Peer, RETRY, Service};
@@ -175,7 +175,7 @@ impl Service {
         if (!is_introduced && stream.peer_addr().is_err()) || is_silent(stream, span) {
             let end = connection.broken(&ErrorKind::TimedOut.into());
             self.end(token, end);
-        } else if holds(stream, Backlog::Unacknowledged) {
+        } else if try_holds(stream, Backlog::Unacknowledged) != Some(false) {
             self.watch(token);
         }
     }

@@ -48,6 +48,8 @@ struct Peer {
     is_met: bool,
     /// It is said to be gone.
     is_rumoured: bool,
+    /// When its first connection for notices opened.
+    opened_at: Option<Instant>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -58,6 +60,8 @@ enum Chore {
     Dial(usize, Purpose),
     Check(Token),
     Spread,
+    Report,
+    Remind,
 }
 
 pub(super) struct Service {
@@ -99,6 +103,7 @@ impl Service {
             departure: None,
             is_met: false,
             is_rumoured: false,
+            opened_at: None,
         };
         Ok(Self {
             me,
@@ -165,6 +170,8 @@ impl Service {
                     Chore::Dial(rank, purpose) => self.dial(rank, purpose),
                     Chore::Check(token) => self.check(token),
                     Chore::Spread => self.spread_what_was_seen(),
+                    Chore::Report => self.report_due_departures(),
+                    Chore::Remind => (self.handler)(Event::Reminder, &self.outbox),
                 }
             }
             self.run_timers();
@@ -191,6 +198,7 @@ impl Service {
                     if self.outbox.take_detector_request() {
                         self.start_detector();
                     }
+                    self.due.extend(self.outbox.take_reminder_request().then_some(Chore::Remind));
                     let (fresh, wanted) = self.outbox.take_news();
                     self.due.extend(fresh.into_iter().map(Chore::Send));
                     wanted.into_iter().for_each(|rank| self.want_data(rank));
@@ -299,6 +307,7 @@ impl Service {
             return self.hand_over(token, rank);
         }
         self.peers[rank].carrier.get_or_insert(token);
+        self.peers[rank].opened_at.get_or_insert_with(Instant::now);
         self.note_contact(rank);
         self.due.extend([Chore::Send(rank), Chore::Dial(rank, Purpose::Data)]);
     }
@@ -335,7 +344,7 @@ impl Service {
         if peer.connections.is_empty() {
             self.outbox.seal(rank);
             let failures = mem::take(&mut peer.failures);
-            (self.handler)(Event::Gone { rank, how, failures }, &self.outbox);
+            self.report_departure(rank, Event::Gone { rank, how, failures });
             self.note_departure(rank, how);
         }
     }

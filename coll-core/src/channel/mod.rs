@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 use tasks::{Stream, Task};
 
+use crate::ErrorKind;
 use crate::backend::{Backend, Link};
 use crate::endpoint::{Owner, Tagged};
 use crate::header::{Class, Envelope};
@@ -24,7 +25,6 @@ use crate::id::{ChannelKey, EndpointKey, Rank, RequestKey, TeamKey};
 use crate::notice::Tally;
 use crate::request::{Purpose, SubRequest, SubRequestKey};
 use crate::worker::Worker;
-use crate::{Error, ErrorKind};
 
 /// The longest message that is sent without waiting for its receive, unless a fragment is shorter.
 const EAGER_BYTES: usize = 32 << 10;
@@ -162,10 +162,9 @@ impl Channel {
     /// Fails its team if the peer, which something needs for this purpose, is gone.
     #[cold]
     pub(crate) fn fail_if_gone<B: Backend>(&self, worker: &mut Worker<B>, purpose: Purpose) {
-        let (peer, id) = (self.peer, worker.teams[self.team].history.id);
         if let Some(cause) = worker.endpoints.links.state(self.link).gone() {
-            let why = format!("{} needs rank {peer}, which {cause}", purpose.describe(peer, id));
-            let cause = Error::blaming(Some(peer), cause.kind(), why);
+            let words = worker.teams[self.team].history.wording();
+            let cause = words.lost(&purpose.describe(self.peer, &words), self.peer, cause);
             worker.fail(self.team, cause);
         }
     }
@@ -173,9 +172,11 @@ impl Channel {
     /// Fails its team, since the peer has broken the protocol.
     #[cold]
     pub(crate) fn refuse<B: Backend>(&self, worker: &mut Worker<B>) {
-        let (peer, id) = (self.peer, worker.teams[self.team].history.id);
-        let why = format!("rank {peer} sent a message that makes no sense in team {id}");
-        worker.fail(self.team, Error::new(ErrorKind::Transport, why));
+        let words = worker.teams[self.team].history.wording();
+        let (peer, team) = (words.rank(self.peer), words.team());
+        let why = format!("{peer} sent a message that makes no sense in {team}");
+        let cause = words.error(ErrorKind::Transport, why);
+        worker.fail(self.team, cause);
     }
 }
 

@@ -247,16 +247,23 @@ impl<B: Backend> Engine<B> {
     /// # Errors
     /// If it was made for another team, or for this one as that no longer is.
     #[inline]
-    pub fn renew<'a>(&self, team: TeamKey, call: &'a Persistent) -> Result<&'a Call> {
-        let team = &self.worker.teams[team];
+    pub fn renew<'a>(&self, key: TeamKey, call: &'a Persistent) -> Result<&'a Call> {
+        let team = &self.worker.teams[key];
         let why = if team.history.id != call.team {
-            format!("it was made for team {}, not for team {}", call.team, team.history.id)
+            self.other_team(call.team, key)
         } else if call.is_reproducible == Some(!team.is_reproducible) {
             "its team's `reproducible` has changed since it was made".into()
         } else {
             return Ok(&call.call);
         };
         Err(invalid(format!("cannot start a persistent collective: {why}")))
+    }
+
+    #[cold]
+    fn other_team(&self, made_for: TeamId, team: TeamKey) -> String {
+        let theirs = self.find_team(made_for).map(|key| self.wording(key).team().to_string());
+        let theirs = theirs.unwrap_or("a team that has been dropped".into());
+        format!("it was made for {theirs}, not for {}", self.wording(team).team())
     }
 
     /// The algorithm that a call would run by. Only its collective and elements count.

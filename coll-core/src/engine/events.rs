@@ -68,10 +68,12 @@ impl<B: Backend> Engine<B> {
     #[inline(never)]
     pub(super) fn turn(&mut self, until: Option<RequestKey>) -> Progress {
         let before = self.worker.activity;
+        self.pipelines.has_run_operator = false;
         for _ in 0..EVENTS_IN_A_TURN {
             let Some(event) = self.worker.endpoints.backend.poll() else { break };
             self.handle(event);
-            if until.is_some_and(|request| self.worker.requests[request].is_user_complete()) {
+            let is_complete = |request| self.worker.requests[request].is_user_complete();
+            if until.is_some_and(is_complete) || self.pipelines.has_run_operator {
                 break;
             }
         }

@@ -8,16 +8,17 @@ use crate::health::mismatch::audit;
 use crate::health::{departures, questions};
 use crate::id::{EndpointKey, RequestKey, TeamKey};
 use crate::notice::Content;
-use crate::team::{History, Standing};
-use crate::{Error, ErrorKind, Notice, membership};
+use crate::team::Standing;
+use crate::{Caller, Error, ErrorKind, Notice, membership};
 
 impl<B: Backend> Engine<B> {
     /// Gives a team up. Its pending and later calls fail on every member, with `why` after the
     /// words "rank r aborted team t".
     pub fn abort(&mut self, team: TeamKey, why: &str) {
-        let History { rank, id, .. } = self.worker.teams[team].history;
-        let message = format!("rank {rank} aborted team {id}: {why}");
-        self.worker.fail(team, Error::blaming(Some(rank), ErrorKind::Aborted, message));
+        let (rank, words) = (self.worker.teams[team].history.rank, self.wording(team));
+        let message = format!("{} aborted {}: {why}", words.rank(rank), words.team());
+        let cause = words.blame(rank, ErrorKind::Aborted, message);
+        self.worker.fail(team, cause);
         self.flush();
     }
 
@@ -39,7 +40,7 @@ impl<B: Backend> Engine<B> {
 
     /// The members of a team that this rank knows to have died or left, in rising order.
     pub fn gone_ranks(&self, team: TeamKey) -> Vec<usize> {
-        departures::gone_ranks(&self.worker.teams[team])
+        departures::gone_ranks(&self.worker, team)
     }
 
     /// Says that the rank on `link` is about to hear from this one, if only by seeing it leave.
@@ -64,13 +65,18 @@ impl<B: Backend> Engine<B> {
         let Self { worker, pipelines, transfers, .. } = self;
         worker.endpoints.links.state(link).contacted = true;
         let from = self.membership.asker(worker, pipelines, link, &notice);
+        if notice.is_probe {
+            self.probes.has_come = true;
+            self.probes.has_found_lack |=
+                from.asks_for_unstarted(worker, transfers, &notice.content);
+        }
         match notice.content {
             Content::Waiting(theirs, wait) => from.answer_waiting(worker, pipelines, theirs, wait),
             Content::Expecting(wait) => from.answer_expecting(worker, transfers, wait),
             Content::Lost(theirs) => from.answer_lost(worker, pipelines, theirs),
             Content::Roll(theirs) => from.answer_roll(worker, pipelines, theirs),
-            Content::Attendance(mine, has_arrived) => {
-                self.watchdog.hear_attendance(worker, from, (mine, has_arrived));
+            Content::Attendance(mine, attendance) => {
+                self.watchdog.hear_attendance(worker, from, (mine, attendance));
             }
             Content::Doubt(theirs) if from.standing == Standing::Unmade => {
                 worker.reply(link, from.team, Content::Unmade(theirs));
@@ -78,6 +84,7 @@ impl<B: Backend> Engine<B> {
             Content::Doubt(_) => {}
             Content::Unmade(mine) => from.hear_unmade(worker, mine),
             Content::Poison { cause, told_all } => from.hear_poison(worker, cause, told_all),
+            Content::Failed(cause) => worker.failures.hear(link, cause.as_ref()),
             Content::Pause(is_paused) => {
                 worker.endpoints.links.state(link).is_paused = is_paused;
                 let resumed = worker.teams.keys().into_iter().filter(|_| !is_paused);
@@ -103,11 +110,26 @@ impl<B: Backend> Engine<B> {
     /// Asks the ranks that each team's oldest fragment waits for whether they are in the same
     /// call. This finds the mismatches in which no message ever meets the wrong receiver.
     pub fn report_stalls(&mut self) {
+        self.report_stalls_of(Caller::Busy);
+    }
+
+    /// The same, which also looks for a deadlock that holds a [`Caller::Failing`], here or elsewhere.
+    pub fn report_stalls_of(&mut self, caller: Caller) {
         for endpoint in 0..self.worker.endpoints.all.capacity() {
             audit(&mut self.worker, &self.pipelines, EndpointKey(endpoint as u32));
         }
         self.flush();
-        questions::ask(&mut self.worker, &self.pipelines, &mut self.transfers);
+        let (before, is_probe) = (self.worker.notices.len(), self.probes.go_on(caller));
+        let waits_for_itself =
+            questions::ask(&mut self.worker, &self.pipelines, &mut self.transfers);
+        self.probes.has_found_lack |= waits_for_itself;
+        self.worker.notices[before..].iter_mut().for_each(|(_, it)| it.is_probe = is_probe);
+    }
+
+    /// Whether, since this was last asked, it has turned out that what a [`Caller::Failing`] waits
+    /// for needs a call that this rank has not made.
+    pub fn take_deadlock(&mut self) -> bool {
+        std::mem::take(&mut self.probes.has_found_lack)
     }
 
     /// Makes it an error for a call of this team, or of one later made from it, to stand still

@@ -14,6 +14,7 @@ pub use collectives::Persistent;
 use crate::backend::{Backend, Link};
 use crate::dispatch::Transfers;
 use crate::health::Watchdog;
+use crate::health::deadlock::Probes;
 use crate::id::{MAX_RANKS, TeamId, TeamKey};
 use crate::membership::Membership;
 use crate::memory::{Clock, Copier};
@@ -21,7 +22,7 @@ use crate::pipeline::Pipelines;
 use crate::placement::Placement;
 use crate::team::Team;
 use crate::worker::Worker;
-use crate::{Counters, Limits, Tuning, VectorLevel};
+use crate::{Counters, Limits, Roster, Tuning, VectorLevel};
 
 /// One rank's links, teams and requests.
 ///
@@ -42,6 +43,7 @@ pub struct Engine<B: Backend> {
     transfers: Transfers,
     membership: Membership,
     watchdog: Watchdog,
+    probes: Probes,
     limits: Limits,
     /// Turns of the event loop since anything moved.
     idle_turns: u32,
@@ -72,6 +74,7 @@ impl<B: Backend> Engine<B> {
             transfers: Transfers::default(),
             membership: Membership::default(),
             watchdog: Watchdog::default(),
+            probes: Probes::default(),
             limits: Limits::default(),
             idle_turns: 0,
             audited: 0,
@@ -92,7 +95,7 @@ impl<B: Backend> Engine<B> {
     /// If there is not one host for each rank, if `between` is a tuning that [`new`](Self::new)
     /// refuses, or if the engine has been used.
     pub fn place(&mut self, hosts: &[u32], between: Tuning) {
-        let Worker { teams, placement, endpoints, .. } = &mut self.worker;
+        let Worker { teams, placement, endpoints, roster, .. } = &mut self.worker;
         let is_unused =
             endpoints.counters.calls + endpoints.single_calls == 0 && endpoints.all.is_empty();
         assert!(is_unused && teams.live.len() == 1, "ranks are placed before anything else");
@@ -102,7 +105,13 @@ impl<B: Backend> Engine<B> {
         between.check();
         *placement = Placement::new(hosts, placement.tunings.inside, between);
         *world = Team::world(world.history.rank, size, placement);
-        world.is_reproducible = is_reproducible;
+        (world.is_reproducible, world.history.identity.roster) = (is_reproducible, roster.clone());
+    }
+
+    /// Says where each rank runs, for errors and warnings. It must come before any team is made.
+    pub fn set_roster(&mut self, roster: Roster) {
+        self.worker.teams[TeamKey::WORLD].history.identity.roster = roster.clone();
+        self.worker.roster = roster;
     }
 
     /// Lets the engine time its long copies, and so choose their stores. Nothing else depends on it.

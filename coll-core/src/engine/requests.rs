@@ -14,7 +14,8 @@ impl<B: Backend> Engine<B> {
     /// If the limit is reached, or there is no memory for more requests.
     #[inline]
     pub fn reserve_request(&mut self) -> Result<()> {
-        self.limits.reserve_request(&mut self.worker.requests.all, self.worker.me.0)
+        self.limits
+            .reserve_request(&mut self.worker.requests.all, (&self.worker.me, &self.worker.roster))
     }
 
     /// Ends a call into the engine that has made a request, which it keeps only if that is still

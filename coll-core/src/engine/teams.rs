@@ -7,7 +7,7 @@ use crate::id::{Rank, TeamId, TeamKey};
 use crate::request::{Purpose, SubRequest};
 use crate::schedule::Schedules;
 use crate::team::Naming;
-use crate::{Error, ErrorKind, Result};
+use crate::{ErrorKind, Result, Wording};
 
 impl<B: Backend> Engine<B> {
     /// Makes the team of `ranks` of `parent`, in that order. It sends nothing: each member makes
@@ -44,8 +44,9 @@ impl<B: Backend> Engine<B> {
 
     fn make_child(&mut self, parent: TeamKey, ranks: &[usize], naming: Naming) -> Result<TeamKey> {
         let worker = &mut self.worker;
-        self.limits.reserve_team(&mut worker.teams.live, worker.me.0)?;
+        self.limits.reserve_team(&mut worker.teams.live, (&worker.me, &worker.roster))?;
         let team = worker.teams.make(parent, ranks, naming, &worker.placement)?;
+        worker.go_on();
         self.membership.adopt_early(worker, &mut self.transfers, team);
         self.flush();
         Ok(team)
@@ -68,12 +69,35 @@ impl<B: Backend> Engine<B> {
         self.worker.teams[team].members.link(Rank::new(rank))
     }
 
-    /// A team's name, which unlike its key is never used again.
+    /// The place in a team of the rank on `link`, if that is a member.
+    pub fn rank_of(&self, team: TeamKey, link: Link) -> Option<usize> {
+        self.worker.teams[team].members.rank_of(link).map(Rank::index)
+    }
+
+    /// Gives a team the name that this rank's errors and warnings call it by.
+    ///
+    /// # Errors
+    /// If the name is blank or too long.
+    pub fn set_name(&mut self, team: TeamKey, name: &str) -> Result<()> {
+        self.worker.teams[team].history.identity.set_name(name)
+    }
+
+    /// Says that a team is one of those that its parent was split into.
+    pub fn set_colour(&mut self, team: TeamKey, colour: u64) {
+        self.worker.teams[team].history.identity.set_colour(colour);
+    }
+
+    /// Words an error about a team.
+    pub fn wording(&self, team: TeamKey) -> Wording<'_> {
+        self.worker.teams[team].history.wording()
+    }
+
+    /// A team's id, which unlike its key is never used again.
     pub fn team_id(&self, team: TeamKey) -> TeamId {
         self.worker.teams[team].history.id
     }
 
-    /// The team of that name, unless it has gone or is yet to be made.
+    /// The team of that id, unless it has gone or is yet to be made.
     pub fn find_team(&self, id: TeamId) -> Option<TeamKey> {
         self.worker.teams.find(id)
     }
@@ -90,15 +114,18 @@ impl<B: Backend> Engine<B> {
     /// Lets go of a team, on this rank alone. Its unfinished requests run on.
     pub fn drop_team(&mut self, key: TeamKey) {
         let Self { worker, transfers: Transfers { channels, .. }, .. } = self;
-        let (me, id) = (worker.teams[key].history.rank, worker.teams[key].history.id);
+        let me = worker.teams[key].history.rank;
         let own = channels.find(key, me).filter(|_| worker.teams[key].transfers > 0);
         let is_unmatched = |part: &SubRequest| {
             Some(part.channel) == own
                 && matches!(part.purpose, Purpose::Send { .. } | Purpose::Receive { .. })
         };
         if own.is_some() && worker.requests.parts().any(|(_, part)| is_unmatched(part)) {
-            let why = format!("rank {me} has left team {id} with an unmatched transfer to itself");
-            worker.fail(key, Error::blaming(Some(me), ErrorKind::RankGone, why));
+            let words = worker.teams[key].history.wording();
+            let (rank, team) = (words.rank(me), words.team());
+            let why = format!("{rank} has left {team} with an unmatched transfer to itself");
+            let cause = words.blame(me, ErrorKind::RankGone, why);
+            worker.fail(key, cause);
         }
         worker.teams.drop_handle(key);
         worker.leaving.push(key);

@@ -5,10 +5,10 @@ use std::ptr::NonNull;
 use super::Engine;
 use crate::backend::{Backend, Handle, Link};
 use crate::endpoint::Spin;
-use crate::id::{ChannelKey, RequestKey, TeamKey};
+use crate::id::{ChannelKey, Rank, RequestKey, TeamKey};
 use crate::layout::Checks;
 use crate::request::{Purpose, SubRequestKey};
-use crate::{Access, Error, Message, PutSignal, Result};
+use crate::{Access, Message, PutSignal, Result};
 
 impl<B: Backend> Engine<B> {
     /// Starts a send. Gives `None` if it is already complete, and otherwise its request.
@@ -266,10 +266,10 @@ impl<B: Backend> Engine<B> {
     /// What has poisoned the team, as the rank does if it is known to be gone.
     #[inline]
     pub fn require(&mut self, team: TeamKey, rank: usize, what: &str) -> Result<Link> {
-        let (link, id) = (self.link(team, rank), self.team_id(team));
+        let link = self.link(team, rank);
         if let Some(cause) = self.worker.endpoints.links.state(link).gone() {
-            let why = format!("{what} in team {id} needs rank {rank}, which {cause}");
-            let error = Error::new(cause.kind(), why);
+            let words = self.worker.teams[team].history.wording();
+            let error = words.lost(&format!("{what} in {}", words.team()), Rank::new(rank), cause);
             self.worker.fail(team, error);
             self.flush();
         }

@@ -5,6 +5,7 @@
 //! executor finds; or if the rank would have had to wait in it for one that had yet to begin it.
 
 use crate::backend::{Backend, Link};
+use crate::id::{TeamId, TeamKey};
 use crate::notice::Content;
 use crate::team::Team;
 use crate::worker::Worker;
@@ -12,6 +13,11 @@ use crate::{Error, ErrorKind};
 
 /// The peer on `link` will send no more.
 pub(crate) fn note<B: Backend>(worker: &mut Worker<B>, link: Link, cause: Error) {
+    let earlier = worker.failures.before_departure(link).map(|earlier| {
+        let is_blamed = |(gone, _): &(Link, _)| earlier.world_rank() == Some(gone.index());
+        if worker.teams.gone.iter().any(is_blamed) { earlier.departed() } else { earlier }
+    });
+    let cause = cause.after(earlier);
     if worker.endpoints.links.state(link).gone().is_none() {
         worker.endpoints.links.close(link, cause.clone(), false);
         worker.endpoints.backend.close(link);
@@ -33,11 +39,14 @@ pub(crate) fn note<B: Backend>(worker: &mut Worker<B>, link: Link, cause: Error)
 }
 
 /// The members of a team that this rank knows to have died or left, in rising order.
-pub(crate) fn gone_ranks(Team { history, gone, members, .. }: &Team) -> Vec<usize> {
+pub(crate) fn gone_ranks<B>(worker: &Worker<B>, team: TeamKey) -> Vec<usize> {
+    let Team { history, gone, members, .. } = &worker.teams[team];
     // A failure may be heard of before the departure that caused it.
     let blamed = history.poison.as_ref().filter(|cause| cause.kind() == ErrorKind::RankGone);
     let blamed = blamed.and_then(Error::rank).filter(|&rank| rank < members.len());
-    let mut ranks: Vec<_> = gone.iter().map(|(rank, _)| rank.index()).chain(blamed).collect();
+    let elsewhere = worker.failures.departed().filter_map(|rank| members.of_world(rank));
+    let known = gone.iter().map(|&(rank, _)| rank).chain(elsewhere);
+    let mut ranks: Vec<_> = known.map(usize::from).chain(blamed).collect();
     ranks.sort_unstable();
     ranks.dedup();
     ranks
@@ -48,6 +57,9 @@ pub(crate) fn gone_ranks(Team { history, gone, members, .. }: &Team) -> Vec<usiz
 pub(crate) fn meet<B: Backend>(worker: &mut Worker<B>, link: Link) {
     if std::mem::replace(&mut worker.endpoints.links.state(link).contacted, true) {
         return;
+    }
+    if let Some(cause) = worker.failures.own.clone() {
+        worker.reply(link, TeamId::WORLD, Content::Failed(Some(cause)));
     }
     for key in worker.teams.keys() {
         let Team { history, members, .. } = &worker.teams[key];

@@ -1,5 +1,6 @@
 //! Finding out that a team cannot go on, and why: mismatched calls, ranks that have gone, and stalls.
 
+pub(crate) mod deadlock;
 pub(crate) mod departures;
 pub(crate) mod mismatch;
 pub(crate) mod questions;

@@ -9,22 +9,25 @@ use super::mismatch::judge;
 use crate::backend::{Backend, Link};
 use crate::dispatch::Transfers;
 use crate::endpoint::Blocked;
-use crate::id::{TeamId, TeamKey};
-use crate::notice::{Claim, Content, Wait};
+use crate::error::Blame;
+use crate::id::{Rank, TeamId, TeamKey};
+use crate::notice::{Attendance, Claim, Content, Wait};
 use crate::pipeline::{Admitted, Pipelines, claim};
 use crate::request::Purpose;
 use crate::schedule::State;
-use crate::team::{Remains, Standing};
+use crate::team::{History, Remains, Standing, Team};
 use crate::trigger::Signal;
 use crate::worker::Worker;
 use crate::{Error, ErrorKind};
 
-/// Asks the ranks that each team's oldest fragment, and each channel, waits for.
+/// Asks the ranks that each team's oldest fragment, and each channel, waits for. Says whether this
+/// rank waits for a transfer with itself.
 pub(crate) fn ask<B: Backend>(
     worker: &mut Worker<B>,
     pipelines: &Pipelines,
     transfers: &mut Transfers,
-) {
+) -> bool {
+    let mut waits_for_itself = false;
     let (mut questions, on_links) = (Vec::new(), LazyCell::new(|| worker.endpoints.tallies()));
     let wait =
         |is_for_message, in_team, link| Wait { is_for_message, in_team, on_link: on_links[&link] };
@@ -58,12 +61,16 @@ pub(crate) fn ask<B: Backend>(
             || channel.awaits_peer()
             || transfers.rma.awaits_peer(channel.key)
             || signalled.contains(&channel.key);
-        if waits && !channel.is_under_way() && channel.link != worker.me {
+        if channel.link == worker.me {
+            waits_for_itself |=
+                worker.requests.parts().any(|(_, part)| part.channel == channel.key);
+        } else if waits && !channel.is_under_way() {
             let wait = wait(has_posted, channel.tally(worker), channel.link);
             questions.push((channel.link, channel.team, Content::Expecting(wait)));
         }
     }
     questions.into_iter().for_each(|(link, team, question)| worker.tell(link, team, question));
+    waits_for_itself
 }
 
 /// A peer that has spoken of a team.
@@ -77,23 +84,32 @@ pub(crate) struct Asker {
 impl Asker {
     /// Tells it why its team cannot go on, which it is to tell the other members.
     fn refuse<B: Backend>(self, worker: &mut Worker<B>, cause: Error) {
+        let is_leaving = worker.teams.is_leaving() && cause.world_rank() == Some(worker.me.index());
+        let cause = if is_leaving { cause.departed() } else { cause };
         worker.reply(self.link, self.team, Content::Poison { cause, told_all: false });
     }
 
-    /// Tells it that this rank has left the team, of which it may have no record.
-    pub(crate) fn tell_left<B: Backend>(self, worker: &mut Worker<B>) {
-        let id = self.team;
-        let history = match self.standing {
+    /// This rank's history in the team, if it has any record of that.
+    fn history<B>(self, worker: &Worker<B>) -> Option<&History> {
+        match self.standing {
             Standing::Live(key) => Some(&worker.teams[key].history),
-            _ => worker.teams.remains(id).map(|remains| &remains.history),
+            _ => worker.teams.remains(self.team).map(|remains| &remains.history),
+        }
+    }
+
+    /// Tells it that this rank has left the team.
+    pub(crate) fn tell_left<B: Backend>(self, worker: &mut Worker<B>) {
+        let cause = match self.history(worker) {
+            Some(History { poison: Some(cause), .. }) => cause.clone(),
+            Some(own) => own.left(&format!("a transfer in {}", own.identity), own.rank),
+            // The asker puts this into words, since only it knows the team.
+            None => {
+                let world = Rank::new(worker.me.index());
+                let blame = Blame { rank: None, world, has_departed: false, first: world };
+                Error::blaming(Some(blame), ErrorKind::RankGone, "")
+            }
         };
-        let why = match history {
-            Some(own) => format!("a transfer in team {id} needs rank {}", own.rank),
-            None => format!("team {id} needs rank {} of the job", worker.me.0),
-        };
-        let (why, blamed) = (why + ", which has left the team", history.map(|own| own.rank));
-        let poison = history.and_then(|own| own.poison.clone());
-        self.refuse(worker, poison.unwrap_or(Error::blaming(blamed, ErrorKind::RankGone, why)));
+        self.refuse(worker, cause);
     }
 
     /// Holds its call against this rank's, and speaks up if they cannot both go on. Says whether it
@@ -125,15 +141,13 @@ impl Asker {
             history.poison.clone()
         } else {
             worker.teams.remains(self.team).and_then(|Remains { history, .. }| {
-                let left = Error::new(ErrorKind::RankGone, "has left the team");
+                let left = || history.left(&history.describe(seq), history.rank);
                 let mine = history.recall(seq).filter(differs);
                 (history.poison.clone())
                     .or_else(|| {
                         mine.map(|mine| history.mismatch(seq, Some(mine), rank, fingerprint))
                     })
-                    .or_else(|| {
-                        (!history.has_called(seq)).then(|| history.lost(seq, history.rank, &left))
-                    })
+                    .or_else(|| (!history.has_called(seq)).then(left))
             })
         };
         cause.map(|cause| self.refuse(worker, cause)).is_some()
@@ -204,6 +218,47 @@ impl Asker {
         }
     }
 
+    /// Whether only a new send or receive of this rank could end its wait.
+    fn lacks_transfer<B: Backend>(
+        self,
+        worker: &Worker<B>,
+        transfers: &mut Transfers,
+        team: TeamKey,
+        wait: Wait,
+    ) -> bool {
+        let peer = worker.teams[team].members.rank_of(self.link);
+        match peer.and_then(|peer| transfers.channels.find(team, peer)) {
+            Some(key) if wait.is_for_message => {
+                let channel = &transfers.channels[key];
+                wait.is_vain(wait.in_team, channel.tally(worker)) && !channel.has_unsent()
+            }
+            Some(key) => {
+                let matcher = transfers.matchers.of(key);
+                !matcher.has_posted() && matcher.waiting_send().is_some()
+            }
+            None => wait.is_for_message,
+        }
+    }
+
+    /// Whether its question is about something that this rank has yet to start.
+    pub(crate) fn asks_for_unstarted<B: Backend>(
+        self,
+        worker: &Worker<B>,
+        transfers: &mut Transfers,
+        question: &Content,
+    ) -> bool {
+        match (self.standing, question) {
+            (Standing::Unmade, _) => true,
+            (Standing::Live(key), Content::Waiting(theirs, _)) => {
+                !worker.teams[key].history.has_called(theirs.seq)
+            }
+            (Standing::Live(key), &Content::Expecting(wait)) => {
+                self.lacks_transfer(worker, transfers, key, wait)
+            }
+            _ => false,
+        }
+    }
+
     pub(crate) fn answer_expecting<B: Backend>(
         self,
         worker: &mut Worker<B>,
@@ -214,18 +269,7 @@ impl Asker {
             Standing::Live(key) if worker.has_failed(key) => true,
             // A dropped team that stays for its requests makes no new send, and no new receive.
             Standing::Live(key) if worker.teams[key].is_dropped => {
-                let peer = worker.teams[key].members.rank_of(self.link);
-                match peer.and_then(|peer| transfers.channels.find(key, peer)) {
-                    Some(key) if wait.is_for_message => {
-                        let channel = &transfers.channels[key];
-                        wait.is_vain(wait.in_team, channel.tally(worker)) && !channel.has_unsent()
-                    }
-                    Some(key) => {
-                        let matcher = transfers.matchers.of(key);
-                        !matcher.has_posted() && matcher.waiting_send().is_some()
-                    }
-                    None => wait.is_for_message,
-                }
+                self.lacks_transfer(worker, transfers, key, wait)
             }
             Standing::Gone => {
                 worker.teams.remains(self.team).is_some_and(|it| it.history.poison.is_some())
@@ -245,20 +289,28 @@ impl Asker {
         pipelines: &Pipelines,
         theirs: Option<Claim>,
     ) {
-        let id = self.team;
-        let why = match (theirs, self.standing) {
+        match (theirs, self.standing) {
             (Some(theirs), _) if self.compare(worker, pipelines, theirs) => return,
             (None, Standing::Live(key)) if worker.has_failed(key) => return self.tell_left(worker),
-            (_, Standing::Gone) if theirs.is_none() || worker.teams.remains(id).is_none() => {
+            (_, Standing::Gone) if theirs.is_none() || self.history(worker).is_none() => {
                 return self.tell_left(worker);
             }
-            (Some(Claim { rank, .. }), _) => format!("a transfer of rank {rank} in team {id}"),
-            (None, Standing::Live(key)) => {
-                format!("a transfer with rank {} in team {id}", worker.teams[key].history.rank)
+            _ => {}
+        }
+        let cause = match self.history(worker) {
+            Some(own) => {
+                let words = own.wording();
+                let (way, rank) = theirs.map_or(("with", own.rank), |theirs| ("of", theirs.rank));
+                let why = format!("a transfer {way} {} in {}", words.rank(rank), words.team());
+                words.error(ErrorKind::Transport, why + " has failed")
             }
-            (None, _) => format!("a transfer with rank {} of the job in team {id}", worker.me.0),
+            None => {
+                let me = worker.me.index();
+                let why = format!("a transfer with rank {me}, in a team that it lacks, has failed");
+                Error::new(ErrorKind::Transport, worker.roster.locate(why, &[me]))
+            }
         };
-        self.refuse(worker, Error::new(ErrorKind::Transport, why + " has failed"));
+        self.refuse(worker, cause);
     }
 
     /// A call that waits for its trigger has not arrived, and nor have those behind it.
@@ -271,18 +323,23 @@ impl Asker {
         if self.compare(worker, pipelines, theirs) {
             return;
         }
-        let has_arrived = match self.standing {
+        let attendance = match self.standing {
             Standing::Live(key) => {
                 let team = &worker.teams[key];
                 let is_held = pipelines.calls(team).next().is_some_and(|(oldest, call, _)| {
                     call.seq().since(theirs.seq) <= 0
                         && worker.requests[oldest].signal() == Signal::Wait
                 });
-                team.history.has_called(theirs.seq) && !is_held
+                match (is_held, team.history.has_called(theirs.seq)) {
+                    (true, _) => Attendance::Armed,
+                    (_, true) => Attendance::Present,
+                    (_, false) => Attendance::Absent,
+                }
             }
-            _ => worker.teams.remains(self.team).is_some(),
+            _ if self.history(worker).is_some() => Attendance::Present,
+            _ => Attendance::Absent,
         };
-        worker.reply(self.link, self.team, Content::Attendance(theirs, has_arrived));
+        worker.reply(self.link, self.team, Content::Attendance(theirs, attendance));
     }
 
     /// It has not made the team, so a member that has gone cannot have finished this rank's call.
@@ -301,13 +358,20 @@ impl Asker {
         cause: Error,
         told_all: bool,
     ) {
+        if told_all {
+            worker.failures.hear(self.link, Some(&cause));
+        }
         match self.standing {
             // A rank that has no record of the team does not know its place in it.
             Standing::Live(key)
                 if !told_all && (cause.kind(), cause.rank()) == (ErrorKind::RankGone, None) =>
             {
-                let sender = worker.teams[key].members.rank_of(self.link);
-                worker.fail(key, Error::blaming(sender, cause.kind(), cause.to_string()));
+                let Team { history, members, .. } = &worker.teams[key];
+                if let Some(sender) = members.rank_of(self.link) {
+                    let left = history.left(&history.identity.to_string(), sender);
+                    let has_departed = cause.blame().is_some_and(|blame| blame.has_departed);
+                    worker.fail(key, if has_departed { left.departed() } else { left });
+                }
             }
             Standing::Live(key) if !told_all => worker.fail(key, cause),
             // Those who will see this rank leave must first hear why.

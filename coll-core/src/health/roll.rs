@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use crate::id::{Rank, Seq};
+use crate::notice::Attendance;
+use crate::team::Wording;
 
 /// How many ranks a message lists before it only counts the rest.
 const LISTED: usize = 16;
@@ -13,35 +15,47 @@ pub(super) struct Roll {
     pub(super) called_at: Duration,
     pub(super) silent: Vec<Rank>,
     pub(super) absent: Vec<Rank>,
+    /// Those of the absent whose calls wait for a trigger.
+    pub(super) armed: Vec<Rank>,
     /// Every member was asked, and not only those that this rank exchanges messages with.
     pub(super) is_whole: bool,
 }
 
 impl Roll {
-    pub(super) fn enter(&mut self, rank: Rank, has_arrived: bool) {
+    pub(super) fn enter(&mut self, rank: Rank, attendance: Attendance) {
         if let Some(place) = self.silent.iter().position(|&asked| asked == rank) {
             self.silent.remove(place);
-            self.absent.extend((!has_arrived).then_some(rank));
+            self.absent.extend((attendance != Attendance::Present).then_some(rank));
+            self.armed.extend((attendance == Attendance::Armed).then_some(rank));
         }
     }
 
-    pub(super) fn describe(&self) -> String {
-        let absent = listed(&self.absent, "has not arrived", "have not arrived");
-        let silent = listed(&self.silent, "does not answer", "do not answer");
-        let found = absent.into_iter().chain(silent).collect::<Vec<_>>().join(", and ");
+    pub(super) fn describe(&self, words: &Wording<'_>) -> String {
+        let list = |ranks, one, many| listed(words, ranks, [one, many]);
+        let found = [
+            list(&self.absent, "has not arrived", "have not arrived"),
+            list(
+                &self.armed,
+                "has yet to release its `Armed` guard or trigger",
+                "have yet to release their `Armed` guards or triggers",
+            ),
+            list(&self.silent, "does not answer", "do not answer"),
+        ];
+        let found = Vec::from_iter(found.into_iter().flatten()).join(", and ");
         let found = if found.is_empty() { "every rank has arrived" } else { &found };
         let among = if self.is_whole { "" } else { "of this rank's partners, " };
         format!("{among}{found}")
     }
 }
 
-fn listed(ranks: &[Rank], one: &str, many: &str) -> Option<String> {
-    let mut ranks: Vec<_> = ranks.iter().map(|rank| rank.index()).collect();
+fn listed(words: &Wording<'_>, ranks: &[Rank], [one, many]: [&str; 2]) -> Option<String> {
+    let mut ranks = ranks.to_vec();
     ranks.sort_unstable();
-    let mut names: Vec<_> = ranks.iter().take(LISTED).map(usize::to_string).collect();
+    let mut names: Vec<_> =
+        ranks.iter().take(LISTED).map(|&it| words.number(it).to_string()).collect();
     let last = match ranks.len() {
         0 => return None,
-        1 => return Some(format!("rank {} {one}", ranks[0])),
+        1 => return Some(format!("rank {} {one}", names[0])),
         2..=LISTED => names.pop()?,
         all => format!("{} more", all - LISTED),
     };
@@ -51,22 +65,30 @@ fn listed(ranks: &[Rank], one: &str, many: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::team::Identity;
 
     #[test]
     fn a_roll_names_the_absent_and_the_silent_and_cuts_long_lists_short() {
-        let silent = (0..40).rev().map(Rank::new).collect();
+        let (world, silent) = (Identity::world(40), (0..40).rev().map(Rank::new).collect());
         let mut roll = Roll {
             seq: bytemuck::Zeroable::zeroed(),
             called_at: Duration::ZERO,
             silent,
             absent: vec![],
+            armed: vec![],
             is_whole: true,
         };
-        assert!(roll.describe().ends_with("14, 15 and 24 more do not answer"));
-        (1..40).for_each(|rank| roll.enter(Rank::new(rank), ![3, 5, 9].contains(&rank)));
+        assert!(roll.describe(&world.wording()).ends_with("14, 15 and 24 more do not answer"));
+        let attendance = |rank| match rank {
+            3 | 9 => Attendance::Absent,
+            5 => Attendance::Armed,
+            _ => Attendance::Present,
+        };
+        (1..40).for_each(|rank| roll.enter(Rank::new(rank), attendance(rank)));
         assert_eq!(
-            roll.describe(),
-            "ranks 3, 5 and 9 have not arrived, and rank 0 does not answer"
+            roll.describe(&world.wording()),
+            "ranks 3, 5 and 9 have not arrived, and rank 5 has yet to release its `Armed` guard or \
+             trigger, and rank 0 does not answer"
         );
     }
 }

@@ -12,7 +12,7 @@ use super::roll::Roll;
 use crate::backend::Backend;
 use crate::dispatch::Transfers;
 use crate::id::{Rank, RequestKey, TeamId, TeamKey};
-use crate::notice::{Claim, Content};
+use crate::notice::{Attendance, Claim, Content};
 use crate::pipeline::{Pipelines, claim};
 use crate::request::{Purpose, SubRequest};
 use crate::team::Standing;
@@ -122,7 +122,7 @@ impl Watchdog {
         &mut self,
         worker: &Worker<B>,
         from: Asker,
-        (claim, has_arrived): (Claim, bool),
+        (claim, attendance): (Claim, Attendance),
     ) {
         if let Standing::Live(key) = from.standing
             && let Some(Stall { roll: Some(roll), .. }) =
@@ -130,7 +130,7 @@ impl Watchdog {
             && roll.seq == { claim.seq }
             && let Some(rank) = worker.teams[key].members.rank_of(from.link)
         {
-            roll.enter(rank, has_arrived);
+            roll.enter(rank, attendance);
         }
     }
 }
@@ -177,11 +177,21 @@ fn describe_call<B: Backend>(
 ) -> Option<String> {
     let team = &worker.teams[key];
     let (request, call, schedule) = pipelines.calls(team).next()?;
-    let (claim, me) = (claim(team, call), team.history.rank);
+    let (claim, me, words) = (claim(team, call), team.history.rank, team.history.wording());
+    let opening = || {
+        let (name, me) = (team.history.describe(claim.seq), words.rank(me));
+        format!("{name}, {}, {how} on {me}", call.fingerprint())
+    };
+    if worker.requests[request].signal() == Signal::Wait {
+        return Some(words.finish(format!(
+            "{}: this rank has yet to release that call's `Armed` guard or trigger, and the team's \
+             later calls wait behind it",
+            opening()
+        )));
+    }
     if let Some(roll) = roll.take_if(|roll| roll.silent.is_empty() || now >= roll.called_at + GRACE)
     {
-        let (name, roll) = (team.history.describe(claim.seq), roll.describe());
-        return Some(format!("{name}, {}, {how} on rank {me}: {roll}", call.fingerprint()));
+        return Some(words.finish(format!("{}: {}", opening(), roll.describe(&words))));
     } else if roll.is_none() {
         let (members, is_whole) = (team.members.clone(), team.members.len() <= ASK_ALL_UP_TO);
         let silent: Vec<_> = match is_whole {
@@ -190,10 +200,9 @@ fn describe_call<B: Backend>(
                 schedule.program.partners().iter().map(|&it| worker.endpoints[it].peer).collect()
             }
         };
-        let absent =
-            Vec::from_iter((worker.requests[request].signal() == Signal::Wait).then_some(me));
+        let (absent, armed) = Default::default();
         silent.iter().for_each(|&rank| worker.tell(members.link(rank), key, Content::Roll(claim)));
-        *roll = Some(Roll { seq: claim.seq, called_at: now, silent, absent, is_whole });
+        *roll = Some(Roll { seq: claim.seq, called_at: now, silent, absent, armed, is_whole });
     }
     None
 }
@@ -205,29 +214,29 @@ fn describe_transfer<B>(
     (how, after): (&str, Duration),
 ) -> String {
     let history = &worker.teams[worker.requests[request].team].history;
-    let (me, id) = (history.rank, history.id);
+    let words = history.wording();
+    let (me, team) = (words.rank(history.rank), words.team());
     let describe = |part: &SubRequest| {
-        let (peer, matcher) =
+        let (rank, matcher) =
             (transfers.channels[part.channel].peer, transfers.matchers.of(part.channel));
+        let peer = words.rank(rank);
         let why = match (part.purpose, matcher.waiting_send(), matcher.unmatched_tag()) {
             (Purpose::Signal { .. }, ..) => {
-                return format!(
-                    "rank {me} has had no signal from rank {peer} in team {id} for {after:?}"
-                );
+                return format!("{me} has had no signal from {peer} in {team} for {after:?}");
             }
             (Purpose::Withdrawal, ..) => "a rank that accesses it makes no progress".into(),
-            _ if part.is_moving => format!("rank {peer} makes no progress"),
-            (Purpose::Send { .. }, Some((tag, len)), _) if peer != me => format!(
-                "rank {peer} has no receive for it, and itself waits to send {len} bytes with tag \
+            _ if part.is_moving => format!("{peer} makes no progress"),
+            (Purpose::Send { .. }, Some((tag, len)), _) if rank != history.rank => format!(
+                "{peer} has no receive for it, and itself waits to send {len} bytes with tag \
                  {tag} the other way; two such blocking sends are a deadlock, so use send_receive, \
                  or start the receive first"
             ),
-            (Purpose::Send { .. }, ..) => format!("rank {peer} has no receive for it"),
-            (.., Some(tag)) => format!("rank {peer} has not sent it, but one with tag {tag}"),
-            _ => format!("rank {peer} has not sent it"),
+            (Purpose::Send { .. }, ..) => format!("{peer} has no receive for it"),
+            (.., Some(tag)) => format!("{peer} has not sent it, but one with tag {tag}"),
+            _ => format!("{peer} has not sent it"),
         };
-        format!("{} {how} on rank {me}: {why}", part.purpose.describe(peer, id))
+        format!("{} {how} on {me}: {why}", part.purpose.describe(rank, &words))
     };
     let parts = worker.requests.transfers[&request].parts.iter().flatten();
-    Vec::from_iter(parts.map(describe)).join("; and ")
+    words.finish(Vec::from_iter(parts.map(describe)).join("; and "))
 }

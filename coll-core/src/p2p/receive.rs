@@ -11,7 +11,7 @@ use crate::layout::Scattered;
 use crate::memory::{self, Stores};
 use crate::request::Purpose;
 use crate::worker::Worker;
-use crate::{Error, ErrorKind, Layout};
+use crate::{ErrorKind, Layout};
 
 /// Whether a message of `len` bytes suits a receive, which may be able to tell its length.
 #[inline(always)]
@@ -195,12 +195,13 @@ impl Posted {
             Some(_) if len > room => format!("the receive buffer has only {room}"),
             Some(_) => format!("the receiver's elements have {} each", layout.element()),
         };
-        let (peer, me, id) = (channel.peer, history.rank, history.id);
+        let words = history.wording();
+        let (peer, me, team) = (words.rank(channel.peer), words.rank(history.rank), words.team());
         let why = format!(
-            "the message from rank {peer} to rank {me} with tag {tag} in team {id} has {len} bytes, \
-             but {fault}"
+            "the message from {peer} to {me} with tag {tag} in {team} has {len} bytes, but {fault}"
         );
-        worker.fail(channel.team, Error::new(ErrorKind::Mismatch, why));
+        let cause = words.error(ErrorKind::Mismatch, why);
+        worker.fail(channel.team, cause);
         false
     }
 }

@@ -26,7 +26,7 @@ impl Pipelines {
         (tuning.costs.is_shared && !tuning.crowded && spin.others == 0)
             && (pipeline.active.is_empty() && pipeline.queue.is_empty() && !pipeline.is_held_back)
             && job.fragmentation.fragments <= MOST_FRAGMENTS
-            && job.schedule.flows_one_way()
+            && (job.schedule.flows_one_way() && !job.schedule.kernel.is_users)
     }
 
     /// Gives `None` if the job is complete.

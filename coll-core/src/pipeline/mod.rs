@@ -25,7 +25,7 @@ use crate::notice::{Claim, Content};
 use crate::schedule::{Fault, Fragment, SMALL_SCRATCH, Schedule, State};
 use crate::team::Team;
 use crate::worker::Worker;
-use crate::{Error, ErrorKind, VectorLevel};
+use crate::{ErrorKind, VectorLevel};
 
 /// A fragment that has outlived the call into the engine that began it.
 pub(crate) struct Admitted {
@@ -50,6 +50,8 @@ pub(crate) struct Pipelines {
     pub(crate) fragments: Slab<Admitted>,
     /// Scratch memory that fragments hold.
     pub(crate) scratch_held: usize,
+    /// A fragment with the user's operator has moved. That ends a turn, to let go of the engine.
+    pub(crate) has_run_operator: bool,
     /// The scratch memory of the next call of one fragment, which takes it along if it must wait.
     spare: Buffer,
     /// Teams whose next admission waits for the next turn, and for a trigger. Either list may still
@@ -64,6 +66,7 @@ impl Pipelines {
             binder: Binder::new(vector),
             fragments: Slab::with_capacity(depth),
             scratch_held: 0,
+            has_run_operator: false,
             spare: Buffers::default().take(SMALL_SCRATCH),
             deferred: Vec::new(),
             triggered: VecDeque::new(),
@@ -82,6 +85,7 @@ impl Pipelines {
         fragment.run(schedule, &mut worker.endpoints, spin);
         let has_moved = fragment.cursor != before;
         worker.activity += u64::from(has_moved);
+        self.has_run_operator |= has_moved & schedule.kernel.is_users;
         // Going back to its place in the pending queue is not a new stall.
         let is_new = !std::mem::take(&mut fragment.sender.has_queued) || has_moved;
         self.after_run(worker, key, is_new);
@@ -112,17 +116,22 @@ impl Pipelines {
         let Admitted { ref fragment, team, .. } = self.fragments[key];
         let (history, seq) = (&worker.teams[team].history, fragment.envelope.seq());
         let (call, peer) = (history.describe(seq), |from| worker.endpoints[from].peer);
+        let (words, me) = (history.wording(), history.rank);
         let cause = match fault {
             Fault::Mismatch { from, mine, theirs } => {
                 history.mismatch(seq, Some(mine), peer(from), theirs)
             }
-            Fault::Length { from, sent, wanted } => Error::new(
+            Fault::Length { from, sent, wanted } => words.error(
                 ErrorKind::Transport,
-                format!("in {call}, rank {} sent {sent} bytes where {wanted} belong", peer(from)),
+                format!(
+                    "in {call}, {} sent {sent} bytes where {wanted} belong",
+                    words.rank(peer(from))
+                ),
             ),
-            Fault::Panic(text) => Error::new(
+            Fault::Panic(text) => words.blame(
+                me,
                 ErrorKind::Aborted,
-                format!("in {call}, the operator of rank {} panicked: {text}", history.rank),
+                format!("in {call}, the operator of {} panicked: {text}", words.rank(me)),
             ),
         };
         worker.fail(team, cause);

@@ -1,12 +1,12 @@
 //! Teams whose next admission waits: for the event loop's next turn, or for a trigger.
 
 use super::Pipelines;
+use crate::ErrorKind;
 use crate::backend::Backend;
 use crate::id::{RequestKey, TeamKey};
 use crate::request::Request;
 use crate::trigger::Signal;
 use crate::worker::Worker;
-use crate::{Error, ErrorKind};
 
 impl Request {
     /// What its trigger says, if it has yet to begin.
@@ -57,8 +57,13 @@ impl Pipelines {
             let (history, pipeline) = (&worker.teams[team].history, &worker.teams[team].pipeline);
             let (call, rank) =
                 (history.describe(pipeline.queue[0].job.envelope.seq()), history.rank);
-            let why = format!("in {call}, what was to trigger rank {rank} has failed");
-            worker.fail(team, Error::new(ErrorKind::Aborted, why));
+            let words = history.wording();
+            let why = format!(
+                "in {call}, what was to trigger {} has failed, or has dropped its `Armed` guard",
+                words.rank(rank)
+            );
+            let cause = words.blame(rank, ErrorKind::Aborted, why);
+            worker.fail(team, cause);
         }
         signal == Signal::Go
     }

@@ -47,6 +47,8 @@ pub(crate) struct Kernel {
     /// What ends an average.
     quotient: Option<Combine>,
     pub(crate) element: usize,
+    /// It is the user's, and so may take any time.
+    pub(crate) is_users: bool,
 }
 
 impl Kernel {
@@ -104,11 +106,16 @@ impl Kernel {
             _ => compiled::<Quotient<f64>>(level),
         });
         let operation = Operation { function, state: ptr::null() };
-        Self { operation, quotient, element: operator.element_size(datatype) }
+        Self { operation, quotient, element: operator.element_size(datatype), is_users: false }
     }
 
     pub(crate) fn of_user(operator: &UserOperator) -> Self {
-        Self { operation: Operation::of_user(operator), quotient: None, element: operator.element }
+        Self {
+            operation: Operation::of_user(operator),
+            quotient: None,
+            element: operator.element,
+            is_users: true,
+        }
     }
 
     /// Divides `len` bytes of an average's sum by a number of ranks.

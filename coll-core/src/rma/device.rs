@@ -10,7 +10,7 @@ use crate::endpoint::Tagged;
 use crate::id::{ChannelKey, RequestKey};
 use crate::request::{Purpose, SubRequestKey};
 use crate::worker::Worker;
-use crate::{Error, ErrorKind, Layout};
+use crate::{ErrorKind, Layout};
 
 /// An access that the backend has yet to report.
 pub(crate) struct Task {
@@ -56,8 +56,11 @@ impl Rma {
         if !delivered {
             let channel = &channels[key];
             channel.fail_if_gone(worker, purpose);
-            let why = format!("the device has failed a get or a put with rank {}", channel.peer);
-            worker.fail(channel.team, Error::new(ErrorKind::Transport, why));
+            let words = worker.teams[channel.team].history.wording();
+            let (peer, team) = (words.rank(channel.peer), words.team());
+            let why = format!("the device has failed a get or a put with {peer} in {team}");
+            let cause = words.error(ErrorKind::Transport, why);
+            worker.fail(channel.team, cause);
         } else if let Some((exposure, signal)) = signal {
             let (remote, buffer) = (&Layout::contiguous(0..0), ptr::dangling_mut());
             let access = Access { target: 0, exposure, remote, buffer, local: remote };

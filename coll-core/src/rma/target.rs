@@ -12,7 +12,7 @@ use crate::id::{ChannelKey, RequestKey, TeamKey};
 use crate::layout::Scattered;
 use crate::request::{Purpose, SubRequestKey};
 use crate::worker::Worker;
-use crate::{Error, ErrorKind, Layout, Result};
+use crate::{ErrorKind, Layout, Result};
 
 /// Memory that other ranks may get from and put to.
 pub(super) struct Exposure {
@@ -84,21 +84,22 @@ impl Rma {
         kind: ErrorKind,
     ) -> Result<&mut Exposure> {
         let history = &worker.teams[channel.team].history;
-        let (me, peer, team) = (history.rank, channel.peer, history.id);
+        let words = history.wording();
+        let (me, peer, team) = (words.rank(history.rank), words.rank(channel.peer), words.team());
         let exposure = self.exposures.get_mut(&channel.team).and_then(|all| all.get_mut(&id));
         let fault = match exposure.filter(|exposure| exposure.withdrawal.is_none()) {
-            None => format!("is to window {id}, which rank {me} does not expose"),
+            None => format!("is to window {id}, which {me} does not expose"),
             Some(&mut Exposure { len, .. }) if extent > len => {
-                format!("runs to byte {extent}, past the {len} bytes that rank {me} exposes")
+                format!("runs to byte {extent}, past the {len} bytes that {me} exposes")
             }
             Some(&mut Exposure { start, .. })
                 if signal.is_some_and(|signal| (start.addr() + signal.offset) % 8 != 0) =>
             {
-                format!("has a signal that is not aligned in the memory of rank {me}")
+                format!("has a signal that is not aligned in the memory of {me}")
             }
             Some(exposure) => return Ok(exposure),
         };
-        Err(Error::new(kind, format!("an access of rank {peer} in team {team} {fault}")))
+        Err(words.error(kind, format!("an access of {peer} in {team} {fault}")))
     }
 
     pub(super) fn serve_self<B>(

@@ -78,7 +78,7 @@ pub(crate) struct Schedule {
     /// Shared by the schedules that have one plan.
     pub(crate) program: Rc<Program>,
     /// Each call with a user's operator brings its own operation.
-    kernel: Kernel,
+    pub(crate) kernel: Kernel,
     /// With the fewest bytes that it serves.
     problem: Problem,
     method: Method,

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::{History, Naming, Team};
+use super::{History, Making, Naming, Team};
 use crate::backend::Link;
 use crate::error::invalid;
 use crate::id::{EndpointKey, TeamId, TeamKey};
@@ -139,9 +139,13 @@ impl Teams {
         let rank = parent.place_among(ranks)?;
         let start = parent.history.id.with(ranks.len() as u64);
         let family = ranks.iter().fold(start, |id, &rank| id.with(rank as u64));
-        let id = match naming {
-            Naming::Counted => self.made.next_from(family.with(1)),
-            Naming::Private => self.made.next_from(family.with(2)),
+        let next = |first: TeamId, making: fn(u64) -> Making| {
+            let id = self.made.next_from(first);
+            (id, making(id.0.wrapping_sub(first.0) + 1))
+        };
+        let (id, making) = match naming {
+            Naming::Counted => next(family.with(1), Making::Subteam),
+            Naming::Private => next(family.with(2), Making::Window),
             Naming::Label(label) => {
                 let id = TeamId(family.with(0).0.wrapping_add(label));
                 if self.made.contains(id) {
@@ -149,7 +153,7 @@ impl Teams {
                         "`label` is {label}, which has already named a team of these ranks"
                     )));
                 }
-                id
+                (id, Making::Labelled(label))
             }
         };
         if self.made.insert(id) {
@@ -159,7 +163,7 @@ impl Teams {
             }
             parent.runs.push(id);
         }
-        let mut team = parent.child(History::new(id, rank), ranks, placement);
+        let mut team = parent.child((id, rank), (ranks, making), placement);
         self.gone.iter().for_each(|(link, cause)| _ = team.note_gone(*link, cause));
         let key = TeamKey(self.live.insert(team));
         self.by_id.insert(id, key);

@@ -2,6 +2,7 @@
 
 use bytemuck::Zeroable;
 
+use super::{Identity, Wording};
 use crate::fingerprint::Fingerprint;
 use crate::id::{Rank, Seq, TeamId};
 use crate::{Error, ErrorKind};
@@ -14,6 +15,7 @@ pub(crate) struct History {
     pub(crate) rank: Rank,
     /// The first cause of failure, which every pending and later call returns.
     pub(crate) poison: Option<Error>,
+    pub(crate) identity: Box<Identity>,
     calls: u64,
     digest: u64,
     /// Call `n`, counting from 0, is at `n % HISTORY`.
@@ -21,9 +23,9 @@ pub(crate) struct History {
 }
 
 impl History {
-    pub(crate) fn new(id: TeamId, rank: Rank) -> Self {
+    pub(crate) fn new(id: TeamId, rank: Rank, identity: Identity) -> Self {
         let latest = Box::new([Fingerprint::zeroed(); HISTORY]);
-        Self { id, rank, poison: None, calls: 0, digest: 0, latest }
+        Self { id, rank, poison: None, identity: Box::new(identity), calls: 0, digest: 0, latest }
     }
 
     #[inline]
@@ -63,10 +65,14 @@ impl History {
         Fingerprint::close(self.digest)
     }
 
+    pub(crate) fn wording(&self) -> Wording<'_> {
+        self.identity.wording()
+    }
+
     /// Such as `collective 41 of team "world"`, counting from 1.
     pub(crate) fn describe(&self, seq: Seq) -> String {
         let number = (self.calls + 1).wrapping_add_signed(seq.since(self.next_seq()).into());
-        format!("collective {number} of team {}", self.id)
+        format!("collective {number} of {}", self.identity)
     }
 
     #[cold]
@@ -77,29 +83,37 @@ impl History {
         peer: Rank,
         theirs: Fingerprint,
     ) -> Error {
-        let (me, call) = (self.rank, self.describe(seq));
+        let (words, call) = (self.wording(), self.describe(seq));
+        let (me, peer) = (words.rank(self.rank), words.rank(peer));
         let message = match mine {
             Some(mine) if mine.is_close() && theirs.is_close() => format!(
-                "team {} is closed after different calls: rank {peer} and rank {me} disagree on \
-                 an earlier collective",
-                self.id
+                "{} is closed after different calls: {peer} and {me} disagree on an earlier \
+                 collective",
+                words.team()
             ),
             Some(mine) => {
-                format!("{call} differs: rank {peer} called {theirs}, rank {me} called {mine}")
+                format!("{call} differs: {peer} called {theirs}, {me} called {mine}")
             }
             None => format!(
-                "{call} differs: rank {peer} called {theirs}, and rank {me} has finished another \
-                 call in its place, more than {HISTORY} calls ago"
+                "{call} differs: {peer} called {theirs}, and {me} has finished another call \
+                 in its place, more than {HISTORY} calls ago"
             ),
         };
-        Error::new(ErrorKind::Mismatch, message)
+        words.error(ErrorKind::Mismatch, message)
     }
 
     /// For a call that cannot finish because `peer` is out of reach, as `cause` says.
     #[cold]
     pub(crate) fn lost(&self, seq: Seq, peer: Rank, cause: &Error) -> Error {
-        let message = format!("{} needs rank {peer}, which {cause}", self.describe(seq));
-        Error::blaming(Some(peer), cause.kind(), message)
+        self.wording().lost(&self.describe(seq), peer, cause)
+    }
+
+    /// For `what`, which cannot finish because `rank` has dropped the team.
+    #[cold]
+    pub(crate) fn left(&self, what: &str, rank: Rank) -> Error {
+        let words = self.wording();
+        let message = format!("{what} needs {}, which has left the team", words.rank(rank));
+        words.blame(rank, ErrorKind::RankGone, message)
     }
 }
 
@@ -114,7 +128,7 @@ mod tests {
 
     /// Rank 0's history after a broadcast of each size, and their places.
     fn after(sizes: impl IntoIterator<Item = usize>) -> (History, Vec<Seq>) {
-        let mut history = History::new(TeamId::WORLD, Rank::new(0));
+        let mut history = History::new(TeamId::WORLD, Rank::new(0), Identity::world(4));
         let call = |bytes| {
             let seq = history.next_seq();
             history.record(bcast(bytes));

@@ -38,6 +38,11 @@ impl Members {
         .map(Rank::new)
     }
 
+    /// The place among them of a rank of the world.
+    pub(crate) fn of_world(&self, rank: Rank) -> Option<Rank> {
+        self.rank_of(Link(rank.index() as u32))
+    }
+
     pub(crate) fn links(&self) -> impl ExactSizeIterator<Item = Link> {
         (0..self.len()).map(|rank| self.link(Rank::new(rank)))
     }

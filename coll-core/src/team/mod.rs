@@ -2,6 +2,7 @@
 
 mod directory;
 mod history;
+mod identity;
 mod members;
 
 use std::collections::VecDeque;
@@ -9,6 +10,9 @@ use std::time::Duration;
 
 pub(crate) use directory::{Early, Remains, Standing, Teams};
 pub(crate) use history::History;
+pub(crate) use identity::Identity;
+use identity::Making;
+pub use identity::{Mention, Wording};
 use members::Members;
 
 use crate::backend::Link;
@@ -85,7 +89,8 @@ impl Team {
     pub(crate) fn world(rank: Rank, size: usize, placement: &Placement) -> Self {
         let members = Members::All(size);
         let site = placement.site(members.links());
-        Self::new(History::new(TeamId::WORLD, rank), Lineage::world(), members, site, placement)
+        let history = History::new(TeamId::WORLD, rank, Identity::world(size));
+        Self::new(history, Lineage::world(), members, site, placement)
     }
 
     fn new(
@@ -135,14 +140,25 @@ impl Team {
     }
 
     /// The team of `ranks` of this one, in that order.
-    fn child(&self, history: History, ranks: &[usize], placement: &Placement) -> Self {
-        let (members, site) = if ranks.iter().copied().eq(0..self.members.len()) {
+    fn child(
+        &self,
+        (id, rank): (TeamId, Rank),
+        (ranks, making): (&[usize], Making),
+        placement: &Placement,
+    ) -> Self {
+        let is_whole = ranks.iter().copied().eq(0..self.members.len());
+        let making = match making {
+            Making::Subteam(nth) if is_whole => Making::Duplicate(nth),
+            other => other,
+        };
+        let (members, site) = if is_whole {
             (self.members.clone(), self.site.clone())
         } else {
             let links = ranks.iter().map(|&rank| self.members.link(Rank::new(rank)));
             (Members::Listed(links.clone().collect()), placement.site(links))
         };
-        let lineage = self.lineage.child(history.id);
+        let history = History::new(id, rank, self.history.identity.child(making, members.clone()));
+        let lineage = self.lineage.child(id);
         let child = Self::new(history, lineage, members, site, placement);
         Self { is_reproducible: self.is_reproducible, timeout: self.timeout, ..child }
     }

@@ -7,6 +7,7 @@ mod adopt;
 mod cache;
 mod copying;
 mod freeing;
+mod naming;
 
 use std::ffi::c_int;
 use std::mem;
@@ -17,6 +18,7 @@ pub(crate) use adopt::after_constructor;
 use coll::{Config, Parts, Registered, Result, Team};
 pub(crate) use copying::duplicating;
 pub(crate) use freeing::freeing;
+pub(crate) use naming::after_naming;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
@@ -82,10 +84,13 @@ pub(crate) fn start(runtime: &'static Runtime, mut world: Team, config: &Config)
         (host.mpi.comm_create_keyval)(copying::on_copy, freeing::on_delete, &mut key, null_mut())
     };
     check("MPI_Comm_create_keyval", created)?;
-    let nursery = adopt::Nursery::new(world.duplicate()?, config);
+    let parent = world.duplicate()?;
+    parent.set_name("world")?;
+    let nursery = adopt::Nursery::new(parent, config);
     let shared =
         SHARED.get_or_init(|| Shared { runtime, key, registry: Mutex::default(), nursery });
     let alone = world.subteam(&[world.rank()])?;
+    alone.set_name("self")?;
     // SAFETY: both communicators are predefined.
     unsafe {
         shared.attach(host.abi.comm_self, Ok(alone))?;
@@ -163,7 +168,12 @@ unsafe fn find_through_host(
         let mut record = match shared.record(comm)? {
             Some(record) => record,
             None => {
-                let mut record = shared.attach(comm, adopt::team_for(shared, comm, may_wait)?)?;
+                let team = adopt::team_for(shared, comm, may_wait)?;
+                // Only one that was made unseen can have been named already.
+                if let (Ok(team), true) = (&team, is_late) {
+                    naming::copy_name(shared.runtime.host, comm, team);
+                }
+                let mut record = shared.attach(comm, team)?;
                 record.as_mut().is_late = is_late;
                 record
             }

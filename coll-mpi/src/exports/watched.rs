@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use crate::communicators::{after_constructor, duplicating, freeing};
+use crate::communicators::{after_constructor, after_naming, duplicating, freeing};
 use crate::host::abi::Handle;
 use crate::lifetime;
 use crate::outcome::Reason;
@@ -25,6 +25,8 @@ followed! {
     MPI_Init(argc: *mut c_int, argv: *mut c_void) => lifetime::after_init;
     MPI_Init_thread(argc: *mut c_int, argv: *mut c_void, wanted: c_int, given: *mut c_int)
         => lifetime::after_init;
+    // SAFETY: the twin has just accepted the communicator.
+    MPI_Comm_set_name(comm: Handle, name: Word) => |code| unsafe { after_naming(code, comm) };
     MPI_Finalize() => lifetime::after_finalize;
 }
 

@@ -64,6 +64,7 @@ functions! {
         comm_free_keyval = c"PMPI_Comm_free_keyval" (&mut c_int);
         comm_get_attr = c"PMPI_Comm_get_attr" (Handle, c_int, &mut State, &mut c_int);
         comm_get_errhandler = c"PMPI_Comm_get_errhandler" (Handle, &mut Handle);
+        comm_get_name = c"PMPI_Comm_get_name" (Handle, *mut u8, &mut c_int);
         comm_group = c"PMPI_Comm_group" (Handle, &mut Handle);
         comm_rank = c"PMPI_Comm_rank" (Handle, &mut c_int);
         comm_set_attr = c"PMPI_Comm_set_attr" (Handle, c_int, State);

@@ -14,6 +14,8 @@ const MOST_ROUNDS: usize = 2_000_000;
 pub(super) enum News {
     Notice(Vec<u8>),
     Gone,
+    /// The same from a rank that had no connection, which is held back while notices are under way.
+    Unreachable,
 }
 
 impl<N: Network> Sim<N> {
@@ -41,6 +43,16 @@ impl<N: Network> Sim<N> {
     pub fn kill(&mut self, rank: usize) {
         self.nodes[rank].engine = None;
         (0..self.ranks()).for_each(|other| self.post(rank, other, News::Gone));
+    }
+
+    /// The same, but a rank that it has never sent a notice to hears of that only after all notices
+    /// that are under way, which is what the control sockets wait a moment for.
+    pub fn exit(&mut self, rank: usize) {
+        self.nodes[rank].engine = None;
+        for other in 0..self.ranks() {
+            let is_connected = self.nodes[rank].told.contains(&other);
+            self.post(rank, other, if is_connected { News::Gone } else { News::Unreachable });
+        }
     }
 
     /// Makes a call on all members of a team, as blocking callers do: in any order, each spinning
@@ -177,6 +189,7 @@ impl<N: Network> Sim<N> {
 
     pub(super) fn collect_notices(&mut self, rank: usize) {
         for (link, notice) in self.engine(rank).take_notices() {
+            self.nodes[rank].told.insert(link.index());
             self.post(rank, link.index(), News::Notice(notice.to_bytes()));
         }
     }
@@ -193,7 +206,15 @@ impl<N: Network> Sim<N> {
         let pairs = self.control.len();
         let start = self.rng.random_range(0..pairs.max(1));
         let mut order = (start..pairs).chain(0..start);
-        let Some(pair) = order.find(|&pair| self.is_available(self.control[pair].1)) else {
+        let awaits_notice = |rank| {
+            let mut queues = self.control.iter().filter(|(_, to, _)| *to == rank);
+            queues.any(|(.., queue)| matches!(queue[0], News::Notice(_)))
+        };
+        let is_due = |&pair: &usize| {
+            let (_, to, ref queue) = self.control[pair];
+            self.is_available(to) && !(matches!(queue[0], News::Unreachable) && awaits_notice(to))
+        };
+        let Some(pair) = order.find(is_due) else {
             return false;
         };
         let (from, to, queue) = &mut self.control[pair];
@@ -203,7 +224,9 @@ impl<N: Network> Sim<N> {
         }
         self.with_engine(to, |engine| match news.expect("no queue is kept empty") {
             News::Notice(bytes) => engine.hear(link, Notice::from_bytes(&bytes).expect("a notice")),
-            News::Gone => engine.peer_gone(link, Error::new(ErrorKind::RankGone, "has died")),
+            News::Gone | News::Unreachable => {
+                engine.peer_gone(link, Error::new(ErrorKind::RankGone, "has died"))
+            }
         });
         true
     }

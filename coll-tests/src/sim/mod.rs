@@ -24,7 +24,7 @@ mod teams;
 mod tunings;
 mod wire;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 pub use calls::{CallId, Outcome};
 pub use clock::{Tap, Timed, Trace};
@@ -76,6 +76,8 @@ struct Node<N: Network> {
     running: Vec<VecDeque<CallId>>,
     /// Calls without a handle that have not ended.
     abandoned: Vec<CallId>,
+    /// The ranks that it has sent a notice to.
+    told: BTreeSet<usize>,
 }
 
 impl Sim {
@@ -99,6 +101,7 @@ impl<N: Network> Sim<N> {
                 awaited: None,
                 running,
                 abandoned: Vec::new(),
+                told: BTreeSet::new(),
             }
         };
         Self {

@@ -3,6 +3,7 @@
 mod arguments;
 mod bookkeeping;
 mod failures;
+mod first_cause;
 mod limits;
 mod mismatches;
 mod order;

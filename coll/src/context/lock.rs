@@ -81,10 +81,14 @@ impl ContextLock {
     }
 
     /// For a thread that must run no user's code. It leaves the callbacks to the others.
-    pub(super) fn acquire_without_callbacks(&self) -> Guard<'_> {
-        let mut guard = self.acquire();
+    pub(super) fn acquire_without_callbacks(&self, limit: Option<Duration>) -> Option<Guard<'_>> {
+        let state = self.state.try_lock().or_else(|| match limit {
+            Some(limit) => self.queued(|| self.state.try_lock_for(limit)),
+            None => Some(self.queue_up()),
+        });
+        let mut guard = self.guard(state?);
         guard.runs_callbacks = false;
-        guard
+        Some(guard)
     }
 
     pub(super) fn try_acquire(&self) -> Option<Guard<'_>> {
@@ -99,8 +103,12 @@ impl ContextLock {
 
     #[cold]
     fn queue_up(&self) -> MutexGuard<'_, State> {
+        self.queued(|| self.state.lock())
+    }
+
+    fn queued<T>(&self, lock: impl FnOnce() -> T) -> T {
         self.queued.fetch_add(1, Relaxed);
-        let state = self.state.lock();
+        let state = lock();
         self.queued.fetch_sub(1, Relaxed);
         state
     }
@@ -220,6 +228,14 @@ impl<'a> Guard<'a> {
         });
     }
 
+    /// Lets a thread that waits for the lock have it first. Merely unlocking would not.
+    pub(super) fn make_way(&mut self) {
+        if self.lock.is_wanted() {
+            self.hand_over();
+            MutexGuard::bump(&mut self.state);
+        }
+    }
+
     #[inline(always)]
     fn owes_anything(&mut self) -> bool {
         let State { asleep_at, thread_state, .. } = *self.state;
@@ -250,7 +266,8 @@ impl<'a> Guard<'a> {
 
     /// Looks into the calls that stand still, if that is due in a wait that began at `since`.
     pub(super) fn review(&mut self, since: Option<Instant>, now: Instant) {
-        let warnings = self.state.work.review(since, now);
+        let is_waiting = self.is_waiter || self.state.callers.has_tested;
+        let warnings = self.state.work.review(since, now, is_waiting);
         if !warnings.is_empty() {
             self.unlocked(|| warnings.iter().for_each(|warning| crate::report::warn(warning)));
         }

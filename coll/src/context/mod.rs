@@ -1,12 +1,14 @@
 //! One rank's engine behind its one lock, with the control sockets that speak for it.
 
 mod callbacks;
+mod control;
 mod lock;
 #[cfg(test)]
 mod models;
 mod progress_loop;
 mod progress_thread;
 mod requests;
+mod scopes;
 #[cfg(test)]
 mod tests;
 mod wait;
@@ -85,10 +87,7 @@ impl Context {
         // Locked until the outbox is in place, so that no early event's answer is lost.
         let mut guard = lock.acquire();
         let serve = |ControlSetup { listener, rank, addresses, secret }| {
-            let lock = lock.clone();
-            Control::start(listener, rank, addresses, secret, move |event, _| {
-                lock.acquire_without_callbacks().take_in(event);
-            })
+            Control::start(listener, rank, addresses, secret, control::handler(lock.clone()))
         };
         let control = setup.map(serve).transpose().map_err(|cause| {
             let why = format!("cannot serve the control sockets: {}", explain(&cause));
@@ -135,11 +134,23 @@ impl Context {
 
     #[inline]
     fn report<T>(&self, guard: Guard<'_>, outcome: Result<T>) -> Result<T> {
-        drop(guard);
-        if outcome.is_err() {
-            self.flush();
+        match &outcome {
+            Ok(_) => drop(guard),
+            Err(error) => self.report_error(guard, error),
         }
         outcome
+    }
+
+    #[cold]
+    fn report_error(&self, guard: Guard<'_>, error: &Error) {
+        guard.blame(error);
+        drop(guard);
+        self.flush();
+    }
+
+    /// Says that the job is the one that a launcher started, which wants to know whom errors blame.
+    pub(crate) fn set_launched_as(&self, rank: usize) {
+        self.lock.acquire().launched_as = Some(rank);
     }
 
     #[cold]

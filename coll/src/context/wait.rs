@@ -93,6 +93,8 @@ impl WaitPolicy {
                 if let Some(outcome) = poll(guard) {
                     return Some(outcome);
                 }
+                // A poll may be long, as when it runs the user's operator.
+                guard.make_way();
                 if !spinner.spins() || guard.has_callbacks() || guard.has_notices() {
                     break;
                 }

@@ -50,6 +50,20 @@ impl Context {
         self.lock.acquire().served_windows -= 1;
     }
 
+    /// Calls `step` until it gives something, and between the calls lets other threads have the lock.
+    pub(crate) fn in_steps<T>(
+        &self,
+        mut step: impl FnMut(&mut Engine) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let mut guard = self.lock.acquire();
+        loop {
+            if let Some(outcome) = step(&mut guard.engine).transpose() {
+                return self.report(guard, outcome);
+            }
+            guard.make_way();
+        }
+    }
+
     /// Makes sure that this rank hears of a peer's death, though it never waits for that peer.
     pub(crate) fn greet(&self, link: Link) {
         self.control.iter().for_each(|control| control.outbox().send(link.index(), vec![GREETING]));

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use coll_control::{Departure, Event, Outbox};
-use coll_core::{Link, Notice};
+use coll_core::{Caller, Link, Notice};
 
 use super::Engine;
 use super::callbacks::Callbacks;
@@ -25,6 +25,12 @@ pub(super) struct Work {
     pub(super) outbox: Option<Outbox>,
     /// Windows whose other ranks need this one's engine, whether or not it has requests.
     pub(super) served_windows: usize,
+    /// The errors of the scopes that wait for their requests before they return them.
+    pub(super) failed_scopes: Vec<Error>,
+    /// This rank's number, if its job is the one that a launcher started.
+    pub(super) launched_as: Option<usize>,
+    /// A caller has waited or tested since the last review.
+    has_waited: bool,
     warn_after: Option<Duration>,
     review_after: Duration,
     /// Set once descriptors have run out, with the limit until a warning has named it.
@@ -46,6 +52,9 @@ impl Work {
             engine,
             outbox: None,
             served_windows: 0,
+            failed_scopes: Vec::new(),
+            launched_as: None,
+            has_waited: false,
             warn_after: values.warn_after,
             review_after: values.review_after,
             shortage: None,
@@ -125,7 +134,22 @@ impl Work {
     pub(super) fn take_callbacks(&mut self) -> Callbacks {
         // They hand buffers back, which a network that has panicked must have let go of.
         self.check_network();
-        Callbacks::new(self.engine.take_ended())
+        let ended = self.engine.take_ended();
+        ended
+            .iter()
+            .filter_map(|(_, outcome)| outcome.as_ref().err())
+            .for_each(|it| self.blame(it));
+        Callbacks::new(ended)
+    }
+
+    /// Tells the launcher whom an error blames, before the program can exit because of it.
+    #[cold]
+    pub(super) fn blame(&self, error: &Error) {
+        if let (Some(me), Some(rank)) = (self.launched_as, error.world_rank())
+            && rank != me
+        {
+            coll_boot::launch::report_blame(rank);
+        }
     }
 
     #[inline]
@@ -168,6 +192,7 @@ impl Work {
                 Some(notice) => self.engine.hear(Link(from as u32), notice),
                 None => self.engine.backend().hear(from, &bytes),
             },
+            Event::Reminder => {}
             Event::Met { rank } => self.engine.meet(Link(rank as u32)),
             Event::Gone { rank, how, failures } => {
                 let cause = match how {
@@ -196,16 +221,29 @@ impl Work {
 
     /// Looks into the calls that stand still, unless that was done lately, or the wait that began
     /// at `since` is young. Returns the warnings.
-    pub(super) fn review(&mut self, since: Option<Instant>, now: Instant) -> Vec<String> {
+    pub(super) fn review(
+        &mut self,
+        since: Option<Instant>,
+        now: Instant,
+        is_waiting: bool,
+    ) -> Vec<String> {
+        self.has_waited |= is_waiting;
         let latest = since.map_or(self.reviewed_at, |since| since.max(self.reviewed_at));
         let elapsed = now.saturating_duration_since(latest);
         if elapsed < SOONEST_REVIEW || elapsed < self.review_interval() {
             return Vec::new();
         }
         self.reviewed_at = now;
-        self.engine.report_stalls();
+        let caller =
+            if std::mem::take(&mut self.has_waited) { Caller::Waiting } else { Caller::Busy };
+        self.engine
+            .report_stalls_of(self.failed_scopes.first().map_or(caller, |_| Caller::Failing));
         let age = now.saturating_duration_since(self.began);
         let mut warnings = self.engine.review_stalls(age, self.warn_after);
+        if let Some(error) = self.failed_scopes.first() {
+            let why = format!("; a scope waits for its requests, to return this error: {error}");
+            warnings.iter_mut().for_each(|warning| warning.push_str(&why));
+        }
         warnings.extend(self.shortage.as_mut().and_then(Option::take).map(|limit| {
             format!("dead ranks and mismatched calls may go unnoticed while {limit}")
         }));

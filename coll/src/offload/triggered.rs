@@ -15,14 +15,14 @@ use crate::{Failure, Operation, Request, Result, Team};
 /// filled. Any thread can fill them and [`release`](Self::release) it, which takes no lock and
 /// makes no system call. Until then the team's later collectives wait behind it.
 ///
-/// Dropping it releases it too. If that is by a panic, the team is aborted instead, so that no
-/// rank gets half-made data.
+/// Dropping it releases it too, unless that is by a panic, which aborts the team. An early `?` would
+/// thus give the other ranks half-made data, which [`abort_on_drop`](Self::abort_on_drop) prevents.
 ///
 /// ```
 /// use coll::{Operation, Sum};
 ///
 /// coll::threads(3, |mut team| {
-///     let mut armed = team.arm(Operation::allreduce(vec![0.0; 1000], Sum))?;
+///     let mut armed = team.arm(Operation::allreduce(vec![0.0; 1000], Sum))?.abort_on_drop();
 ///     let producer = std::thread::spawn(move || {
 ///         armed.buffer_mut().fill(1.5);
 ///         armed.release()
@@ -43,7 +43,7 @@ use crate::{Failure, Operation, Request, Result, Team};
 /// values[0] = 1;
 /// # Ok::<(), coll::Error>(())
 /// ```
-#[must_use = "dropping it releases the collective, with whatever its buffers hold"]
+#[must_use = "dropping it releases the collective with whatever its buffers hold, or aborts the team"]
 pub struct Armed<B> {
     /// Comes first, so that it is raised before the request goes, which may wait for its end.
     latch: Latch,
@@ -57,12 +57,22 @@ unsafe impl<B: Send> Send for Armed<B> {}
 /// A trigger's counter, which is raised when this is dropped.
 struct Latch {
     counter: Arc<AtomicU64>,
-    is_ready: bool,
+    on_drop: OnDrop,
+}
+
+enum OnDrop {
+    Release,
+    ReleaseUnlessPanicking,
+    Abort,
 }
 
 impl Drop for Latch {
     fn drop(&mut self) {
-        let value = if self.is_ready || !thread::panicking() { 1 } else { Trigger::FAILED };
+        let value = match self.on_drop {
+            OnDrop::Release => 1,
+            OnDrop::ReleaseUnlessPanicking if !thread::panicking() => 1,
+            _ => Trigger::FAILED,
+        };
         // Pairs with the engine's load, after which it reads the buffers.
         self.counter.store(value, Release);
     }
@@ -89,7 +99,7 @@ impl Team {
         });
         match submitted {
             Ok(ticket) => Ok(Armed {
-                latch: Latch { counter, is_ready: false },
+                latch: Latch { counter, on_drop: OnDrop::ReleaseUnlessPanicking },
                 request: Request::new(ticket, buffers, extras),
                 places: shape.places,
             }),
@@ -113,9 +123,15 @@ impl Team {
 }
 
 impl<B> Armed<B> {
+    /// Makes it abort the team if it is dropped without a [`release`](Self::release).
+    pub fn abort_on_drop(mut self) -> Self {
+        self.latch.on_drop = OnDrop::Abort;
+        self
+    }
+
     /// Lets the collective run.
     pub fn release(mut self) -> Request<B> {
-        self.latch.is_ready = true;
+        self.latch.on_drop = OnDrop::Release;
         self.request
     }
 

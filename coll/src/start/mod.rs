@@ -31,7 +31,10 @@ impl Config {
             return self.join(0, 1, |_, _| Ok(()));
         };
         let Place { rank, size } = job.place();
-        self.join(rank, size, |mine, all| job.allgather_into(mine, all).inspect_err(warn))
+        let world =
+            self.join(rank, size, |mine, all| job.allgather_into(mine, all).inspect_err(warn))?;
+        world.context.set_launched_as(rank);
+        Ok(world)
     }
 
     /// Joins a job as rank `rank` of `size`, and returns the team of all its ranks. This is how a

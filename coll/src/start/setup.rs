@@ -1,6 +1,6 @@
 //! What one rank opens for the others, and how it makes a context of what they have opened.
 
-use coll_boot::exchange::{Offer, Plan};
+use coll_boot::exchange::{Offer, Plan, RankInfo};
 use coll_control::{Addresses, Listener};
 use coll_core::Tuning;
 use coll_sm::{Caches, Door, Geometry, Host, Segment, SharedMemory};
@@ -111,6 +111,7 @@ impl Prepared {
         let (size, crowded) = (offers.len(), plan.ranks_per_core.iter().any(|&ranks| ranks > 1));
         let inside = Geometry::new(size.min(Geometry::MAX_RANKS)).tuning(plan.caches, crowded);
         let mut engine = engine(config, Transport::new(memory, router), (rank, size), inside);
+        engine.set_roster(plan.roster.clone());
         if let Some(provider) = provider {
             let between =
                 tuned(config, Tuning { crowded, ..Tuning::for_network(provider.profile()) });
@@ -135,7 +136,9 @@ pub(super) fn alone(config: &Config) -> Result<Context> {
     // SAFETY: the segment is new, and has no other rank.
     let memory = unsafe { SharedMemory::new(Segment::alone(config.flavour())?, 0) }?;
     let tuning = Geometry::new(1).tuning(Caches::COMMON, false);
-    Context::new(engine(config, Transport::new(memory, None), (0, 1), tuning), None, config, 1)
+    let mut engine = engine(config, Transport::new(memory, None), (0, 1), tuning);
+    engine.set_roster(RankInfo::own_roster());
+    Context::new(engine, None, config, 1)
 }
 
 fn engine(

@@ -16,6 +16,8 @@ use crate::network::Pin;
 use crate::transport::pages::{self, Pages};
 use crate::{Error, ErrorKind, Result, Team};
 
+const CANNOT: &str = "cannot make a window";
+
 /// What each rank tells the others of its part.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -69,26 +71,36 @@ impl Team {
                 Err(why)
             }
         };
-        let failed = |kind, why| Error::new(kind, format!("cannot make a window: {why}"));
-        let refused = |why| failed(ErrorKind::InvalidArgument, why);
         let name = std::any::type_name::<T>();
         let mut window =
-            made.map_err(|why| failed(why.kind(), format!("{len} × {name}: {why}")))?;
-        if let Some(rank) = infos.iter().position(|info| info.element == 0) {
-            let why = format!("rank {rank} cannot allocate or lock its memory");
-            return Err(failed(ErrorKind::Limit, why));
-        }
-        if let Some(rank) = infos.iter().position(|info| info.element != infos[0].element) {
-            let (first, other) = (infos[0].element, infos[rank].element);
-            return Err(refused(format!(
-                "elements have {first} bytes on rank 0, but {other} on rank {rank}"
-            )));
-        }
-        if let Some(rank) = infos.iter().position(|info| !info.fits(ranks)) {
-            return Err(refused(format!("rank {rank} has less memory than its length needs")));
-        }
+            made.map_err(|why| Error::new(why.kind(), format!("{CANNOT}: {len} × {name}: {why}")))?;
+        self.check_parts(&infos)?;
         window.meet(&infos);
         Ok(window)
+    }
+
+    fn check_parts(&self, infos: &[PartInfo]) -> Result<()> {
+        let find = |is_bad: &dyn Fn(&PartInfo) -> bool| infos.iter().position(is_bad);
+        self.context.with_engine(|engine| {
+            let (words, first) = (engine.wording(self.key), infos[0].element);
+            let (kind, why) = if let Some(rank) = find(&|info| info.element == 0) {
+                (
+                    ErrorKind::Limit,
+                    format!("{} cannot allocate or lock its memory", words.rank(rank)),
+                )
+            } else if let Some(rank) = find(&|info| info.element != first) {
+                let ([one, other], size) =
+                    ([0, rank].map(|it| words.rank(it)), infos[rank].element);
+                let why = format!("elements have {first} bytes on {one}, but {size} on {other}");
+                (ErrorKind::InvalidArgument, why)
+            } else if let Some(rank) = find(&|info| !info.fits(infos.len())) {
+                let why = format!("{} has less memory than its length needs", words.rank(rank));
+                (ErrorKind::InvalidArgument, why)
+            } else {
+                return Ok(());
+            };
+            Err(words.error(kind, format!("{CANNOT}: {why}")))
+        })
     }
 
     /// Makes a window take its turn among this team's calls, so that a rank which makes another
@@ -98,9 +110,13 @@ impl Team {
         let mut marks = vec![[0; MARK.len()]; self.size()];
         self.allgather_into(&[MARK], &mut marks)?;
         marks.iter().position(|&mark| mark != MARK).map_or(Ok(()), |rank| {
-            let why = format!("rank {} makes a window, but rank {rank} an allgather", self.rank());
-            self.abort(&why);
-            Err(Error::new(ErrorKind::Mismatch, why))
+            let error = self.word(|words| {
+                let (me, other, team) = (words.rank(self.rank()), words.rank(rank), words.team());
+                let why = format!("{me} makes a window, but {other} an allgather, in {team}");
+                words.error(ErrorKind::Mismatch, why)
+            });
+            self.abort(&error.to_string());
+            Err(error)
         })
     }
 }

@@ -4,6 +4,7 @@
 //! exists, and for each rank, how many signals that has sent.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
@@ -68,21 +69,30 @@ impl Part {
         self.word(Self::signal_offset(self.bytes, from)).load(Acquire)
     }
 
+    /// Copies these `bytes` of all that the layouts have.
+    ///
     /// # Safety
     /// The layouts must lie within the buffer and the elements, to which no reference may exist.
-    pub(super) unsafe fn copy(&self, buffer: *mut u8, [local, remote]: &[Layout; 2], is_put: bool) {
+    pub(super) unsafe fn copy(
+        &self,
+        buffer: *mut u8,
+        [local, remote]: &[Layout; 2],
+        bytes: Range<usize>,
+        is_put: bool,
+    ) {
         let wish = if local.total() >= STREAM_FROM { Stores::Streaming } else { Stores::Cached };
         let source = if is_put { Source::Local } else { Source::Remote };
-        for Stretch { offset, other_offset, len } in local.zip(remote, 0) {
+        let (mut stretches, mut left) = (local.zip(remote, bytes.start), bytes.len());
+        while let Some(Stretch { offset, other_offset, len }) =
+            stretches.next_up_to(left.min(PIECE))
+        {
+            left -= len;
             // SAFETY: as the caller promises. Both sides are initialised, as elements are.
             unsafe {
                 let (mine, theirs) = (buffer.add(offset), self.start.add(other_offset));
                 let (from, into) = if is_put { (mine, theirs) } else { (theirs, mine) };
-                for done in (0..len).step_by(PIECE) {
-                    let len = PIECE.min(len - done);
-                    let copy = |stores| copy_racy(from.add(done), into.add(done), len, stores);
-                    COPIER.with_borrow_mut(|copier| copier.write(source, wish, len, copy));
-                }
+                let copy = |stores| copy_racy(from, into, len, stores);
+                COPIER.with_borrow_mut(|copier| copier.write(source, wish, len, copy));
             }
         }
     }

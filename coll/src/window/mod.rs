@@ -35,6 +35,9 @@ const EXPOSURE: u64 = 0;
 /// How often a wait for a signal looks whether that can still come.
 const REVIEW: Duration = Duration::from_millis(100);
 
+/// The most bytes that a rank copies without letting go of the lock.
+const STEP: usize = 1 << 20;
+
 /// Memory on each rank of a team, which every rank can copy from and to while its owner does
 /// something else. [`Team::window`] makes one.
 ///
@@ -88,7 +91,8 @@ impl<T> Window<T> {
     /// If there is no such rank, or no room to map its part.
     pub fn address_of(&mut self, rank: usize) -> Result<Option<*mut T>> {
         self.approach(rank, "`address_of`")?;
-        Ok(self.routes.part(rank)?.map(|part| part.start.cast()))
+        let part = self.team.context.with_engine(|engine| self.routes.part(engine, rank))?;
+        Ok(part.map(|part| part.start.cast()))
     }
 
     /// As [`Team::set_timeout`], for the window's calls. At first it has that of its team.
@@ -128,8 +132,11 @@ impl<T> Window<T> {
             (self.routes.own, self.team.key, self.routes.peers[from].signals_taken);
         let has_come = || own.signals(from) > taken;
         if from == self.team.rank() && !has_come() {
-            let why = format!("rank {from} waits for a signal of its own, and has put none");
-            return Err(Error::new(ErrorKind::InvalidArgument, why));
+            return Err(self.team.word(|words| {
+                let why =
+                    format!("{} waits for a signal of its own, and has put none", words.rank(from));
+                words.error(ErrorKind::InvalidArgument, why)
+            }));
         }
         let context = &self.team.context;
         let wait_a_while = || {
@@ -139,12 +146,14 @@ impl<T> Window<T> {
         };
         let mut outcome = if has_come() { Ok(true) } else { wait_a_while() };
         if outcome == Ok(false) {
-            let part = self.routes.part(from)?;
+            let part = context.with_engine(|engine| self.routes.part(engine, from))?;
             let _watched = context.watch_signal(key, from, part.is_none())?;
             while outcome == Ok(false) {
                 context.review();
-                let is_alive =
-                    part.map_or(Ok(()), |part| self.routes.check_alive(from, part, WHAT));
+                let check = |part| {
+                    context.in_steps(|it| self.routes.check_alive(it, from, part, WHAT).map(Some))
+                };
+                let is_alive = part.map_or(Ok(()), check);
                 outcome = is_alive.and_then(|()| wait_a_while());
             }
         }
@@ -168,6 +177,29 @@ impl<T> Window<T> {
             self.team.context.greet(peer.link);
         }
         Ok(peer.bytes / size_of::<T>())
+    }
+
+    /// If this rank copies by itself, it does so in steps, between which it can hear of a failure.
+    /// This takes all but the last, and says how many bytes that was.
+    ///
+    /// # Safety
+    /// As for [`Routes::access`].
+    #[inline]
+    unsafe fn copy_all_but_the_end(
+        &mut self,
+        shape: &Shape,
+        layouts: &[Layout; 2],
+    ) -> Result<usize> {
+        let (total, mut copied) = (layouts[0].total(), 0);
+        if total <= STEP {
+            return Ok(0);
+        }
+        self.team.context.in_steps(|engine| {
+            // SAFETY: as the caller promises.
+            let part = unsafe { self.routes.copy(engine, shape, layouts, copied..copied + STEP) }?;
+            copied += part.map_or(0, |_| STEP);
+            Ok((part.is_none() || total - copied <= STEP).then_some(copied))
+        })
     }
 
     #[inline]
@@ -204,9 +236,13 @@ impl<T: Pod + Send + Sync> Window<T> {
     /// # Errors
     /// See [the type](Self#errors).
     pub fn run<B: Buffer<Element = T>>(&mut self, access: Access<B>) -> Result<()> {
-        let (layouts, routes) = (self.check(&access.shape)?, &mut self.routes);
+        let layouts = self.check(&access.shape)?;
+        // SAFETY: it has been checked, and holds its buffer.
+        let copied = unsafe { self.copy_all_but_the_end(&access.shape, &layouts) }?;
+        let routes = &mut self.routes;
         // SAFETY: it has been checked, and holds its buffer until the call has ended.
-        let submit = |engine: &mut _, _| unsafe { routes.access(engine, &access.shape, &layouts) };
+        let submit =
+            |engine: &mut _, _| unsafe { routes.access(engine, &access.shape, &layouts, copied) };
         self.team.context.run(self.team.key, submit)
     }
 
@@ -221,9 +257,12 @@ impl<T: Pod + Send + Sync> Window<T> {
     ) -> Result<Request<B>, Failure<B>> {
         let Access { buffer, shape } = access;
         let started = self.check(&shape).and_then(|layouts| {
+            // SAFETY: it has been checked, and the buffer is held.
+            let copied = unsafe { self.copy_all_but_the_end(&shape, &layouts) }?;
             // SAFETY: it has been checked, and the request holds the buffer or hands it on.
-            self.team
-                .leave_running(|engine, _| unsafe { self.routes.access(engine, &shape, &layouts) })
+            self.team.leave_running(|engine, _| unsafe {
+                self.routes.access(engine, &shape, &layouts, copied)
+            })
         });
         match started {
             Ok(ticket) => Ok(Request::new(ticket, buffer, Extras::default())),

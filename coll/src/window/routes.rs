@@ -1,5 +1,6 @@
 //! The way from this rank to each rank's part, and who does the work on it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use coll_core::backend::Handle;
@@ -10,7 +11,7 @@ use super::EXPOSURE;
 use super::access::{Kind, Shape};
 use super::memory::Part;
 use crate::context::Engine;
-use crate::{Error, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 pub(super) enum Route {
     Own,
@@ -43,15 +44,17 @@ pub(super) struct Routes {
 
 impl Routes {
     /// A rank's part, if this rank can reach it by itself.
-    pub(super) fn part(&mut self, rank: usize) -> Result<Option<Part>> {
+    pub(super) fn part(&mut self, engine: &Engine, rank: usize) -> Result<Option<Part>> {
         let peer = &mut self.peers[rank];
         let start = match (&mut peer.route, &self.arena) {
             (Route::Own, _) => return Ok(Some(self.own)),
             (Route::Mapped(_, _, Some(mapping)), _) => mapping.start(),
             (Route::Mapped(_, extent, none), Some(arena)) => {
                 if !arena.has(*extent) {
-                    let why = format!("rank {rank}'s part of a window is not in shared memory");
-                    return Err(Error::new(ErrorKind::Transport, why));
+                    let words = engine.wording(self.key);
+                    let (rank, window) = (words.rank(rank), words.team());
+                    let why = format!("{rank} has a part of {window} that is not in shared memory");
+                    return Err(words.error(ErrorKind::Transport, why));
                 }
                 none.insert(arena.map(*extent)?).start()
             }
@@ -62,19 +65,49 @@ impl Routes {
     }
 
     /// Checks that a neighbour has not dropped its part.
-    pub(super) fn check_alive(&self, rank: usize, part: Part, what: &str) -> Result<()> {
+    pub(super) fn check_alive(
+        &self,
+        engine: &Engine,
+        rank: usize,
+        part: Part,
+        what: &str,
+    ) -> Result<()> {
         if part.is_alive() {
             return Ok(());
         }
         if let Route::Mapped(_, _, Some(mapping)) = &self.peers[rank].route {
             mapping.discard();
         }
-        let why = format!("{what} needs rank {rank}, which has dropped its window");
-        Err(Error::new(ErrorKind::RankGone, why))
+        let words = engine.wording(self.key);
+        let (window, peer) = (words.team(), words.rank(rank));
+        let why = format!("in {window}, {what} needs {peer}, which has dropped its window");
+        Err(words.blame(rank, ErrorKind::RankGone, why))
     }
 
-    /// Makes an access, or starts it. It takes the engine even to copy: that keeps the engine's own
-    /// copies, for other ranks, away from this rank's part meanwhile.
+    /// Copies some bytes of an access, if this rank can reach the part by itself, and then gives that.
+    /// It takes the engine, which keeps the engine's own copies, for other ranks, away from this
+    /// rank's part meanwhile.
+    ///
+    /// # Safety
+    /// As for [`access`](Self::access).
+    #[inline]
+    pub(super) unsafe fn copy(
+        &mut self,
+        engine: &mut Engine,
+        shape: &Shape,
+        layouts: &[Layout; 2],
+        bytes: Range<usize>,
+    ) -> Result<Option<Part>> {
+        engine.require(self.key, shape.target, shape.name())?;
+        let Some(part) = self.part(engine, shape.target)? else { return Ok(None) };
+        self.check_alive(engine, shape.target, part, shape.name())?;
+        // SAFETY: as the caller promises, and no rank has a slice of an open window.
+        unsafe { part.copy(shape.start, layouts, bytes, shape.is_put()) };
+        self.check_alive(engine, shape.target, part, shape.name())?;
+        Ok(Some(part))
+    }
+
+    /// Makes an access, or starts it. So many of its bytes have been [`copied`](Self::copy) already.
     ///
     /// # Safety
     /// The layouts must be the shape's, and its buffer must stay valid until the access has ended.
@@ -84,15 +117,14 @@ impl Routes {
         engine: &mut Engine,
         shape: &Shape,
         layouts: &[Layout; 2],
+        copied: usize,
     ) -> Result<Option<RequestKey>> {
         let (target, is_put, signals) =
             (shape.target, shape.is_put(), shape.kind == Kind::PutSignal);
-        engine.require(self.key, target, shape.name())?;
-        if let Some(part) = self.part(target)? {
-            self.check_alive(target, part, shape.name())?;
-            // SAFETY: as the caller promises, and no rank has a slice of an open window.
-            unsafe { part.copy(shape.start, layouts, is_put) };
-            self.check_alive(target, part, shape.name())?;
+        // SAFETY: as the caller promises.
+        if let Some(part) =
+            unsafe { self.copy(engine, shape, layouts, copied..layouts[0].total()) }?
+        {
             if signals {
                 part.signal(self.rank);
                 if let Route::Mapped(near, ..) = self.peers[target].route {

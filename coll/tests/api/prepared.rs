@@ -77,7 +77,7 @@ fn a_persistent_collective_starts_only_on_its_own_team() {
         assert_fails(
             barrier.run(&mut team.duplicate().unwrap()),
             InvalidArgument,
-            &["was made for team"],
+            &["was made for a team that has been dropped, not for duplicate 2"],
         );
         let mut other_job = coll::Config::default().join(0, 1, |_, _| Ok(()))?;
         assert_fails(barrier.start(&mut other_job), InvalidArgument, &["another job"]);

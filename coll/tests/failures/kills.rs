@@ -2,8 +2,6 @@
 //!
 //! `COLL_TEST_KILLS` is how many jobs run on each backend, and `COLL_TEST_SEED` the first one's seed.
 
-use std::env;
-
 use coll::{ErrorKind, Operation, Sum};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -12,10 +10,6 @@ use super::*;
 
 /// In a block. The last is past every backend's threshold for copying.
 const COUNTS: [usize; 5] = [1, 50, 3000, 40_000, 300_000];
-
-fn number(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |text| text.trim().parse().expect("a whole number"))
-}
 
 /// What the launcher and every rank draw alike.
 struct Plot {

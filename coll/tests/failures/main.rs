@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod deaths;
+mod first_cause;
 mod kills;
 mod limits;
 #[cfg(target_os = "linux")]
@@ -18,6 +19,10 @@ use std::time::Duration;
 use coll::{Result, Team};
 use common::*;
 use rustix::process::{Pid, Signal, getpid, kill_process};
+
+fn number(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.trim().parse().expect("a whole number"))
+}
 
 fn die() -> ! {
     kill_process(getpid(), Signal::KILL).unwrap();

@@ -58,7 +58,7 @@ fn a_long_wait_is_reported_once_and_is_no_error() {
     let start = "coll: collective 1 of team \"world\", allreduce(4 × f32, sum), has stood still for \
                  50ms on rank 0: rank 1 ";
     // A loaded machine may keep the rank from answering in time.
-    let rest = warning.strip_prefix(start);
+    let rest = warning.strip_prefix(start).and_then(|rest| rest.split(" [rank 0: host ").next());
     assert!(matches!(rest, Some("has not arrived" | "does not answer")), "{warning}");
     assert_eq!(job.wait().unwrap().code(), Some(PASSED));
     assert_eq!(lines.count(), 0);

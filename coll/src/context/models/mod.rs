@@ -131,7 +131,7 @@ fn a_request_that_was_tested_once_is_taken_over() {
 fn a_callback_that_the_control_thread_leaves_is_run() {
     model(|rank| {
         let ended = rank.start();
-        rank.lock.acquire_without_callbacks().end_oldest();
+        rank.lock.acquire_without_callbacks(None).unwrap().end_oldest();
         ended.wait();
     });
 }

@@ -23,12 +23,20 @@ impl<T> Mutex<T> {
         MutexGuard { mutex: self, held: self.0.lock().ok() }
     }
 
+    pub(super) fn try_lock_for(&self, _: Duration) -> Option<MutexGuard<'_, T>> {
+        Some(self.lock())
+    }
+
     pub(super) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         self.0.try_lock().ok().map(|held| MutexGuard { mutex: self, held: Some(held) })
     }
 }
 
 impl<T> MutexGuard<'_, T> {
+    pub(super) fn bump(guard: &mut Self) {
+        Self::unlocked(guard, || ());
+    }
+
     pub(super) fn unlocked(guard: &mut Self, action: impl FnOnce()) {
         guard.held = None;
         action();
