@@ -74,6 +74,16 @@ impl TeamId {
     }
 }
 
+impl fmt::Display for TeamId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::WORLD => f.write_str("\"world\""),
+            // Siblings have neighbouring ids, which a reader could not tell apart.
+            _ => write!(f, "\"{:08x}\"", self.with(0).0 >> 32),
+        }
+    }
+}
+
 /// One engine's handle on one of its teams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TeamKey(pub(crate) usize);

@@ -331,6 +331,7 @@ fn a_panic_as_the_job_starts_fails_it_on_all_ranks() {
         let (config, trap) = trapped(&[method]);
         trap.is_set.store(true, SeqCst);
         let error = config.threads(2, |_| Ok(())).unwrap_err();
-        assert_eq!(error.to_string(), "rank 0 cannot start: it panicked: boom", "{method}");
+        let start = "rank 0 cannot start: it panicked: boom [rank 0: host ";
+        assert!(error.to_string().starts_with(start), "{method}: {error}");
     }
 }

@@ -71,7 +71,7 @@ fn each_kind(scenario: impl Fn(Job, Vec<Team>)) {
 fn assert_names_the_forgetful(error: &Error) {
     assert_eq!((error.kind(), error.rank()), (ErrorKind::RankGone, Some(0)), "{error}");
     let words = error.to_string();
-    assert!(words.ends_with("needs rank 2 of the job, which has left the team"), "{words}");
+    assert!(words.ends_with("needs rank 2 (0 in the team), which has left the team"), "{words}");
 }
 
 #[test]

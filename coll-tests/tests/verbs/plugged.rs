@@ -125,7 +125,8 @@ fn a_job_on_one_host_opens_no_network() {
 fn a_rank_that_cannot_open_the_network_is_named_with_its_reason() {
     let broken = Modelled { rank_without_a_device: Some(2), ..Modelled::new(Settings::NORMAL) };
     let error = broken.config(Reach::BetweenHosts, "0,1").threads(3, |_| Ok(())).unwrap_err();
-    assert_eq!(error.to_string(), "rank 2 cannot use model: its card has melted");
+    let start = "rank 2 cannot use model: its card has melted [rank 2: host ";
+    assert!(error.to_string().starts_with(start), "{error}");
 }
 
 #[test]

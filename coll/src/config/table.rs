@@ -93,7 +93,7 @@ pub(super) const SETTINGS: &[Spec] = &[
     },
     Spec {
         name: "COLL_WARN_AFTER",
-        help: "How long a collective stands still before a rank says who is missing, or never",
+        help: "How long a call or the start stands still before a rank says who is missing, or never",
         is_shared: false,
         read: |values, text| store(&mut values.warn_after, parse_limit(text)),
         show: |values| show_limit(values.warn_after),
