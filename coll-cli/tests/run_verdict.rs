@@ -13,6 +13,16 @@ use rustix::process::{Resource, Rlimit, Signal, getpid, kill_process, setrlimit}
 const STEPS: &str = "TEST_STEPS";
 const BACKENDS: [&str; 2] = ["sm", "tcp"];
 
+/// Rank 0 aborts a team, and all go on in another.
+fn recover(world: &mut coll::Team) {
+    let mut doomed = world.duplicate().unwrap();
+    if world.rank() == 0 {
+        doomed.abort("once more");
+    }
+    doomed.barrier().unwrap_err();
+    world.duplicate().unwrap().barrier().unwrap();
+}
+
 /// The ranks other than 1 call barriers until one fails, and then exit with 1.
 #[test]
 #[ignore = "the other tests start it"]
@@ -20,6 +30,9 @@ fn rank() {
     if env::var("COLL_RANK").unwrap() != "1" {
         let barriers = || -> coll::Result<()> {
             let mut team = coll::init()?;
+            if env::var(STEPS).unwrap().contains("recover") {
+                recover(&mut team);
+            }
             loop {
                 team.barrier()?;
             }
@@ -31,8 +44,10 @@ fn rank() {
     let mut team = None;
     for step in env::var(STEPS).unwrap().split(' ') {
         match step {
+            "try-init" => drop(coll::init().unwrap_err()),
             "init" => team = Some(coll::init().unwrap()),
             "barrier" => team.as_mut().unwrap().barrier().unwrap(),
+            "recover" => recover(team.as_mut().unwrap()),
             "drop" => drop(team.take()),
             "blame" => (0..1_000_000).for_each(|count| report_blame(count % 5)),
             // SAFETY: the child neither allocates nor locks before it exits.
@@ -151,4 +166,17 @@ fn blame_from_a_forked_child_or_past_the_limit_on_files_is_dropped() {
     for steps in ["init blame-in-child drop exit=1", "init forbid-files blame drop exit=1"] {
         assert_names_rank_1(&job("sm", steps), 1, "exited with status 1");
     }
+}
+
+#[test]
+fn an_error_that_the_ranks_got_over_does_not_count() {
+    let ended = wrapped("", "", "sm", "init recover drop sleep=100 exit=1");
+    assert_names_rank_1(&ended, 1, "exited with status 1");
+}
+
+#[test]
+fn a_rank_that_cannot_set_up_is_named_though_it_exits_last() {
+    let wrapper = "if [ $COLL_RANK = 1 ]; then ulimit -n 8; fi";
+    let ended = wrapped("", wrapper, "tcp", "try-init sleep=100 exit=3");
+    assert_names_rank_1(&ended, 3, "exited with status 3");
 }

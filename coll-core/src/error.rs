@@ -105,6 +105,7 @@ impl Error {
     }
 
     /// The same rank, by its number in the world: the team of all ranks, which a job begins with.
+    /// It also gives a rank that could not set up, if that is why the job cannot start.
     pub fn world_rank(&self) -> Option<usize> {
         self.0.blame.map(|blame| blame.world.index())
     }

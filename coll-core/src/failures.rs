@@ -9,7 +9,7 @@ use crate::id::Rank;
 
 #[derive(Default)]
 pub(crate) struct Failures {
-    /// The first failure of this rank's own teams since it last made one.
+    /// The [weightiest](keep_weightier) failure of this rank's own teams since it last made one.
     pub(crate) own: Option<Error>,
     /// The same for each peer that has told of one, or `None` if it has gone on since.
     by_peer: FxHashMap<Link, Option<Error>>,
@@ -19,6 +19,17 @@ pub(crate) struct Failures {
     causes: FxHashSet<Rank>,
     /// The failure with which the latest of these became known.
     latest: Option<Error>,
+}
+
+/// Keeps the first failure, unless a departure follows one that a rank may well have got over. Says
+/// whether it has taken `cause`.
+pub(crate) fn keep_weightier(kept: &mut Option<Error>, cause: &Error) -> bool {
+    let is_departure = |error: &Error| error.blame().is_some_and(|blame| blame.has_departed);
+    let takes = kept.as_ref().is_none_or(|kept| is_departure(cause) && !is_departure(kept));
+    if takes {
+        *kept = Some(cause.clone());
+    }
+    takes
 }
 
 impl Failures {
@@ -39,7 +50,7 @@ impl Failures {
     pub(crate) fn hear(&mut self, link: Link, cause: Option<&Error>) {
         let Some(cause) = cause else { return drop(self.by_peer.insert(link, None)) };
         self.note(cause);
-        self.by_peer.entry(link).or_default().get_or_insert_with(|| cause.clone());
+        keep_weightier(self.by_peer.entry(link).or_default(), cause);
     }
 
     pub(crate) fn departed(&self) -> impl Iterator<Item = Rank> {

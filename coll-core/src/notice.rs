@@ -68,6 +68,15 @@ pub(crate) enum Attendance {
     Armed,
 }
 
+/// What a blocked rank needs of another.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Need {
+    Call(Seq),
+    /// These two are on their channel, whose traffic has come so far.
+    Send(Tally),
+    Receive(Tally),
+}
+
 /// What a notice says of its team.
 #[derive(Clone, Debug)]
 pub(crate) enum Content {
@@ -87,6 +96,8 @@ pub(crate) enum Content {
     Doubt(Claim),
     /// The answer, if it has not.
     Unmade(Claim),
+    /// The sender is blocked, and so holds up that rank of the world, which looks for a deadlock.
+    Probe(Rank, Need),
     /// The team has failed. Unless `told_all`, the receiver must tell the other members.
     Poison { cause: Error, told_all: bool },
     /// A team without the receiver has failed, which the sender may soon leave because of. With
@@ -108,8 +119,6 @@ pub struct Notice {
     /// Unless the sender has dropped the team, or has never made it.
     pub(crate) lineage: Option<Lineage>,
     pub(crate) content: Content,
-    /// It is a question that [looks for a deadlock](crate::health::deadlock).
-    pub(crate) is_probe: bool,
 }
 
 /// How every notice begins on the wire. The ancestors follow, and then the words of a cause.
@@ -120,7 +129,6 @@ struct Start {
     kind: u8,
     /// What an option or a flag of the content says.
     flags: [u8; 2],
-    is_probe: u8,
     error_kind: u8,
     /// Whether a cause blames a rank, knows its place in the team, and says that it has departed.
     blames: [u8; 3],
@@ -158,7 +166,8 @@ impl Notice {
     /// Whether it is sent again and again, so that losing one does no harm. An answer does not
     /// count: answers go out one by one, so the same first one could shut out the rest each time.
     pub fn is_repeated(&self) -> bool {
-        matches!(self.content, Content::Waiting(..) | Content::Expecting(_) | Content::Doubt(_))
+        use Content::*;
+        matches!(self.content, Waiting(..) | Expecting(_) | Doubt(_) | Probe(..))
     }
 
     /// Its form on the wire.
@@ -182,12 +191,22 @@ impl Notice {
             Content::Pause(is_paused) => (8, None, None, is_paused),
             Content::AskCredits => (9, None, None, false),
             Content::GrantCredits => (10, None, None, false),
+            Content::Probe(rank, need) => {
+                let claim = Claim { rank, ..Claim::zeroed() };
+                match need {
+                    Need::Call(seq) => (12, Some(Claim { seq, ..claim }), None, false),
+                    Need::Send(tally) | Need::Receive(tally) => {
+                        start.tallies = [tally; 2];
+                        (13, Some(claim), None, matches!(need, Need::Send(_)))
+                    }
+                }
+            }
             Content::Failed(ref cause) => {
                 words.extend(cause.iter().map(|cause| start.put_cause(cause)));
                 (11, None, None, cause.is_some())
             }
         };
-        (start.kind, start.flags[0], start.is_probe) = (kind, flag.into(), self.is_probe.into());
+        (start.kind, start.flags[0]) = (kind, flag.into());
         start.claim = claim.unwrap_or(Claim::zeroed());
         if let Some(Wait { is_for_message, in_team, on_link }) = wait {
             (start.flags[1], start.tallies) = (is_for_message.into(), [in_team, on_link]);
@@ -222,11 +241,14 @@ impl Notice {
             9 => Content::AskCredits,
             10 => Content::GrantCredits,
             11 => Content::Failed(if flag { Some(start.cause(words)?) } else { None }),
+            12 => Content::Probe(claim.rank, Need::Call(claim.seq)),
+            13 if flag => Content::Probe(claim.rank, Need::Send(tallies[0])),
+            13 => Content::Probe(claim.rank, Need::Receive(tallies[0])),
             _ => return None,
         };
         let ancestors = ancestors.chunks(size_of::<TeamId>()).map(pod_read_unaligned);
         let lineage = Lineage::from_parts(ancestors.collect(), depth);
-        Some(Self { team, lineage, content, is_probe: start.is_probe != 0 })
+        Some(Self { team, lineage, content })
     }
 }
 
@@ -235,13 +257,7 @@ mod tests {
     use super::*;
 
     fn notice(content: Content) -> Notice {
-        let lineage = Some(Lineage::world().child(TeamId(9)));
-        Notice {
-            team: TeamId(9),
-            lineage,
-            is_probe: matches!(content, Content::Waiting(..)),
-            content,
-        }
+        Notice { team: TeamId(9), lineage: Some(Lineage::world().child(TeamId(9))), content }
     }
 
     #[test]
@@ -281,6 +297,9 @@ mod tests {
             poison(blame(Some(claim.rank)), false),
             Content::Failed(Some(cause(blame(None)))),
             Content::Failed(None),
+            Content::Probe(claim.rank, Need::Call(Seq(7))),
+            Content::Probe(claim.rank, Need::Send(in_team)),
+            Content::Probe(claim.rank, Need::Receive(on_link)),
             poison(None, true),
             Content::Pause(true),
             Content::AskCredits,

@@ -28,6 +28,8 @@ pub(crate) struct Request {
     pub(crate) has_handle: bool,
     /// It is a collective whose deadline has passed.
     pub(crate) is_overdue: bool,
+    /// A caller is blocked until it ends.
+    pub(crate) is_awaited: bool,
     pub(crate) failure: Option<Error>,
     /// These two go when it ends.
     pub(crate) trigger: Option<Box<Trigger>>,
@@ -46,6 +48,7 @@ impl Request {
             net_complete: 0,
             has_handle: true,
             is_overdue: false,
+            is_awaited: false,
             failure: None,
             trigger: None,
             watcher: None,

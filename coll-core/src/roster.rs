@@ -5,6 +5,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
+use crate::error::Blame;
+use crate::id::Rank;
+use crate::{Error, ErrorKind};
+
 /// The host's name and the process id of each rank of a job. The default knows of none.
 #[derive(Clone, Debug, Default)]
 pub struct Roster(Arc<[(Arc<str>, u32)]>);
@@ -19,6 +23,13 @@ impl Roster {
             (host, process)
         };
         Self(ranks.into_iter().map(share).collect())
+    }
+
+    /// The error of a job that cannot start because of one rank.
+    pub fn blame_for_start(&self, rank: usize, message: String) -> Error {
+        let world = Rank::new(rank);
+        let blame = Blame { rank: None, world, has_departed: false, first: world };
+        Error::blaming(Some(blame), ErrorKind::Startup, self.locate(message, &[rank]))
     }
 
     /// Ends `message` with where these ranks of the world are, as in `[rank 1: host n7, pid 40]`.

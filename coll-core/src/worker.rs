@@ -5,7 +5,7 @@
 
 use crate::backend::{Backend, Link};
 use crate::endpoint::{Endpoint, Endpoints, Owner};
-use crate::failures::Failures;
+use crate::failures::{Failures, keep_weightier};
 use crate::header::Class;
 use crate::id::{EndpointKey, Rank, RequestKey, TeamId, TeamKey};
 use crate::notice::Content;
@@ -13,6 +13,9 @@ use crate::placement::Placement;
 use crate::request::{Request, Requests, SubRequest, SubRequestKey, Transfer};
 use crate::team::{Team, Teams};
 use crate::{Error, Notice, Roster, Tuning};
+
+/// In a larger job, a small team's failure must not cost a connection to every rank.
+const TELL_ALL_UP_TO: usize = 128;
 
 pub(crate) struct Worker<B> {
     /// The link that would lead to this rank.
@@ -198,12 +201,12 @@ impl<B: Backend> Worker<B> {
     pub(crate) fn tell(&mut self, link: Link, team: TeamKey, content: Content) {
         let Team { history, lineage, .. } = &self.teams[team];
         let (team, lineage) = (history.id, Some(lineage.clone()));
-        self.send_notice(link, Notice { team, lineage, content, is_probe: false });
+        self.send_notice(link, Notice { team, lineage, content });
     }
 
     /// Sends a notice about a team that the receiver has spoken of.
     pub(crate) fn reply(&mut self, link: Link, team: TeamId, content: Content) {
-        self.send_notice(link, Notice { team, lineage: None, content, is_probe: false });
+        self.send_notice(link, Notice { team, lineage: None, content });
     }
 
     fn send_notice(&mut self, link: Link, notice: Notice) {
@@ -221,9 +224,8 @@ impl<B: Backend> Worker<B> {
             return false;
         }
         // A departure is likely to end the job, so whoever finds that it matters tells all ranks.
-        let to_all = self.failures.note(&cause);
-        if to_all || self.failures.own.is_none() {
-            self.failures.own.get_or_insert(cause.clone());
+        let to_all = self.failures.note(&cause) && self.size <= TELL_ALL_UP_TO;
+        if keep_weightier(&mut self.failures.own, &cause) || to_all {
             let mut is_member = vec![false; self.size];
             self.teams[team].members.links().for_each(|link| is_member[link.index()] = true);
             self.tell_job(Some(&cause), to_all, |link| !is_member[link.index()]);

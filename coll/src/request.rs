@@ -77,7 +77,7 @@ impl Ticket {
     /// Waits for the end of a request whose scope has failed with `error`. Says no instead if it
     /// needs ranks that wait for what this one has not started.
     pub(crate) fn outwait(&self, error: &Error) -> bool {
-        self.is_claimed.load(Relaxed) || self.context.fail_scope(error).outwait(self.key)
+        self.is_claimed.load(Relaxed) || self.context.outwait(self.key, error)
     }
 
     /// Ends the request now, by aborting its team if need be.

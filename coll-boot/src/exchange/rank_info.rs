@@ -153,16 +153,16 @@ impl Complaint {
             match theirs.lines().zip(settings.lines()).find(|(theirs, first)| theirs != first) {
                 Some((theirs, first)) => {
                     let why = format!("rank {rank} has {theirs}, but rank 0 has {first}");
-                    Some(roster.locate(why, &[rank, 0]))
+                    Some(startup(roster.locate(why, &[rank, 0])))
                 }
                 None if failure.is_empty() => None,
-                None => {
-                    Some(roster.locate(format!("rank {rank} cannot start: {failure}"), &[rank]))
-                }
+                None => Some(
+                    roster.blame_for_start(rank, format!("rank {rank} cannot start: {failure}")),
+                ),
             }
         };
         let why = all.iter().enumerate().find_map(fault);
-        startup(why.unwrap_or_else(|| "the ranks' settings differ".into()))
+        why.unwrap_or_else(|| startup("the ranks' settings differ".into()))
     }
 }
 

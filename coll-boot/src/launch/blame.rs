@@ -11,13 +11,15 @@ use std::process;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use rustc_hash::FxHashSet;
 use rustix::fs::OFlags;
 use rustix::io::FdFlags;
 use rustix::process::{Resource, getrlimit};
 
 use super::{BLAME_VARIABLE, MAX_RANKS, Place, variables};
 
-/// The rank that blames, and the rank that it blames.
+/// The rank that blames, and the rank that it blames. One that names itself takes back its earlier
+/// records.
 type Record = [u32; 2];
 
 /// The launcher's handle on the log.
@@ -55,7 +57,13 @@ impl BlameLog {
         if self.file.read_exact_at(bytemuck::cast_slice_mut(&mut records), 0).is_err() {
             return Vec::new();
         }
-        records.into_iter().map(|[rank, blamed]| (rank as usize, blamed as usize)).collect()
+        let mut withdrawn = FxHashSet::default();
+        let stands = |&[rank, blamed]: &Record| {
+            withdrawn.extend((rank == blamed).then_some(rank));
+            !withdrawn.contains(&rank)
+        };
+        let newest_first = Vec::from_iter(records.into_iter().rev().filter(stands));
+        newest_first.iter().rev().map(|record| record.map(|it| it as usize).into()).collect()
     }
 }
 
@@ -145,6 +153,13 @@ impl Reporter {
             word.fetch_or(bit, Ordering::Relaxed);
         }
     }
+
+    fn withdraw(&self) {
+        if self.owner == process::id() && self.holds_the_log() {
+            append(&self.file, self.place.rank, self.place.rank);
+        }
+        self.blamed.iter().for_each(|word| word.store(0, Ordering::Relaxed));
+    }
 }
 
 /// Takes over the log that `coll run` left open for this rank, if it did.
@@ -163,4 +178,9 @@ pub fn report_blame(world_rank: usize) {
     if let Some(reporter) = REPORTER.get() {
         reporter.report(world_rank);
     }
+}
+
+/// Takes back all that [`report_blame`] has said, since this rank has got over those errors.
+pub fn withdraw_blame() {
+    REPORTER.get().into_iter().for_each(Reporter::withdraw);
 }

@@ -21,7 +21,7 @@ mod tests;
 mod variables;
 mod wire;
 
-pub use blame::{BlameLog, report_blame};
+pub use blame::{BlameLog, report_blame, withdraw_blame};
 pub use job::Job;
 pub use membership::Membership;
 pub use variables::Place;

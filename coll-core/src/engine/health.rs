@@ -9,7 +9,7 @@ use crate::health::{departures, questions};
 use crate::id::{EndpointKey, RequestKey, TeamKey};
 use crate::notice::Content;
 use crate::team::Standing;
-use crate::{Caller, Error, ErrorKind, Notice, membership};
+use crate::{Error, ErrorKind, Notice, membership};
 
 impl<B: Backend> Engine<B> {
     /// Gives a team up. Its pending and later calls fail on every member, with `why` after the
@@ -65,11 +65,6 @@ impl<B: Backend> Engine<B> {
         let Self { worker, pipelines, transfers, .. } = self;
         worker.endpoints.links.state(link).contacted = true;
         let from = self.membership.asker(worker, pipelines, link, &notice);
-        if notice.is_probe {
-            self.probes.has_come = true;
-            self.probes.has_found_lack |=
-                from.asks_for_unstarted(worker, transfers, &notice.content);
-        }
         match notice.content {
             Content::Waiting(theirs, wait) => from.answer_waiting(worker, pipelines, theirs, wait),
             Content::Expecting(wait) => from.answer_expecting(worker, transfers, wait),
@@ -84,6 +79,9 @@ impl<B: Backend> Engine<B> {
             Content::Doubt(_) => {}
             Content::Unmade(mine) => from.hear_unmade(worker, mine),
             Content::Poison { cause, told_all } => from.hear_poison(worker, cause, told_all),
+            Content::Probe(origin, need) => {
+                self.probes.hear(worker, (pipelines, transfers), from, (origin, need));
+            }
             Content::Failed(cause) => worker.failures.hear(link, cause.as_ref()),
             Content::Pause(is_paused) => {
                 worker.endpoints.links.state(link).is_paused = is_paused;
@@ -110,26 +108,24 @@ impl<B: Backend> Engine<B> {
     /// Asks the ranks that each team's oldest fragment waits for whether they are in the same
     /// call. This finds the mismatches in which no message ever meets the wrong receiver.
     pub fn report_stalls(&mut self) {
-        self.report_stalls_of(Caller::Busy);
-    }
-
-    /// The same, which also looks for a deadlock that holds a [`Caller::Failing`], here or elsewhere.
-    pub fn report_stalls_of(&mut self, caller: Caller) {
         for endpoint in 0..self.worker.endpoints.all.capacity() {
             audit(&mut self.worker, &self.pipelines, EndpointKey(endpoint as u32));
         }
         self.flush();
-        let (before, is_probe) = (self.worker.notices.len(), self.probes.go_on(caller));
-        let waits_for_itself =
-            questions::ask(&mut self.worker, &self.pipelines, &mut self.transfers);
-        self.probes.has_found_lack |= waits_for_itself;
-        self.worker.notices[before..].iter_mut().for_each(|(_, it)| it.is_probe = is_probe);
+        questions::ask(&mut self.worker, &self.pipelines, &mut self.transfers);
+        self.probes.review(&mut self.worker, (&self.pipelines, &self.transfers));
     }
 
-    /// Whether, since this was last asked, it has turned out that what a [`Caller::Failing`] waits
-    /// for needs a call that this rank has not made.
+    /// Says that a caller will do nothing else until a request has ended. If it `has_failed`, and so
+    /// waits only to return an error, [`report_stalls`](Self::report_stalls) looks for a deadlock.
+    pub fn block_on(&mut self, request: RequestKey, has_failed: bool) {
+        self.probes.block_on(&mut self.worker, request, has_failed);
+    }
+
+    /// Whether, since this was last asked, it has turned out that what such a caller waits for needs
+    /// a call that this rank has not made.
     pub fn take_deadlock(&mut self) -> bool {
-        std::mem::take(&mut self.probes.has_found_lack)
+        std::mem::take(&mut self.probes.has_found_circle)
     }
 
     /// Makes it an error for a call of this team, or of one later made from it, to stand still

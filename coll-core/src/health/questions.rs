@@ -10,7 +10,7 @@ use crate::backend::{Backend, Link};
 use crate::dispatch::Transfers;
 use crate::endpoint::Blocked;
 use crate::error::Blame;
-use crate::id::{Rank, TeamId, TeamKey};
+use crate::id::{EndpointKey, Rank, TeamId, TeamKey};
 use crate::notice::{Attendance, Claim, Content, Wait};
 use crate::pipeline::{Admitted, Pipelines, claim};
 use crate::request::Purpose;
@@ -20,28 +20,30 @@ use crate::trigger::Signal;
 use crate::worker::Worker;
 use crate::{Error, ErrorKind};
 
-/// Asks the ranks that each team's oldest fragment, and each channel, waits for. Says whether this
-/// rank waits for a transfer with itself.
+/// Where a fragment may be waiting, and if that is certain, what for.
+pub(super) fn awaited_endpoints(
+    Admitted { fragment, schedule, .. }: &Admitted,
+) -> (Vec<EndpointKey>, Option<Blocked>) {
+    match fragment.state {
+        State::Blocked(why @ (Blocked::Awaiting | Blocked::NoCredit), on) => (vec![on], Some(why)),
+        // A zero-copy send or a shared slot may be with any rank that the plan sends to.
+        _ => (schedule.program.partners(), None),
+    }
+}
+
+/// Asks the ranks that each team's oldest fragment, and each channel, waits for.
 pub(crate) fn ask<B: Backend>(
     worker: &mut Worker<B>,
     pipelines: &Pipelines,
     transfers: &mut Transfers,
-) -> bool {
-    let mut waits_for_itself = false;
+) {
     let (mut questions, on_links) = (Vec::new(), LazyCell::new(|| worker.endpoints.tallies()));
     let wait =
         |is_for_message, in_team, link| Wait { is_for_message, in_team, on_link: on_links[&link] };
     for (key, team) in &worker.teams.live {
         let Some(&oldest) = team.pipeline.active.front() else { continue };
-        let Admitted { fragment, schedule, .. } = &pipelines.fragments[oldest];
-        let (endpoints, why) = match fragment.state {
-            State::Blocked(why @ (Blocked::Awaiting | Blocked::NoCredit), on) => {
-                (vec![on], Some(why))
-            }
-            // A zero-copy send or a shared slot may be with any rank that the plan sends to.
-            _ => (schedule.program.partners(), None),
-        };
-        let claim = claim(team, &fragment.envelope);
+        let (endpoints, why) = awaited_endpoints(&pipelines.fragments[oldest]);
+        let claim = claim(team, &pipelines.fragments[oldest].fragment.envelope);
         for endpoint in endpoints.into_iter().map(|key| &worker.endpoints[key]) {
             let wait = why.map(|why| wait(why == Blocked::Awaiting, endpoint.tally, endpoint.link));
             questions.push((endpoint.link, TeamKey(key), Content::Waiting(claim, wait)));
@@ -61,16 +63,12 @@ pub(crate) fn ask<B: Backend>(
             || channel.awaits_peer()
             || transfers.rma.awaits_peer(channel.key)
             || signalled.contains(&channel.key);
-        if channel.link == worker.me {
-            waits_for_itself |=
-                worker.requests.parts().any(|(_, part)| part.channel == channel.key);
-        } else if waits && !channel.is_under_way() {
+        if waits && !channel.is_under_way() && channel.link != worker.me {
             let wait = wait(has_posted, channel.tally(worker), channel.link);
             questions.push((channel.link, channel.team, Content::Expecting(wait)));
         }
     }
     questions.into_iter().for_each(|(link, team, question)| worker.tell(link, team, question));
-    waits_for_itself
 }
 
 /// A peer that has spoken of a team.
@@ -237,25 +235,6 @@ impl Asker {
                 !matcher.has_posted() && matcher.waiting_send().is_some()
             }
             None => wait.is_for_message,
-        }
-    }
-
-    /// Whether its question is about something that this rank has yet to start.
-    pub(crate) fn asks_for_unstarted<B: Backend>(
-        self,
-        worker: &Worker<B>,
-        transfers: &mut Transfers,
-        question: &Content,
-    ) -> bool {
-        match (self.standing, question) {
-            (Standing::Unmade, _) => true,
-            (Standing::Live(key), Content::Waiting(theirs, _)) => {
-                !worker.teams[key].history.has_called(theirs.seq)
-            }
-            (Standing::Live(key), &Content::Expecting(wait)) => {
-                self.lacks_transfer(worker, transfers, key, wait)
-            }
-            _ => false,
         }
     }
 

@@ -10,7 +10,7 @@ mod freeing;
 mod naming;
 
 use std::ffi::c_int;
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::ptr::{NonNull, null_mut};
 use std::sync::OnceLock;
 
@@ -47,6 +47,9 @@ pub(crate) struct Serial(u64);
 
 struct Communicator {
     served: Result<Served, Reason>,
+    /// A second handle on that team, for naming it while another thread is in a collective. It owns
+    /// nothing, so it is good only while `served` has the team.
+    alias: Option<ManuallyDrop<Team>>,
     place: Option<cache::Place>,
     /// It was made by a collective call, perhaps while the host was freeing the communicator. The
     /// host would then never delete it, so it stays out of the cache.
@@ -144,11 +147,11 @@ pub(crate) unsafe fn find_cached<'a>(comm: Handle) -> Option<&'a mut Served> {
 pub(crate) unsafe fn find<'a>(comm: Handle, may_wait: bool) -> Outcome<&'a mut Served> {
     // SAFETY: as the caller promises.
     unsafe {
-        let mut record = match cache::get(comm) {
+        let record = match cache::get(comm) {
             Some(record) => record,
             None => find_through_host(comm, may_wait, true)?,
         };
-        record.as_mut().served.as_mut().map_err(|reason| (*reason).into())
+        (*record.as_ptr()).served.as_mut().map_err(|reason| (*reason).into())
     }
 }
 
@@ -165,7 +168,7 @@ unsafe fn find_through_host(
     }
     // SAFETY: the caller has the communicator, and so its record, to itself.
     unsafe {
-        let mut record = match shared.record(comm)? {
+        let record = match shared.record(comm)? {
             Some(record) => record,
             None => {
                 let team = adopt::team_for(shared, comm, may_wait)?;
@@ -173,8 +176,8 @@ unsafe fn find_through_host(
                 if let (Ok(team), true) = (&team, is_late) {
                     naming::copy_name(shared.runtime.host, comm, team);
                 }
-                let mut record = shared.attach(comm, team)?;
-                record.as_mut().is_late = is_late;
+                let record = shared.attach(comm, team)?;
+                (*record.as_ptr()).is_late = is_late;
                 record
             }
         };
@@ -186,7 +189,7 @@ unsafe fn find_through_host(
                 }
                 Err(_) => null_mut(),
             };
-            record.as_mut().place = cache::insert(comm, record, served);
+            (*record.as_ptr()).place = cache::insert(comm, record, served);
         }
         Ok(record)
     }
@@ -216,6 +219,9 @@ impl Shared {
         let (runtime, mut registry) = (self.runtime, self.registry.lock());
         registry.latest.0 += 1;
         let (serial, is_served) = (registry.latest, team.is_ok());
+        // SAFETY: the copy is never dropped, and nothing ever writes to a team's handle.
+        let alias =
+            team.as_ref().ok().map(|team| ManuallyDrop::new(unsafe { std::ptr::read(team) }));
         let served = team.map(|team| Served {
             team,
             host: runtime.host,
@@ -224,7 +230,7 @@ impl Shared {
             blocks: Default::default(),
             serial,
         });
-        let record = Communicator { served, place: None, is_late: false };
+        let record = Communicator { served, alias, place: None, is_late: false };
         let record = NonNull::from(Box::leak(Box::new(record)));
         if is_served {
             registry.live.insert(serial, record);

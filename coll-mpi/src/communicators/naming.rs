@@ -19,11 +19,10 @@ pub(crate) unsafe fn after_naming(code: c_int, comm: Handle) -> c_int {
     let (SUCCESS, Ok(shared)) = (code, running()) else { return code };
     let host = shared.runtime.host;
     let comm = host.abi.clean(comm);
-    // SAFETY: as the caller promises. Another thread may be in a collective on it, but none writes
-    // to a team's handle, and nothing else of the record is borrowed here.
+    // SAFETY: as the caller promises. The team lives while the engine runs and the communicator does.
     unsafe {
         if let Ok(Some(record)) = shared.record(comm)
-            && let Ok(super::Served { ref team, .. }) = (*record.as_ptr()).served
+            && let Some(team) = &(*record.as_ptr()).alias
         {
             copy_name(host, comm, team);
         }

@@ -40,7 +40,7 @@ fn first_errors(
             Some(Outcome::Pending) if turn % 64 == 0 => {
                 sim.with_engine(rank, |engine| engine.report_stalls());
             }
-            Some(Outcome::Pending) => _ = sim.with_engine(rank, |engine| engine.tidy()),
+            Some(Outcome::Pending) => sim.with_engine(rank, |engine| engine.tidy()),
             _ if rank == victim && step == last_step => {
                 fail.take().unwrap()(sim);
                 running.swap_remove(nth);

@@ -266,8 +266,7 @@ impl<'a> Guard<'a> {
 
     /// Looks into the calls that stand still, if that is due in a wait that began at `since`.
     pub(super) fn review(&mut self, since: Option<Instant>, now: Instant) {
-        let is_waiting = self.is_waiter || self.state.callers.has_tested;
-        let warnings = self.state.work.review(since, now, is_waiting);
+        let warnings = self.state.work.review(since, now);
         if !warnings.is_empty() {
             self.unlocked(|| warnings.iter().for_each(|warning| crate::report::warn(warning)));
         }

@@ -115,6 +115,7 @@ impl Context {
     /// This rank's place in a new team, and its size. A context that has failed aborts it at once.
     pub(crate) fn admit(&self, team: TeamKey) -> (usize, usize) {
         let mut guard = self.lock.acquire();
+        guard.review_blame(true);
         if let Some(why) = guard.failure.clone() {
             guard.engine.abort(team, &why);
         }
@@ -142,7 +143,7 @@ impl Context {
     }
 
     #[cold]
-    fn report_error(&self, guard: Guard<'_>, error: &Error) {
+    fn report_error(&self, mut guard: Guard<'_>, error: &Error) {
         guard.blame(error);
         drop(guard);
         self.flush();
@@ -196,6 +197,7 @@ impl Drop for Context {
             std::mem::forget(self.lock.clone());
             return;
         }
+        self.lock.acquire().review_blame(false);
         if thread::panicking() {
             self.abort(|engine| engine.abort_all("it panicked"));
         }

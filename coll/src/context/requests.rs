@@ -165,6 +165,9 @@ impl Context {
             let outcomes = requests.iter().map(|&request| outcome(guard.engine.status(request)));
             outcomes.enumerate().find_map(|(nth, outcome)| Some((nth, outcome?)))
         };
+        if let (&[request], None) = (requests, deadline) {
+            guard.engine.block_on(request, false);
+        }
         guard.become_waiter();
         let (nth, outcome) = first_ended(&guard).or_else(|| {
             self.wait_policy.wait(&mut guard, deadline, |guard| {
@@ -178,6 +181,7 @@ impl Context {
     /// Waits for a request's end, and keeps it.
     pub(crate) fn wait(&self, request: RequestKey) -> Result<()> {
         let mut guard = self.lock.acquire();
+        guard.engine.block_on(request, false);
         let outcome = self.wait_for(&mut guard, |guard| ended(guard, request));
         self.report(guard, outcome)
     }
@@ -196,6 +200,7 @@ impl Context {
 
     #[inline(never)]
     fn finish_locked(&self, mut guard: Guard<'_>, request: RequestKey) -> Result<()> {
+        guard.engine.block_on(request, false);
         let outcome = self.wait_for(&mut guard, |guard| ended(guard, request));
         guard.engine.release(request);
         self.report(guard, outcome)

@@ -5,25 +5,18 @@ use coll_core::{Progress, RequestKey};
 use super::Context;
 use crate::Error;
 
-/// For as long as it lives, the rank looks for a deadlock whenever its requests stand still.
-pub(crate) struct FailedScope<'a>(&'a Context, &'a Error);
+/// For as long as it lives, warnings of stalls quote the error.
+struct Quoted<'a>(&'a Context, &'a Error);
 
 impl Context {
-    pub(crate) fn fail_scope<'a>(&'a self, error: &'a Error) -> FailedScope<'a> {
-        let mut guard = self.lock.acquire();
-        if guard.failed_scopes.is_empty() {
-            guard.engine.take_deadlock();
-        }
-        guard.failed_scopes.push(error.clone());
-        FailedScope(self, error)
-    }
-}
-
-impl FailedScope<'_> {
     /// Waits until a request has ended, or never can while this rank waits. Says whether it has.
-    pub(crate) fn outwait(&self, request: RequestKey) -> bool {
-        let mut has_ended = false;
-        let _ = self.0.wait_until(None, |engine| {
+    pub(crate) fn outwait(&self, request: RequestKey, error: &Error) -> bool {
+        let mut guard = self.lock.acquire();
+        guard.engine.block_on(request, true);
+        guard.failed_scopes.push(error.clone());
+        drop(guard);
+        let (_quoted, mut has_ended) = (Quoted(self, error), false);
+        let _ = self.wait_until(None, |engine| {
             has_ended = engine.status(request) != Ok(Progress::Started);
             Ok(has_ended || engine.take_deadlock())
         });
@@ -31,7 +24,7 @@ impl FailedScope<'_> {
     }
 }
 
-impl Drop for FailedScope<'_> {
+impl Drop for Quoted<'_> {
     fn drop(&mut self) {
         let errors = &mut self.0.lock.acquire().failed_scopes;
         let place = errors.iter().position(|error| error == self.1);

@@ -90,11 +90,12 @@ impl WaitPolicy {
                 spinner.left = 0;
             }
             loop {
+                // A poll may be long, as when it runs the user's operator. This must not come between
+                // a poll and a sleep, since another thread may end the request meanwhile.
+                guard.make_way();
                 if let Some(outcome) = poll(guard) {
                     return Some(outcome);
                 }
-                // A poll may be long, as when it runs the user's operator.
-                guard.make_way();
                 if !spinner.spins() || guard.has_callbacks() || guard.has_notices() {
                     break;
                 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use coll_control::{Departure, Event, Outbox};
-use coll_core::{Caller, Link, Notice};
+use coll_core::{Link, Notice};
 
 use super::Engine;
 use super::callbacks::Callbacks;
@@ -29,8 +29,8 @@ pub(super) struct Work {
     pub(super) failed_scopes: Vec<Error>,
     /// This rank's number, if its job is the one that a launcher started.
     pub(super) launched_as: Option<usize>,
-    /// A caller has waited or tested since the last review.
-    has_waited: bool,
+    /// How many calls had been made when a rank was last blamed that this one may go on with.
+    blamed_at: Option<u64>,
     warn_after: Option<Duration>,
     review_after: Duration,
     /// Set once descriptors have run out, with the limit until a warning has named it.
@@ -54,7 +54,7 @@ impl Work {
             served_windows: 0,
             failed_scopes: Vec::new(),
             launched_as: None,
-            has_waited: false,
+            blamed_at: None,
             warn_after: values.warn_after,
             review_after: values.review_after,
             shortage: None,
@@ -144,11 +144,21 @@ impl Work {
 
     /// Tells the launcher whom an error blames, before the program can exit because of it.
     #[cold]
-    pub(super) fn blame(&self, error: &Error) {
+    pub(super) fn blame(&mut self, error: &Error) {
         if let (Some(me), Some(rank)) = (self.launched_as, error.world_rank())
             && rank != me
         {
             coll_boot::launch::report_blame(rank);
+            let calls = self.engine.counters().calls;
+            self.blamed_at = (error.kind() != ErrorKind::RankGone).then_some(calls);
+        }
+    }
+
+    /// Takes that back if the program has got over the error, as a new team or a later call shows.
+    pub(super) fn review_blame(&mut self, has_made_team: bool) {
+        let calls = self.engine.counters().calls;
+        if self.blamed_at.take_if(|at| has_made_team || *at != calls).is_some() {
+            coll_boot::launch::withdraw_blame();
         }
     }
 
@@ -221,23 +231,14 @@ impl Work {
 
     /// Looks into the calls that stand still, unless that was done lately, or the wait that began
     /// at `since` is young. Returns the warnings.
-    pub(super) fn review(
-        &mut self,
-        since: Option<Instant>,
-        now: Instant,
-        is_waiting: bool,
-    ) -> Vec<String> {
-        self.has_waited |= is_waiting;
+    pub(super) fn review(&mut self, since: Option<Instant>, now: Instant) -> Vec<String> {
         let latest = since.map_or(self.reviewed_at, |since| since.max(self.reviewed_at));
         let elapsed = now.saturating_duration_since(latest);
         if elapsed < SOONEST_REVIEW || elapsed < self.review_interval() {
             return Vec::new();
         }
         self.reviewed_at = now;
-        let caller =
-            if std::mem::take(&mut self.has_waited) { Caller::Waiting } else { Caller::Busy };
-        self.engine
-            .report_stalls_of(self.failed_scopes.first().map_or(caller, |_| Caller::Failing));
+        self.engine.report_stalls();
         let age = now.saturating_duration_since(self.began);
         let mut warnings = self.engine.review_stalls(age, self.warn_after);
         if let Some(error) = self.failed_scopes.first() {

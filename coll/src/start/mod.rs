@@ -7,7 +7,7 @@ mod threads;
 
 pub use bootstrap::{JoinStep, Joining};
 
-use coll_boot::launch::{Membership, Place};
+use coll_boot::launch::{Membership, Place, report_blame};
 
 use crate::{Config, Result, Team};
 
@@ -32,7 +32,9 @@ impl Config {
         };
         let Place { rank, size } = job.place();
         let world =
-            self.join(rank, size, |mine, all| job.allgather_into(mine, all).inspect_err(warn))?;
+            self.join(rank, size, |mine, all| job.allgather_into(mine, all).inspect_err(warn));
+        let world =
+            world.inspect_err(|error| error.world_rank().into_iter().for_each(report_blame))?;
         world.context.set_launched_as(rank);
         Ok(world)
     }

@@ -121,10 +121,9 @@ impl Routes {
     ) -> Result<Option<RequestKey>> {
         let (target, is_put, signals) =
             (shape.target, shape.is_put(), shape.kind == Kind::PutSignal);
+        let rest = copied..layouts[0].total();
         // SAFETY: as the caller promises.
-        if let Some(part) =
-            unsafe { self.copy(engine, shape, layouts, copied..layouts[0].total()) }?
-        {
+        if let Some(part) = unsafe { self.copy(engine, shape, layouts, rest) }? {
             if signals {
                 part.signal(self.rank);
                 if let Route::Mapped(near, ..) = self.peers[target].route {

@@ -76,15 +76,20 @@ fn a_rank_that_leaves_after_another_teams_failure_passes_that_on() {
             let words =
                 ["needs rank 1", "an earlier failure: rank 1 (0 in the team) aborted", "no input"];
             world.send(&[0], 1, 0)?;
-            Ok(assert_fails(world.receive(&mut [0], 1, 0), RankGone, &words))
+            let _: () = assert_fails(world.receive(&mut [0], 1, 0), RankGone, &words);
+            Ok(())
         }
         1 => {
             world.receive(&mut [0], 0, 0)?;
             // By now rank 0 has asked why it waits, and so is connected.
             std::thread::sleep(Duration::from_secs(1));
-            Ok(world.subteam(&[1, 2])?.abort("no input"))
+            let _: () = world.subteam(&[1, 2])?.abort("no input");
+            Ok(())
         }
-        _ => Ok(assert_fails(world.subteam(&[1, 2])?.barrier(), Aborted, &["no input"])),
+        _ => {
+            let _: () = assert_fails(world.subteam(&[1, 2])?.barrier(), Aborted, &["no input"]);
+            Ok(())
+        }
     });
 }
 
@@ -131,7 +136,8 @@ fn a_guard_that_aborts_on_drop_gives_no_rank_half_made_data() {
             _ => (drop(armed), team.barrier().unwrap_err()).1,
         };
         assert_eq!(error.rank(), Some(1));
-        Ok(assert_fails(Err::<(), _>(error), Aborted, &["dropped its `Armed` guard"]))
+        let _: () = assert_fails(Err::<(), _>(error), Aborted, &["dropped its `Armed` guard"]);
+        Ok(())
     });
 }
 

@@ -28,11 +28,12 @@ fn on_each_backend(ranks: usize, rank_main: impl Fn(Team) -> Result<()> + Sync) 
 
 #[test]
 fn ranks_that_all_fail_after_posting_a_receive_each_get_their_own_error() {
-    for ranks in [1, 2, 5] {
+    for ranks in [1, 2, 5, 24] {
         on_each_backend(ranks, |mut team| {
             let (from, mut halo) = ((team.rank() + 1) % ranks, [0]);
             let outcome = fail_after(&mut team, Operation::receive(&mut halo, from, 0));
-            Ok(assert_fails(outcome, InvalidArgument, &BAD_ROOT))
+            let _: () = assert_fails(outcome, InvalidArgument, &BAD_ROOT);
+            Ok(())
         });
     }
 }
@@ -42,7 +43,8 @@ fn ranks_that_all_fail_after_starting_a_long_send_do_too() {
     on_each_backend(2, |mut team| {
         let (to, halo) = (1 - team.rank(), vec![0_u8; 8 << 20]);
         let outcome = fail_after(&mut team, Operation::send(&halo[..], to, 0));
-        Ok(assert_fails(outcome, InvalidArgument, &BAD_ROOT))
+        let _: () = assert_fails(outcome, InvalidArgument, &BAD_ROOT);
+        Ok(())
     });
 }
 
@@ -52,10 +54,14 @@ fn a_chain_of_ranks_that_wait_for_the_one_that_failed_is_given_its_error() {
         let rank = team.rank();
         if rank == 0 {
             let outcome = fail_after(&mut team, Operation::receive(&mut [0], 3, 0));
-            return Ok(assert_fails(outcome, InvalidArgument, &BAD_ROOT));
+            return {
+                let _: () = assert_fails(outcome, InvalidArgument, &BAD_ROOT);
+                Ok(())
+            };
         }
         let outcome = team.receive(&mut [0], rank - 1, 0);
-        Ok(assert_fails(outcome, Aborted, &["rank 0 aborted", "scope", BAD_ROOT[0]]))
+        let _: () = assert_fails(outcome, Aborted, &["rank 0 aborted", "scope", BAD_ROOT[0]]);
+        Ok(())
     });
 }
 
@@ -65,10 +71,14 @@ fn so_is_a_rank_that_waits_for_it_in_a_collective_of_another_team() {
         let mut other = team.duplicate()?;
         if team.rank() == 0 {
             let outcome = fail_after(&mut team, Operation::allreduce(&mut [1], Sum));
-            return Ok(assert_fails(outcome, InvalidArgument, &BAD_ROOT));
+            return {
+                let _: () = assert_fails(outcome, InvalidArgument, &BAD_ROOT);
+                Ok(())
+            };
         }
         let words = other.barrier().unwrap_err().to_string();
-        Ok(assert!(words.contains("needs rank 0"), "{words}"))
+        let _: () = assert!(words.contains("needs rank 0"), "{words}");
+        Ok(())
     });
 }
 
@@ -85,6 +95,59 @@ fn requests_that_only_wait_for_a_slow_rank_finish_and_the_team_goes_on() {
             }
         }
         assert!(team.rank() > 0 || sum == [3]);
-        Ok(assert_counts_its_ranks(&mut team))
+        assert_counts_its_ranks(&mut team);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_send_with_a_tag_that_the_failed_rank_has_not_got_to_is_a_deadlock_too() {
+    on_each_backend(2, |mut team| {
+        if team.rank() == 0 {
+            let outcome = fail_after(&mut team, Operation::receive(&mut [0], 1, 1));
+            return {
+                let _: () = assert_fails(outcome, InvalidArgument, &BAD_ROOT);
+                Ok(())
+            };
+        }
+        let _: () = assert_fails(team.send(&vec![0_u8; 8 << 20], 0, 0), Aborted, &BAD_ROOT);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_chain_of_failed_scopes_that_ends_at_a_slow_rank_is_no_deadlock() {
+    job(4, |mut team| {
+        let rank = team.rank();
+        match rank {
+            3 => thread::sleep(Duration::from_millis(1500)),
+            _ => assert!(fail_after(&mut team, Operation::receive(&mut [0], rank + 1, 0)).is_err()),
+        }
+        if rank > 0 {
+            team.send(&[0], rank - 1, 0)?;
+        }
+        assert_counts_its_ranks(&mut team);
+        Ok(())
+    });
+}
+
+#[test]
+fn nor_are_requests_that_nobody_waits_for() {
+    job(3, |mut team| {
+        let (rank, mut other) = (team.rank(), team.duplicate()?);
+        // Rank 0 has one from itself.
+        let ahead = other.start(Operation::receive(vec![0], 0, 0))?;
+        match rank {
+            0 => assert!(fail_after(&mut team, Operation::receive(&mut [0], 1, 0)).is_err()),
+            1 => _ = team.receive(&mut [0], 2, 0)?,
+            _ => thread::sleep(Duration::from_millis(1500)),
+        }
+        match rank {
+            0 => (0..3).try_for_each(|to| other.send(&[7], to, 0))?,
+            _ => team.send(&[0], rank - 1, 0)?,
+        }
+        ahead.wait()?;
+        assert_counts_its_ranks(&mut team);
+        Ok(())
     });
 }

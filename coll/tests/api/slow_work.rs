@@ -63,7 +63,9 @@ fn an_abort_ends_a_reduction_long_before_its_slow_operator_would() {
                     true => team.reduce(&mut values, slow, 0),
                     false => team.allreduce(&mut values, slow),
                 };
-                Ok(assert_fails(outcome.and_then(|()| team.barrier()), Aborted, &["enough"]))
+                let _: () =
+                    assert_fails(outcome.and_then(|()| team.barrier()), Aborted, &["enough"]);
+                Ok(())
             })
         };
         watched(|| config.threads(2, rank_main)).unwrap();

@@ -20,11 +20,12 @@ fn rank_main() {
     }
     // In every other job, most ranks wait only for survivors at first.
     let quarter = Vec::from_iter((0..4).map(|nth| world.rank() / 4 * 4 + 3 - nth));
-    let mut team = if run % 2 == 0 { world.duplicate() } else { world.subteam(&quarter) }.unwrap();
+    let mut team =
+        if run.is_multiple_of(2) { world.duplicate() } else { world.subteam(&quarter) }.unwrap();
     let error = team.barrier().and_then(|()| world.allreduce(&mut [1], coll::Sum)).unwrap_err();
     assert_eq!(error.world_rank(), Some(1), "{error}");
     assert!(world.gone_ranks().contains(&1), "{error}");
-    if world.rank() % 2 == 0 {
+    if world.rank().is_multiple_of(2) {
         process::exit(PASSED);
     }
 }

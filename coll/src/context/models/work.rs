@@ -82,7 +82,7 @@ impl Work {
         Duration::MAX
     }
 
-    pub(super) fn review(&mut self, _: Option<Instant>, _: Instant, _: bool) -> Vec<String> {
+    pub(super) fn review(&mut self, _: Option<Instant>, _: Instant) -> Vec<String> {
         Vec::new()
     }
 
