@@ -76,18 +76,18 @@ fn a_rank_that_leaves_after_another_teams_failure_passes_that_on() {
             let words =
                 ["needs rank 1", "an earlier failure: rank 1 (0 in the team) aborted", "no input"];
             world.send(&[0], 1, 0)?;
-            let _: () = assert_fails(world.receive(&mut [0], 1, 0), RankGone, &words);
+            assert_fails(world.receive(&mut [0], 1, 0), RankGone, &words);
             Ok(())
         }
         1 => {
             world.receive(&mut [0], 0, 0)?;
             // By now rank 0 has asked why it waits, and so is connected.
             std::thread::sleep(Duration::from_secs(1));
-            let _: () = world.subteam(&[1, 2])?.abort("no input");
+            world.subteam(&[1, 2])?.abort("no input");
             Ok(())
         }
         _ => {
-            let _: () = assert_fails(world.subteam(&[1, 2])?.barrier(), Aborted, &["no input"]);
+            assert_fails(world.subteam(&[1, 2])?.barrier(), Aborted, &["no input"]);
             Ok(())
         }
     });
@@ -129,14 +129,15 @@ fn a_call_behind_the_ranks_own_guard_names_the_guard() {
 fn a_guard_that_aborts_on_drop_gives_no_rank_half_made_data() {
     job(2, |mut team| {
         let arm = |team: &mut coll::Team| team.arm(Operation::allreduce(vec![1], Sum));
-        assert_eq!(arm(&mut team)?.abort_on_drop().release().wait()?, [2]);
+        let mut other = team.duplicate()?;
         let armed = arm(&mut team)?.abort_on_drop();
+        assert_eq!(arm(&mut other)?.abort_on_drop().release().wait()?, [2]);
         let error = match team.rank() {
             0 => armed.release().wait().unwrap_err().error,
             _ => (drop(armed), team.barrier().unwrap_err()).1,
         };
         assert_eq!(error.rank(), Some(1));
-        let _: () = assert_fails(Err::<(), _>(error), Aborted, &["dropped its `Armed` guard"]);
+        assert_fails(Err::<(), _>(error), Aborted, &["dropped its `Armed` guard"]);
         Ok(())
     });
 }

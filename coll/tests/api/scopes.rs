@@ -32,7 +32,7 @@ fn ranks_that_all_fail_after_posting_a_receive_each_get_their_own_error() {
         on_each_backend(ranks, |mut team| {
             let (from, mut halo) = ((team.rank() + 1) % ranks, [0]);
             let outcome = fail_after(&mut team, Operation::receive(&mut halo, from, 0));
-            let _: () = assert_fails(outcome, InvalidArgument, &BAD_ROOT);
+            assert_fails(outcome, InvalidArgument, &BAD_ROOT);
             Ok(())
         });
     }
@@ -43,7 +43,7 @@ fn ranks_that_all_fail_after_starting_a_long_send_do_too() {
     on_each_backend(2, |mut team| {
         let (to, halo) = (1 - team.rank(), vec![0_u8; 8 << 20]);
         let outcome = fail_after(&mut team, Operation::send(&halo[..], to, 0));
-        let _: () = assert_fails(outcome, InvalidArgument, &BAD_ROOT);
+        assert_fails(outcome, InvalidArgument, &BAD_ROOT);
         Ok(())
     });
 }
@@ -54,13 +54,11 @@ fn a_chain_of_ranks_that_wait_for_the_one_that_failed_is_given_its_error() {
         let rank = team.rank();
         if rank == 0 {
             let outcome = fail_after(&mut team, Operation::receive(&mut [0], 3, 0));
-            return {
-                let _: () = assert_fails(outcome, InvalidArgument, &BAD_ROOT);
-                Ok(())
-            };
+            assert_fails(outcome, InvalidArgument, &BAD_ROOT);
+            return Ok(());
         }
         let outcome = team.receive(&mut [0], rank - 1, 0);
-        let _: () = assert_fails(outcome, Aborted, &["rank 0 aborted", "scope", BAD_ROOT[0]]);
+        assert_fails(outcome, Aborted, &["rank 0 aborted", "scope", BAD_ROOT[0]]);
         Ok(())
     });
 }
@@ -71,13 +69,11 @@ fn so_is_a_rank_that_waits_for_it_in_a_collective_of_another_team() {
         let mut other = team.duplicate()?;
         if team.rank() == 0 {
             let outcome = fail_after(&mut team, Operation::allreduce(&mut [1], Sum));
-            return {
-                let _: () = assert_fails(outcome, InvalidArgument, &BAD_ROOT);
-                Ok(())
-            };
+            assert_fails(outcome, InvalidArgument, &BAD_ROOT);
+            return Ok(());
         }
         let words = other.barrier().unwrap_err().to_string();
-        let _: () = assert!(words.contains("needs rank 0"), "{words}");
+        assert!(words.contains("needs rank 0"), "{words}");
         Ok(())
     });
 }
@@ -105,12 +101,10 @@ fn a_send_with_a_tag_that_the_failed_rank_has_not_got_to_is_a_deadlock_too() {
     on_each_backend(2, |mut team| {
         if team.rank() == 0 {
             let outcome = fail_after(&mut team, Operation::receive(&mut [0], 1, 1));
-            return {
-                let _: () = assert_fails(outcome, InvalidArgument, &BAD_ROOT);
-                Ok(())
-            };
+            assert_fails(outcome, InvalidArgument, &BAD_ROOT);
+            return Ok(());
         }
-        let _: () = assert_fails(team.send(&vec![0_u8; 8 << 20], 0, 0), Aborted, &BAD_ROOT);
+        assert_fails(team.send(&vec![0_u8; 8 << 20], 0, 0), Aborted, &BAD_ROOT);
         Ok(())
     });
 }

@@ -63,8 +63,7 @@ fn an_abort_ends_a_reduction_long_before_its_slow_operator_would() {
                     true => team.reduce(&mut values, slow, 0),
                     false => team.allreduce(&mut values, slow),
                 };
-                let _: () =
-                    assert_fails(outcome.and_then(|()| team.barrier()), Aborted, &["enough"]);
+                assert_fails(outcome.and_then(|()| team.barrier()), Aborted, &["enough"]);
                 Ok(())
             })
         };
