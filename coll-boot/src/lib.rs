@@ -6,6 +6,7 @@
 //! This crate is a part of `coll`, and has no stable interface.
 
 pub mod exchange;
+mod host;
 mod key;
 pub mod launch;
 mod settings;
@@ -14,6 +15,7 @@ mod unknown;
 
 use coll_core::{Error, ErrorKind, Result};
 
+pub use host::local_roster;
 pub use key::JobKey;
 pub use settings::Settings;
 pub use threads::ThreadAllgather;

@@ -7,6 +7,18 @@ use bytemuck::{Pod, Zeroable};
 /// The most ranks in a context, and so in a team.
 pub const MAX_RANKS: usize = 1 << 16;
 
+/// The first and the last of each run of consecutive ranks, for a message that lists them.
+pub fn rank_runs(ranks: impl IntoIterator<Item = usize>) -> Vec<(usize, usize)> {
+    let mut runs: Vec<(usize, usize)> = Vec::new();
+    for rank in ranks {
+        match runs.last_mut() {
+            Some((_, last)) if *last + 1 == rank => *last = rank,
+            _ => runs.push((rank, rank)),
+        }
+    }
+    runs
+}
+
 /// A position in a team.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 #[repr(transparent)]

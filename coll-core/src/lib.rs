@@ -56,7 +56,7 @@ pub use counters::Counters;
 pub use engine::inspect;
 pub use engine::{Engine, Persistent};
 pub use error::{Error, ErrorKind, Result};
-pub use id::{MAX_RANKS, RequestKey, TeamId, TeamKey};
+pub use id::{MAX_RANKS, RequestKey, TeamId, TeamKey, rank_runs};
 pub use layout::{Checks, Layout, Stretch, Walk, Zip};
 pub use limits::Limits;
 pub use names::choose;

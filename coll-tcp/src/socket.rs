@@ -72,12 +72,8 @@ pub enum Backlog {
     Unacknowledged,
 }
 
-/// Whether the kernel says that it still holds bytes that a reset would destroy.
-pub fn holds(socket: &impl AsFd, backlog: Backlog) -> bool {
-    try_holds(socket, backlog) == Some(true)
-}
-
-/// As [`holds`], but `None` if the kernel does not tell, as gVisor does not.
+/// Whether the kernel still holds bytes that a reset would destroy, or `None` if it does not tell,
+/// as gVisor does not.
 pub fn try_holds(socket: &impl AsFd, backlog: Backlog) -> Option<bool> {
     let fd = socket.as_fd().as_raw_fd();
     let mut count: libc::c_int = 0;

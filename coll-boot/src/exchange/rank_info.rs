@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::cores::Cores;
 use super::quotas::Quotas;
+use crate::host::host_name;
 use crate::{Error, JobKey, Result, other_version, startup};
 
 /// Most of it is digests, since a launcher may carry every rank's to every other.
@@ -79,11 +80,6 @@ impl RankInfo {
         Roster::new(infos.iter().map(|info| (info.host.get(), info.process as u32)))
     }
 
-    /// The same for a job of this rank alone.
-    pub fn own_roster() -> Roster {
-        Roster::new([whereabouts()])
-    }
-
     /// What a rank gives that has failed to make its own.
     pub fn blank() -> Self {
         let (host, process) = whereabouts();
@@ -117,7 +113,7 @@ impl RankInfo {
 
 /// This process's host and id.
 fn whereabouts() -> (String, u32) {
-    (rustix::system::uname().nodename().to_string_lossy().into(), std::process::id())
+    (host_name(), std::process::id())
 }
 
 fn key_check(key: &JobKey, salt: &[u8]) -> u64 {

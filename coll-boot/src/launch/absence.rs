@@ -64,13 +64,7 @@ pub(super) fn still_waiting(me: usize, who: &str, due: Deadline, deadline: Deadl
 
 /// Names ranks that come in rising order, as in "rank 3" or "ranks 1, 4-7".
 pub(super) fn name_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
-    let mut runs: Vec<(usize, usize)> = Vec::new();
-    for rank in ranks {
-        match runs.last_mut() {
-            Some((_, last)) if *last + 1 == rank => *last = rank,
-            _ => runs.push((rank, rank)),
-        }
-    }
+    let runs = coll_core::rank_runs(ranks);
     let show = |&(first, last): &(usize, usize)| {
         if first == last { first.to_string() } else { format!("{first}-{last}") }
     };

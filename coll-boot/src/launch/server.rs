@@ -161,10 +161,8 @@ fn serve_while(
 
 /// Knows of no rank unless this process has started them all.
 fn roster(links: &[Option<Link>]) -> Roster {
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let locate =
-        |link: &Option<Link>| Some((host.clone(), link.as_ref()?.process?.as_raw_pid() as u32));
-    Roster::new(links.iter().map(locate).collect::<Option<Vec<_>>>().unwrap_or_default())
+    let process = |link: &Option<Link>| Some(link.as_ref()?.process?.as_raw_pid() as u32);
+    crate::local_roster(links.iter().map(process).collect::<Option<Vec<_>>>().unwrap_or_default())
 }
 
 impl Server {

@@ -68,13 +68,12 @@ impl End {
 impl Verdict {
     /// `processes` has each rank's id.
     pub(super) fn new(processes: Vec<u32>, log: Option<BlameLog>, explained: &[u8]) -> Self {
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         Self {
             ends: vec![None; processes.len()],
             failures: Vec::new(),
             log,
             final_blame: None,
-            roster: Roster::new(processes.into_iter().map(|process| (host.clone(), process))),
+            roster: coll_boot::local_roster(processes),
             explained: explained.to_vec(),
         }
     }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::Members;
 use crate::backend::Link;
 use crate::error::{Blame, invalid};
-use crate::id::Rank;
+use crate::id::{Rank, rank_runs};
 use crate::{Error, ErrorKind, Result, Roster};
 
 /// The most bytes in a team's name.
@@ -74,13 +74,7 @@ impl Identity {
 
     /// The members' numbers in the world, as in `[0-3, 9, 8]`.
     fn listed(&self) -> String {
-        let mut runs: Vec<(usize, usize)> = Vec::new();
-        for rank in self.members.links().map(Link::index) {
-            match runs.last_mut() {
-                Some((_, last)) if *last + 1 == rank => *last = rank,
-                _ => runs.push((rank, rank)),
-            }
-        }
+        let runs = rank_runs(self.members.links().map(Link::index));
         let show = |&(first, last): &(usize, usize)| match last - first {
             0 => first.to_string(),
             1 => format!("{first}, {last}"),

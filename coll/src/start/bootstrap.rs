@@ -136,11 +136,12 @@ impl Joining {
                     self.config.unknown.warn();
                 }
                 let key = &self.config.values.boot.job_key;
-                self.roster = RankInfo::roster(&infos);
                 if has_failed || !RankInfo::agree(&infos, key, self.rank)? {
+                    self.roster = RankInfo::roster(&infos);
                     return Ok(self.complain());
                 }
                 let plan = networks::plan(&self.config, &infos);
+                self.roster = plan.roster.clone();
                 self.offer(plan)
             }
             Stage::Offers(mut plan, Some(prepared)) if !has_failed => {

@@ -1,6 +1,6 @@
 //! What one rank opens for the others, and how it makes a context of what they have opened.
 
-use coll_boot::exchange::{Offer, Plan, RankInfo};
+use coll_boot::exchange::{Offer, Plan};
 use coll_control::{Addresses, Listener};
 use coll_core::Tuning;
 use coll_sm::{Caches, Door, Geometry, Host, Segment, SharedMemory};
@@ -137,7 +137,7 @@ pub(super) fn alone(config: &Config) -> Result<Context> {
     let memory = unsafe { SharedMemory::new(Segment::alone(config.flavour())?, 0) }?;
     let tuning = Geometry::new(1).tuning(Caches::COMMON, false);
     let mut engine = engine(config, Transport::new(memory, None), (0, 1), tuning);
-    engine.set_roster(RankInfo::own_roster());
+    engine.set_roster(coll_boot::local_roster([std::process::id()]));
     Context::new(engine, None, config, 1)
 }
 
