@@ -24,6 +24,7 @@ fn last_lines_without_a_newline_are_kept_apart() {
     assert_eq!(succeed(one_file).stdout, "end\nend");
     let failed = finish(script("-n 1", "printf oops >&2; exit 3"));
     assert!(failed.stderr.starts_with("oops\ncoll: rank 0 exited with status 3 ["), "{failed:?}");
+    assert!(failed.stderr.ends_with("]\n") && failed.stderr.lines().count() == 2, "{failed:?}");
 }
 
 #[test]

@@ -333,5 +333,7 @@ fn a_panic_as_the_job_starts_fails_it_on_all_ranks() {
         let error = config.threads(2, |_| Ok(())).unwrap_err();
         let start = "rank 0 cannot start: it panicked: boom [rank 0: host ";
         assert!(error.to_string().starts_with(start), "{method}: {error}");
+        let end = format!(", pid {}]", std::process::id());
+        assert!(error.to_string().ends_with(&end), "{method}: {error}");
     }
 }

@@ -127,6 +127,7 @@ fn a_rank_that_cannot_open_the_network_is_named_with_its_reason() {
     let error = broken.config(Reach::BetweenHosts, "0,1").threads(3, |_| Ok(())).unwrap_err();
     let start = "rank 2 cannot use model: its card has melted [rank 2: host ";
     assert!(error.to_string().starts_with(start), "{error}");
+    assert!(error.to_string().ends_with(&format!(", pid {}]", std::process::id())), "{error}");
 }
 
 #[test]

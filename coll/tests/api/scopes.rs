@@ -8,7 +8,7 @@ use coll::{Config, Operation, Result, Sum, Team};
 
 use crate::{BACKENDS, assert_counts_its_ranks, assert_fails, job, watched};
 
-const BAD_ROOT: [&str; 1] = ["99"];
+const BAD_ROOT: [&str; 1] = ["`root` is 99"];
 
 /// Starts `operation`, and then makes a mistake.
 fn fail_after<B: Send>(team: &mut Team, operation: Operation<B>) -> Result<()> {

@@ -130,7 +130,7 @@ fn ranks_with_different_keys_are_named_and_the_keys_are_not() {
             let key = if number == 1 { odd } else { "COLL_JOB_KEY=sesame" };
             command(&format!("{variables} {key}"))
         };
-        let words = ["rank 0", "rank 1", "do not have the same COLL_JOB_KEY"];
+        let words = ["rank 0", "rank 1", "do not have the same COLL_JOB_KEY [rank ", "] (Startup)"];
         launch(Dialect::Hydra, 2, rank, |ranks| assert_refused(ranks, &words));
     }
 }
