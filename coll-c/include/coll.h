@@ -124,7 +124,8 @@ coll_status_t coll_team_set_name(coll_team_t team, const char *name);
 coll_status_t coll_team_set_timeout(coll_team_t team, double seconds);
 /* Puts the team's later collectives on a CUDA stream, a CUstream or a cudaStream_t: each runs after the
  * stream's earlier work, and its later work waits until that has ended, well or not. NULL, as at first,
- * means no stream; the default one is CU_STREAM_LEGACY. Messages and windows are not affected. */
+ * means no stream; the default one is CU_STREAM_LEGACY. The stream must exist whenever a collective
+ * starts. Messages and windows are not affected. */
 coll_status_t coll_team_set_stream(coll_team_t team, void *stream);
 /* Makes reductions give the same bits on any backend and placement. All ranks must say the same. */
 coll_status_t coll_team_set_reproducible(coll_team_t team, int reproducible);

@@ -13,7 +13,7 @@ use crate::pending::{Kept, Pending, Prepared, REQUESTS, issue, store};
 use crate::status::{Status, guard};
 use crate::teams::{TEAMS, TeamEntry};
 
-/// What the quick path has: a team that is given only the host's memory, and a built-in operator.
+/// What the quick path has: a team among the first handles, and a built-in operator.
 type Usual = (Claim<TeamEntry>, Reducer<'static>);
 
 #[inline(always)]
@@ -41,7 +41,7 @@ unsafe fn run_any(team: Handle, arguments: Arguments) -> Result<()> {
     // SAFETY: as the caller promises, and the operator is kept until the end.
     unsafe {
         let call = arguments.call(&mut entry, Reducer::any(arguments.op, &mut operator)?)?;
-        entry.run(team, &call)
+        entry.team.run_raw(&call)
     }
 }
 
@@ -66,7 +66,7 @@ unsafe fn start_any(team: Handle, arguments: Arguments, request: Out<Handle>) ->
         // SAFETY: as the caller promises, and the request keeps what the call points to.
         unsafe {
             let (call, kept) = Kept::describe(&mut entry, &arguments)?;
-            Ok(Pending::Keeping(entry.start(team, &call)?, kept))
+            Ok(Pending::Keeping(entry.team.start_raw(&call)?, kept))
         }
     })
 }

@@ -31,8 +31,6 @@ const NO_SLOT: usize = FIRST;
 /// These flip a bit of a key's slot number, so that no handle which leads to its slot equals it.
 const CLAIMED: usize = 1;
 const VACANT: usize = 2;
-/// An object that needs a slower path than most, which its calls then find at no cost to the others.
-const MARKED: usize = 4;
 
 /// What C has as a pointer to an incomplete type.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -194,7 +192,7 @@ impl<T: Object> Table<T> {
         Ok(Claim { table: self, slot, handle: handle.0 })
     }
 
-    /// The same, but gives `None` for an object that is marked, for a bad handle, and in a few other cases.
+    /// The same, but gives `None` for a bad handle, and for one that is not among the first slots.
     #[inline(always)]
     pub(crate) fn claim_usual(&'static self, handle: Handle) -> Option<Claim<T>> {
         let slot = &self.first[handle.0 % FIRST];
@@ -204,8 +202,7 @@ impl<T: Object> Table<T> {
     #[cold]
     #[inline(never)]
     fn claim_any(&self, handle: Handle) -> Result<&Slot<T>> {
-        let claim = |slot: &&Slot<T>| slot.claim(handle) || slot.claim(Handle(handle.0 ^ MARKED));
-        self.slot(handle.0).filter(claim).ok_or_else(|| self.refusal(handle))
+        self.slot(handle.0).filter(|slot| slot.claim(handle)).ok_or_else(|| self.refusal(handle))
     }
 
     /// Copies an object that many threads may use at once, and that no call claims for long.
@@ -237,7 +234,7 @@ impl<T: Object> Table<T> {
     fn try_note(&self, Handle(handle): Handle) -> Option<usize> {
         let slot = self.slot(handle)?;
         let note = slot.note.load(Acquire);
-        ((slot.key.load(Relaxed) ^ handle) & !(CLAIMED | MARKED) == 0).then_some(note)
+        ((slot.key.load(Relaxed) ^ handle) & !CLAIMED == 0).then_some(note)
     }
 
     #[cold]
@@ -268,15 +265,10 @@ impl<T: Object> Vacancy<T> {
 
     #[inline(always)]
     pub(crate) fn fill(self, object: T) -> Handle {
-        self.fill_marked(object, false)
-    }
-
-    #[inline(always)]
-    pub(crate) fn fill_marked(self, object: T, is_marked: bool) -> Handle {
         let this = ManuallyDrop::new(self);
         // SAFETY: the slot is neither on the stack nor can it be claimed, so it is this one's alone.
         unsafe { (*this.slot.object.get()).write(object) };
-        this.slot.key.store(this.handle ^ if is_marked { MARKED } else { 0 }, Release);
+        this.slot.key.store(this.handle, Release);
         Handle(this.handle)
     }
 }

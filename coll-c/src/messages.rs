@@ -2,11 +2,11 @@
 
 use std::ffi::c_int;
 
-use coll::{Error, Layout, Request, Result, Team};
+use coll::{Error, Result, Team};
 
 use crate::arguments::{Array, Out, natural};
 use crate::handles::Handle;
-use crate::pending::{Arrival, Message, Pending, await_arrival, issue};
+use crate::pending::{Arrival, Message, Pending, issue};
 use crate::status::{Status, guard, invalid};
 use crate::teams::{TEAMS, with_team};
 use crate::versioned::Versioned;
@@ -50,40 +50,6 @@ fn check_send(buffer: Array<u8>, bytes: usize, to: c_int, tag: i64) -> Result<(u
     Ok((to as usize, tag as u32))
 }
 
-/// Starts a send from any kind of memory.
-unsafe fn start_send(
-    team: &mut Team,
-    (buffer, bytes): (Array<u8>, usize),
-    (to, tag): (c_int, i64),
-) -> Result<Request<()>> {
-    let ((to, tag), data) = (check_send(buffer, bytes, to, tag)?, buffer.address());
-    // SAFETY: as the header has the caller promise.
-    unsafe {
-        match team.has_cuda() {
-            true => team.start_send_cuda_raw(data, &Layout::contiguous(0..bytes), to, tag),
-            false => team.start_send_raw(data, bytes, to, tag),
-        }
-    }
-}
-
-/// Starts a receive into any kind of memory. The result is to be kept whole until that has ended.
-unsafe fn start_receive(
-    team: &mut Team,
-    (buffer, room): (Array<u8>, usize),
-    (from, tag): (c_int, i64),
-) -> Result<(Request<()>, Arrival)> {
-    let (data, (from, tag)) = (buffer.start(room, "buffer")?, pattern(from, tag)?);
-    let (arrival, layout) = (Arrival::default(), &Layout::contiguous(0..room));
-    // SAFETY: as the header has the caller promise, and the arrival stays with the request.
-    let request = unsafe {
-        match team.has_cuda() {
-            true => team.start_receive_cuda_raw(data, layout, from, tag, arrival.place()),
-            false => team.start_receive_raw(data, room, from, tag, arrival.place()),
-        }
-    };
-    Ok((request?, arrival))
-}
-
 #[cold]
 #[inline(never)]
 unsafe extern "C" fn send_any(
@@ -95,9 +61,6 @@ unsafe extern "C" fn send_any(
 ) -> Status {
     // SAFETY: as the header has the caller promise.
     with_team(team, |team| unsafe {
-        if team.has_cuda() {
-            return Ok(start_send(team, (buffer, bytes), (to, tag))?.wait()?);
-        }
         let (to, tag) = check_send(buffer, bytes, to, tag)?;
         team.send_raw(buffer.address(), bytes, to, tag)
     })
@@ -135,9 +98,9 @@ unsafe extern "C" fn coll_isend(
     request: Out<Handle>,
 ) -> Status {
     let start = || {
-        let team = &mut TEAMS.claim(team)?.team;
+        let (team, (to, tag)) = (&mut TEAMS.claim(team)?.team, check_send(buffer, bytes, to, tag)?);
         // SAFETY: as the header has the caller promise.
-        unsafe { start_send(team, (buffer, bytes), (to, tag)) }.map(Pending::Plain)
+        unsafe { team.start_send_raw(buffer.address(), bytes, to, tag) }.map(Pending::Plain)
     };
     guard(|| issue(request, start))
 }
@@ -192,12 +155,7 @@ unsafe extern "C" fn receive_any(
     with_team(team, |team| {
         let message = message.report("message")?;
         // SAFETY: as the header has the caller promise.
-        let status = unsafe {
-            match team.has_cuda() {
-                true => await_arrival(start_receive(team, (buffer, room), (from, tag))?),
-                false => receive_unusual(team, buffer, room, from, tag),
-            }
-        };
+        let status = unsafe { receive_unusual(team, buffer, room, from, tag) };
         status.map(|status| message.describe(Some(status)))
     })
 }
@@ -227,8 +185,10 @@ unsafe extern "C" fn coll_ireceive(
 ) -> Status {
     let start = || {
         let team = &mut TEAMS.claim(team)?.team;
-        // SAFETY: as the header has the caller promise.
-        let (request, arrival) = unsafe { start_receive(team, (buffer, room), (from, tag)) }?;
+        let (data, (from, tag)) = (buffer.start(room, "buffer")?, pattern(from, tag)?);
+        let arrival = Arrival::default();
+        // SAFETY: as the header has the caller promise, and the arrival stays with the request.
+        let request = unsafe { team.start_receive_raw(data, room, from, tag, arrival.place()) }?;
         Ok(Pending::Receive(request, arrival))
     };
     guard(|| issue(request, start))
@@ -251,12 +211,7 @@ unsafe extern "C" fn coll_send_receive(
         let (received, from) = ((output.start(room, "output")?, room), natural(from, "from")?);
         let (tag, message) = (exact_tag(tag)?, message.report("message")?);
         // SAFETY: as the header has the caller promise.
-        let status = unsafe {
-            match team.has_cuda() {
-                true => team.send_receive_cuda_raw(sent, to, received, from, tag),
-                false => team.send_receive_raw(sent, to, received, from, tag),
-            }
-        };
+        let status = unsafe { team.send_receive_raw(sent, to, received, from, tag) };
         message.describe(Some(status?));
         Ok(())
     })

@@ -165,7 +165,7 @@ impl Prepared {
     #[inline(never)]
     fn start_any(&mut self) -> Result<()> {
         // SAFETY: as `new` was promised.
-        self.running = Some(unsafe { TEAMS.claim(self.team)?.start(self.team, &self.call) }?);
+        self.running = Some(unsafe { TEAMS.claim(self.team)?.team.start_raw(&self.call) }?);
         Ok(())
     }
 
@@ -269,7 +269,7 @@ fn keeping<T>(kept: T, request: Request<()>) -> Result<T> {
     Ok(outcome.map(|()| kept)?)
 }
 
-pub(crate) fn await_arrival((request, arrival): (Request<()>, Arrival)) -> Result<coll::Status> {
+fn await_arrival((request, arrival): (Request<()>, Arrival)) -> Result<coll::Status> {
     // SAFETY: it has ended.
     keeping(arrival, request).map(|arrival| unsafe { arrival.read() })
 }

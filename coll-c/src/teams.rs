@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 
 use coll::cuda::Stream;
-use coll::raw::Call;
-use coll::{AbortHandle, Parts, Request, Result, Team};
+use coll::{AbortHandle, Parts, Result, Team};
 use parking_lot::Mutex;
 
 use crate::arguments::{Array, Out, Text, duration, natural, null};
@@ -17,42 +16,6 @@ pub(crate) struct TeamEntry {
     pub(crate) team: Team,
     /// Those of the latest uneven call's input and output, whose memory the next one reuses.
     pub(crate) parts: [Parts; 2],
-}
-
-/// The teams that have a stream. An entry has no room for it, being one cache line with its slot.
-static STREAMS: Mutex<BTreeMap<Handle, Stream>> = Mutex::new(BTreeMap::new());
-
-fn stream_of(team: Handle) -> Option<Stream> {
-    STREAMS.lock().get(&team).copied()
-}
-
-/// Calls on any kind of memory, each given the team's own handle. A team that may be given a device's is
-/// marked, so that the quick paths, which [claim](Table::claim_usual) only the others, have no code for that.
-impl TeamEntry {
-    /// # Safety
-    /// As for [`Team::run_cuda_raw`], and the stream must exist.
-    pub(crate) unsafe fn run(&mut self, handle: Handle, call: &Call) -> Result<()> {
-        // SAFETY: as the caller promises.
-        unsafe {
-            match self.team.has_cuda().then(|| stream_of(handle)) {
-                Some(None) => self.team.run_cuda_raw(call),
-                Some(stream) => Ok(self.team.start_cuda_raw(call, stream)?.wait()?),
-                None => self.team.run_raw(call),
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for [`Team::start_cuda_raw`].
-    pub(crate) unsafe fn start(&mut self, handle: Handle, call: &Call) -> Result<Request<()>> {
-        // SAFETY: as the caller promises.
-        unsafe {
-            match self.team.has_cuda() {
-                true => self.team.start_cuda_raw(call, stream_of(handle)),
-                false => self.team.start_raw(call),
-            }
-        }
-    }
 }
 
 impl Object for TeamEntry {
@@ -69,8 +32,7 @@ static ABORTS: Mutex<BTreeMap<Handle, AbortHandle>> = Mutex::new(BTreeMap::new()
 
 pub(crate) fn register(team: Team) -> Result<Handle> {
     let (abort, note) = (team.abort_handle(), team.rank() + (team.size() - 1) * MOST_RANKS);
-    let (has_cuda, entry) = (team.has_cuda(), TeamEntry { team, parts: <_>::default() });
-    let handle = TEAMS.reserve()?.with_note(note).fill_marked(entry, has_cuda);
+    let handle = TEAMS.reserve()?.with_note(note).fill(TeamEntry { team, parts: <_>::default() });
     ABORTS.lock().insert(handle, abort);
     Ok(handle)
 }
@@ -78,7 +40,6 @@ pub(crate) fn register(team: Team) -> Result<Handle> {
 fn unregister(handle: Handle) -> Result<Team> {
     let entry = TEAMS.claim(handle)?.remove();
     ABORTS.lock().remove(&handle);
-    STREAMS.lock().remove(&handle);
     Ok(entry.team)
 }
 
@@ -188,20 +149,10 @@ extern "C" fn coll_team_set_name(team: Handle, name: Text) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_team_set_stream(team: Handle, stream: *mut c_void) -> Status {
-    guard(|| {
-        let entry = TEAMS.claim(team)?;
-        if !stream.is_null() && !entry.team.has_cuda() {
-            return Err(invalid(
-                "`stream` needs CUDA, but no GPU or driver was found, or COLL_CUDA is 0",
-            ));
-        }
-        match stream.is_null() {
-            true => STREAMS.lock().remove(&team),
-            false => STREAMS.lock().insert(team, Stream::from_raw(stream)),
-        };
-        Ok(())
-    })
+unsafe extern "C" fn coll_team_set_stream(team: Handle, stream: *mut c_void) -> Status {
+    let stream = (!stream.is_null()).then(|| Stream::from_raw(stream));
+    // SAFETY: the header has the caller promise that it exists while it is used.
+    with_team(team, |team| unsafe { team.set_stream(stream) })
 }
 
 #[unsafe(no_mangle)]

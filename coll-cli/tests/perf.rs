@@ -284,7 +284,6 @@ fn collectives_run_on_the_librarys_buffers() {
 fn device_memory_is_refused_where_it_cannot_work() {
     assert_fails(coll("perf put -n 2 --memory cuda"), 2, &["--memory cuda does not apply to put"]);
     assert_fails(coll("perf --memory CUDA --allocate"), 2, &["does not go with --allocate"]);
-    assert_fails(coll("perf --memory cuda --mode persistent"), 2, &["--mode persistent"]);
     let mut hidden = coll("perf -n 2 --memory cuda");
     hidden.env("CUDA_VISIBLE_DEVICES", "");
     assert_fails(hidden, 2, &["--memory cuda does not work here: "]);

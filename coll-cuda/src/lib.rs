@@ -19,10 +19,11 @@ mod pinned;
 mod process;
 mod sharing;
 mod stage;
+pub mod watch;
 
 pub use driver::Driver;
 pub use gpu::Gpu;
 pub use memory::Memory;
 pub use order::Gate;
-pub use process::{Cuda, DeviceInfo};
+pub use process::{Cuda, DeviceInfo, gpu_among};
 pub use sharing::{Export, Import};

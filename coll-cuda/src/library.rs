@@ -1,7 +1,6 @@
 //! The driver's library, loaded at run time.
 
 use std::ffi::c_int;
-use std::path::Path;
 
 use coll_core::{Error, ErrorKind, Result};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
@@ -40,11 +39,8 @@ fn open(flags: c_int) -> Result<Library, libloading::Error> {
     unsafe { Library::open(Some(NAME), RTLD_NOW | RTLD_LOCAL | flags) }
 }
 
-/// Whether this process has the library, or may load it later and find a device.
-pub(crate) fn is_likely() -> bool {
-    // The second is where Windows's subsystem for Linux has its GPUs.
-    let has_device = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|it| Path::new(it).exists());
-    cfg!(target_os = "linux") && (has_device || open(libc::RTLD_NOLOAD).is_ok())
+pub(crate) fn is_loaded() -> bool {
+    open(libc::RTLD_NOLOAD).is_ok()
 }
 
 /// Loads the library for good. If the process has it already, that is the one.

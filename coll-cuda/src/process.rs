@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::abi::*;
 use crate::driver::call;
-use crate::{Driver, Gpu, library};
+use crate::{Driver, Gpu, library, watch};
 
 /// A GPU, as the driver describes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +32,16 @@ pub struct Cuda {
 
 static CUDA: OnceLock<Result<Cuda>> = OnceLock::new();
 
+/// What copies the first of these addresses that is a device's.
+///
+/// # Errors
+/// As for [`Cuda::gpu_at`].
+#[inline]
+pub fn gpu_among(addresses: impl IntoIterator<Item = *const u8>) -> Result<Option<&'static Gpu>> {
+    let Some(cuda) = Cuda::if_loaded() else { return Ok(None) };
+    addresses.into_iter().find_map(|address| cuda.gpu_at(address).transpose()).transpose()
+}
+
 impl Cuda {
     /// One that is not the process's own, for tests.
     pub fn new(driver: &'static dyn Driver) -> Self {
@@ -44,18 +54,32 @@ impl Cuda {
     /// If its library is missing, or too old.
     pub fn get() -> Result<&'static Self> {
         let load = || library::load().map(|functions| Self::new(Box::leak(Box::new(functions))));
-        CUDA.get_or_init(load).as_ref().map_err(Error::clone)
+        Self::get_or_load(load).as_ref().map_err(Error::clone)
+    }
+
+    fn get_or_load(load: impl FnOnce() -> Result<Self>) -> &'static Result<Self> {
+        CUDA.get_or_init(|| {
+            let loaded = load();
+            watch::settle(loaded.is_ok());
+            loaded
+        })
     }
 
     /// Makes `driver` the process's, unless it has one.
     #[cfg(feature = "model")]
     pub fn install(driver: &'static dyn Driver) {
-        CUDA.get_or_init(|| Ok(Self::new(driver)));
+        Self::get_or_load(|| Ok(Self::new(driver)));
     }
 
-    /// Whether this process uses CUDA, or is on a machine where it could begin to at any time.
-    pub fn is_likely() -> bool {
-        CUDA.get().is_some_and(Result::is_ok) || library::is_likely()
+    /// The process's driver, unless no address can be a device's.
+    #[inline(always)]
+    pub fn if_loaded() -> Option<&'static Self> {
+        #[cold]
+        fn look() -> Option<&'static Cuda> {
+            watch::begin(true);
+            watch::may_be_loaded().then(|| Cuda::get().ok())?
+        }
+        watch::may_be_loaded().then(look)?
     }
 
     /// Initialises the driver, and lists the devices in the order of their ordinals.

@@ -16,6 +16,12 @@ static inline void open_device(void) {
     CU(cuCtxPushCurrent_v2, context);
 }
 
+/* Until the program loads the driver, coll must not have. */
+static inline void open_device_late(void) {
+    CHECK(!dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD));
+    open_device();
+}
+
 static inline void copy(void *into, const void *from, size_t bytes) {
     CU(cuMemcpyAsync, into, from, bytes, NULL);
     CU(cuStreamSynchronize, NULL);

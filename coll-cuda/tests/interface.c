@@ -91,19 +91,18 @@ static void streams(void) {
     release(buffer);
 }
 
-int main(void) {
+/* With an argument, the driver is loaded only after the team has been used. */
+int main(int arguments, char **words) {
     coll_team_t twins[300];
-    open_device();
+    (void)words;
+    if (arguments == 1) open_device();
     begin(NULL);
-    if (getenv("COLL_CUDA")) {
-        REFUSED(coll_team_set_stream(world, (void *)1), "COLL_CUDA is 0");
-        return end();
-    }
+    OK(coll_barrier(world));
+    if (arguments > 1) open_device_late();
     collectives(world), messages(), windows(), streams();
     /* The later handles are found in another way. */
     for (size_t nth = 0; nth < LENGTH(twins); nth++) OK(coll_team_duplicate(world, &twins[nth]));
     collectives(twins[LENGTH(twins) - 1]);
     for (size_t nth = 0; nth < LENGTH(twins); nth++) OK(coll_team_free(twins[nth]));
-    REFUSED(coll_barrier(twins[0]), "`team` has been freed");
     return end();
 }

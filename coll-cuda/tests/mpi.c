@@ -1,5 +1,5 @@
 /* Each collective on device buffers gives what the host library gives on host copies of them. Rank 2
- * keeps its input in host memory. With an argument, the driver is loaded only after MPI_Init. */
+ * keeps its input in host memory. With an argument, the driver is loaded only after the first call. */
 #include "../../coll-mpi/tests/check.h"
 #include "device.h"
 
@@ -89,7 +89,8 @@ int main(int arguments, char **words) {
     (void)words;
     if (arguments == 1) open_device();
     begin();
-    if (arguments > 1) open_device();
+    SERVED(MPI_Barrier(WORLD));
+    if (arguments > 1) open_device_late();
     CHECK(ranks <= 4);
     input = rank == 2 ? malloc(BYTES) : on_device(given, BYTES), output = on_device(given, BYTES);
     MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &spaced), MPI_Type_commit(&spaced);

@@ -123,13 +123,13 @@ impl Shape {
     }
 }
 
-/// The call of rank `rank` of `ranks`, all that it points to, and whether a buffer lies on a device.
+/// The call of rank `rank` of `ranks`, and all that it points to.
 pub(crate) fn check(
     py: Python<'_>,
     (arguments, stream): (Arguments<'_, '_>, Option<Stream>),
     rank: usize,
     ranks: usize,
-) -> PyResult<(Call, Held, bool)> {
+) -> PyResult<(Call, Held)> {
     let (name, input, output, root, reduction, counts) = arguments;
     let collective = named(name, Collective::ALL, Collective::name)?;
     let mut shape = Shape { collective, ranks, element: None, count: None };
@@ -141,9 +141,8 @@ pub(crate) fn check(
     };
     let mut input: Option<Region> = needed(input, "an input", blocks[0], Region::readable)?;
     let output = needed(output, "an output", blocks[1], Region::writable)?;
-    let mut is_on_device = false;
     for region in input.iter().chain(&output) {
-        is_on_device |= region.settle(py, stream)?;
+        region.settle(py, stream)?;
     }
 
     let mut datatype = Datatype::U8;
@@ -181,7 +180,7 @@ pub(crate) fn check(
     call = parts[0].iter().fold(call, Call::input_parts);
     call = parts[1].iter().fold(call, Call::output_parts);
     let call = call.elements(shape.count.unwrap_or(0), datatype);
-    Ok((call, Held { _regions: [input, output], _parts: parts }, is_on_device))
+    Ok((call, Held { _regions: [input, output], _parts: parts }))
 }
 
 fn common_type(shape: &Shape, regions: [&Option<Region>; 2]) -> PyResult<Datatype> {

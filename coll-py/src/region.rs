@@ -80,16 +80,16 @@ impl Region {
         })
     }
 
-    /// Says whether it lies on a device, and if so waits for that to finish with it, unless the call is
-    /// `ordered_by` the same stream.
-    pub(crate) fn settle(&self, py: Python<'_>, ordered_by: Option<Stream>) -> PyResult<bool> {
-        let Owner::Device(array) = &self.owner else { return Ok(false) };
+    /// Waits for a device to finish with it, unless the call is `ordered_by` the same stream.
+    pub(crate) fn settle(&self, py: Python<'_>, ordered_by: Option<Stream>) -> PyResult<()> {
+        let Owner::Device(array) = &self.owner else { return Ok(()) };
         array.settle(py, ordered_by)?;
         if self.bytes > 0 && !cuda::is_device_memory(self.start) {
-            // Pinned memory has the interface too, and without a driver nobody can tell.
+            // Pinned memory has the interface too, and without a driver nobody can tell. This also
+            // makes coll ask the driver where `COLL_CUDA` is 0.
             cuda::devices().map_err(exception)?;
         }
-        Ok(true)
+        Ok(())
     }
 
     /// The bytes in one element.

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use coll::Result;
+use coll::cuda::Stream;
 use coll::raw::Call;
-use coll::{Layout, Result};
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::allocation::Allocation;
@@ -35,6 +37,8 @@ impl SentCall {
 #[pyclass(frozen, module = "coll._native")]
 pub(crate) struct Team {
     member: Arc<Member>,
+    /// That of the team, for which an array that names it need not wait.
+    stream: Mutex<Option<Stream>>,
     #[pyo3(get)]
     rank: usize,
     #[pyo3(get)]
@@ -51,7 +55,7 @@ enum Submitted {
 impl Team {
     pub(crate) fn new(team: coll::Team) -> Self {
         let (rank, size) = (team.rank(), team.size());
-        Self { member: Arc::new(Member::new(team)), rank, size }
+        Self { member: Arc::new(Member::new(team)), stream: Mutex::new(None), rank, size }
     }
 
     fn with<T>(&self, action: impl FnOnce(&mut coll::Team) -> Result<T>) -> PyResult<T> {
@@ -82,22 +86,14 @@ impl Team {
 
 #[pymethods]
 impl Team {
-    #[pyo3(signature = (call, waits, stream = None))]
     fn collective(
         &self,
         py: Python<'_>,
         call: Arguments<'_, '_>,
         waits: bool,
-        stream: Option<usize>,
     ) -> PyResult<Submitted> {
-        let stream = stream.map(device::stream);
-        let (call, held, is_on_device) = check(py, (call, stream), self.rank, self.size)?;
-        if is_on_device || stream.is_some() {
-            return self.submit(py, (held, waits), |team| {
-                // SAFETY: as below, and whoever gives a stream vouches for it.
-                Ok(Pending::new(unsafe { team.start_cuda_raw(&call, stream) }?, None))
-            });
-        }
+        let stream = *self.stream.lock();
+        let (call, held) = check(py, (call, stream), self.rank, self.size)?;
         if !waits {
             return self.submit(py, (held, waits), |team| {
                 // SAFETY: the buffers have been checked against the call, and are held until it ends.
@@ -124,16 +120,11 @@ impl Team {
         waits: bool,
     ) -> PyResult<Submitted> {
         let region = Region::readable(buffer)?;
-        let is_on_device = region.settle(buffer.py(), None)?;
+        region.settle(buffer.py(), None)?;
         let Region { start, bytes, .. } = region;
         self.submit(buffer.py(), (Held::of(region), waits), |team| {
             // SAFETY: the bytes are held until it ends.
-            let request = unsafe {
-                match is_on_device {
-                    true => team.start_send_cuda_raw(start, &Layout::contiguous(0..bytes), to, tag),
-                    false => team.start_send_raw(start, bytes, to, tag),
-                }
-            };
+            let request = unsafe { team.start_send_raw(start, bytes, to, tag) };
             Ok(Pending::new(request?, None))
         })
     }
@@ -146,17 +137,11 @@ impl Team {
         waits: bool,
     ) -> PyResult<Submitted> {
         let (region, status) = (Region::writable(buffer)?, StatusSlot::new());
-        let is_on_device = region.settle(buffer.py(), None)?;
+        region.settle(buffer.py(), None)?;
         let Region { start, bytes, .. } = region;
         self.submit(buffer.py(), (Held::of(region), waits), |team| {
             // SAFETY: the bytes and the status are held until it ends.
-            let request = unsafe {
-                let whole = &Layout::contiguous(0..bytes);
-                match is_on_device {
-                    true => team.start_receive_cuda_raw(start, whole, source, tag, status.0),
-                    false => team.start_receive_raw(start, bytes, source, tag, status.0),
-                }
-            };
+            let request = unsafe { team.start_receive_raw(start, bytes, source, tag, status.0) };
             Ok(Pending::new(request?, Some(status)))
         })
     }
@@ -175,6 +160,14 @@ impl Team {
 
     fn set_name(&self, name: &str) -> PyResult<()> {
         self.with(|team| team.set_name(name))
+    }
+
+    fn set_stream(&self, stream: Option<usize>) -> PyResult<()> {
+        let stream = stream.map(device::stream);
+        // SAFETY: whoever gives a stream vouches for it.
+        self.with(|team| unsafe { team.set_stream(stream) })?;
+        *self.stream.lock() = stream;
+        Ok(())
     }
 
     fn set_timeout(&self, timeout: Option<f64>) -> PyResult<()> {

@@ -70,16 +70,18 @@ def test_a_stream_orders_a_collective(team: coll.Team) -> None:
     open_device()
     stream = made("cuStreamCreate", 1)
     sums = DeviceArray([team.rank + 1] * 1000, stream)
-    request = team.on_stream(stream).allreduce(sums)
+    team.set_stream(stream)
+    request = team.start.allreduce(sums)
     assert sums.values() == [3] * 1000
     request.wait()
+    team.allreduce(sums)
+    assert sums.values() == [6] * 1000 and team.allgather_object(team.rank) == [0, 1]
     team.close()
 
 
 @on_teams(1)
 def test_arrays_and_calls_that_cannot_work_are_refused(team: coll.Team) -> None:
     open_device()
-    on_stream = team.on_stream(0)
     refusals: dict[str, Callable[[], object]] = {
         "not C-contiguous": lambda: team.bcast(DeviceArray([1, 2], strides=(8,)), 0),
         "is read-only": lambda: team.bcast(DeviceArray([1], data=(4096, True)), 0),
@@ -87,8 +89,6 @@ def test_arrays_and_calls_that_cannot_work_are_refused(team: coll.Team) -> None:
         "cannot travel": lambda: team.bcast(DeviceArray([1], typestr="|O8"), 0),
         "cannot be reduced": lambda: team.allreduce(DeviceArray([1], typestr=">i4")),
         'has no "shape"': lambda: team.bcast(DeviceArray([1], shape=None), 0),
-        "a send is none": lambda: on_stream.send(b"x", 0),
-        "a receive is none": lambda: on_stream.receive(bytearray(1)),
     }
     for words, call in refusals.items():
         with pytest.raises(coll.Error, match=words):

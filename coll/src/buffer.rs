@@ -21,6 +21,8 @@ pub trait BufferMut: Buffer + sealed::Writable {}
 
 pub(crate) mod sealed {
     pub trait Elements<T> {
+        const MAY_BE_ON_DEVICE: bool = false;
+
         /// They may be written through this if the buffer is a `BufferMut`. It may run the user's
         /// code, and ends the use of what it gave before, so an operation calls it only once.
         fn elements(&mut self) -> *mut [T];

@@ -1,5 +1,5 @@
 //! Collectives on raw pointers, with the element type and operator chosen at run time, as a
-//! runtime that embeds coll has them.
+//! runtime that embeds coll has them. Each buffer may lie in the host's memory or [in a GPU's](crate::cuda).
 //!
 //! ```
 //! use coll::raw::{Call, Collective, Datatype, Operator};
@@ -19,6 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use coll_core::{Call, Collective, Combine, Datatype, Operator, Packer, Trigger, UserOperator};
+use coll_cuda::watch;
 
 use crate::buffer::Held;
 use crate::context::Engine;
@@ -40,6 +41,16 @@ impl Team {
     /// an allgather's output. The call's parts, and its operator's state, must stay valid too.
     #[inline(always)]
     pub unsafe fn run_raw(&mut self, call: &Call) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            if watch::may_be_loaded() { self.run_anywhere(*call) } else { self.run_on_host(call) }
+        }
+    }
+
+    /// # Safety
+    /// As for [`run_raw`](Self::run_raw), and the buffers must lie in the host's memory.
+    #[inline(always)]
+    pub(crate) unsafe fn run_on_host(&mut self, call: &Call) -> Result<()> {
         let key = self.key;
         // SAFETY: as the caller promises.
         self.context.run(
@@ -64,6 +75,22 @@ impl Team {
         call: &Call,
         limit: Duration,
     ) -> Result<Option<Request<()>>> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            match watch::may_be_loaded() {
+                true => self.run_anywhere_for(call, limit),
+                false => self.run_on_host_for(call, limit),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`run_raw_for`](Self::run_raw_for), and the buffers must lie in the host's memory.
+    pub(crate) unsafe fn run_on_host_for(
+        &mut self,
+        call: &Call,
+        limit: Duration,
+    ) -> Result<Option<Request<()>>> {
         let (key, context) = (self.key, &self.context);
         // SAFETY: as the caller promises.
         let submit = |engine: &mut Engine| unsafe { engine.submit(key, call, context.spin()) };
@@ -82,7 +109,9 @@ impl Team {
     /// it: it runs on, at the latest until a later barrier on this team has returned.
     pub unsafe fn start_raw(&mut self, call: &Call) -> Result<Request<()>> {
         // SAFETY: as the caller promises.
-        let ticket = unsafe { self.submit(call) }?;
+        let ticket = unsafe {
+            if watch::may_be_loaded() { self.submit_anywhere(*call) } else { self.submit(call) }
+        }?;
         Ok(Request::new(ticket, Held::new(()), Extras::default()))
     }
 
@@ -90,8 +119,11 @@ impl Team {
     /// `input` or `output`, and the call's count and parts describe its packed bytes. Each rank may
     /// have its own packers, or none, and no buffer is copied as a whole.
     ///
+    /// If a buffer lies on a device, or the team has a [stream](Self::set_stream), the packers must
+    /// give their [pieces](Packer::piece). Only then may the collective be one that reduces.
+    ///
     /// # Errors
-    /// As for the [blocking collectives](#blocking-collectives), or if the collective reduces.
+    /// As for the [blocking collectives](#blocking-collectives), or for any other that reduces.
     ///
     /// # Safety
     /// As for [`start_raw`](Self::start_raw), and the packers must be as [`Packer`] says.
@@ -101,11 +133,8 @@ impl Team {
         input: Option<Arc<dyn Packer>>,
         output: Option<Arc<dyn Packer>>,
     ) -> Result<Request<()>> {
-        let key = self.key;
         // SAFETY: as the caller promises.
-        let ticket = self.leave_running(|engine, _| unsafe {
-            engine.launch_packed(key, call, [input, output])
-        })?;
+        let ticket = unsafe { self.submit_packed_anywhere(call, [input, output]) }?;
         Ok(Request::new(ticket, Held::new(()), Extras::default()))
     }
 
@@ -128,7 +157,7 @@ impl Team {
         trigger: Trigger,
     ) -> Result<Request<()>> {
         // SAFETY: as the caller promises.
-        let ticket = unsafe { self.submit_triggered(call, trigger) }?;
+        let ticket = unsafe { self.submit_triggered_anywhere(call, trigger) }?;
         Ok(Request::new(ticket, Held::new(()), Extras::default()))
     }
 

@@ -117,8 +117,14 @@ impl Team {
         // SAFETY: the lengths fit the call, and the request holds the buffers or hands them on.
         let started = unsafe {
             match extras.transfer() {
-                None => {
-                    extras.call(&shape, self.rank, self.size).and_then(|call| self.submit(&call))
+                None => extras.call(&shape, self.rank, self.size).and_then(|call| {
+                    match extras.may_be_on_device() {
+                        true => self.submit_anywhere(call),
+                        false => self.submit(&call),
+                    }
+                }),
+                Some(Ok(transfer)) if extras.may_be_on_device() => {
+                    self.submit_transfer_anywhere(transfer)
                 }
                 Some(Ok(transfer)) => {
                     self.leave_running(|engine, _| transfer.submit(engine, key, || false))
@@ -132,7 +138,7 @@ impl Team {
         }
     }
 
-    /// Starts a call. There is no ticket if it is already complete.
+    /// Starts a call on the host's memory. There is no ticket if it is already complete.
     ///
     /// # Safety
     /// As for [`start_raw`](Self::start_raw).
@@ -345,6 +351,7 @@ impl Drop for Team {
         if thread::panicking() {
             self.abort("it panicked");
         }
+        self.context.set_stream(self.key, None);
         self.context.with_engine(|engine| engine.drop_team(self.key));
     }
 }

@@ -8,12 +8,13 @@ use crate::context::Engine;
 use crate::{Error, ErrorKind, Layout, Result, Status};
 
 /// One buffer of a transfer, with the rank at its other end.
+#[derive(Clone)]
 pub(crate) struct End {
-    peer: usize,
-    tag: u32,
-    buffer: *mut u8,
+    pub(crate) peer: usize,
+    pub(crate) tag: u32,
+    pub(crate) buffer: *mut u8,
     /// In bytes.
-    layout: Layout,
+    pub(crate) layout: Layout,
 }
 
 impl End {
@@ -44,6 +45,7 @@ pub(crate) enum Transfer {
     /// The rank and the tag, and the bytes.
     SendBytes((usize, u32), (*const u8, usize)),
     Matching(Pattern, Room, NonNull<Status>),
+    MatchingPieces(Pattern, (*mut u8, Layout), NonNull<Status>),
     Probe(Pattern, NonNull<Status>),
     Send(End),
     Receive(End),
@@ -94,6 +96,9 @@ impl Transfer {
                 &Self::SendBytes(to, bytes) => engine.send_bytes(team, to, bytes),
                 &Self::Matching(pattern, room, status) => {
                     engine.receive_matching(team, (pattern, room), status, spin)
+                }
+                Self::MatchingPieces(pattern, room, status) => {
+                    engine.receive_pieces(team, *pattern, room.clone(), *status)
                 }
                 &Self::Probe(pattern, status) => engine.probe(team, pattern, status),
                 Self::Send(end) => engine.send(team, &end.message()),

@@ -5,7 +5,6 @@ use std::fmt;
 use clap::ValueEnum;
 
 use super::Options;
-use super::mode::Mode;
 use crate::failure::{Failure, REFUSED, Result};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -24,13 +23,11 @@ impl fmt::Display for Memory {
 
 /// Refuses what does not go with device memory, and a host that has none.
 pub(super) fn check(options: &Options) -> Result<()> {
-    let why = match options.memory {
-        Memory::Host => return Ok(()),
-        _ if options.allocate => "does not go with --allocate".into(),
-        _ if options.mode == Mode::Persistent => "does not go with --mode persistent".into(),
-        _ => return of_rank(0).map(drop),
-    };
-    Err(refusal(why))
+    match options.memory {
+        Memory::Host => Ok(()),
+        Memory::Cuda if options.allocate => Err(refusal("does not go with --allocate".into())),
+        Memory::Cuda => of_rank(0).map(drop),
+    }
 }
 
 fn refusal(why: String) -> Failure {

@@ -50,7 +50,7 @@ pub(super) fn measure(
     let algorithm = Some(team.algorithm(&call)?);
     // SAFETY: the buffers were made for this rank of this team, they outlive the caller, and they
     // are touched only between calls.
-    let mut caller = unsafe { Caller::new(team, call, options.mode, options.memory) }?;
+    let mut caller = unsafe { Caller::new(team, call, options.mode) }?;
 
     agree(team, buffers.fill(3 * number))?;
     let latency = timing::time(team, |team| caller.run(team), options.calls)?;

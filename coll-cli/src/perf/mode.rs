@@ -5,9 +5,7 @@ use std::{fmt, thread};
 
 use clap::ValueEnum;
 use coll::raw::Call;
-use coll::{Persistent, Request, Team};
-
-use super::device::Memory;
+use coll::{Persistent, Team};
 
 /// In an overlapped call, the caller sleeps for this many times as long as the call takes alone,
 /// and a little more, in which a progress thread can wake.
@@ -36,7 +34,6 @@ impl fmt::Display for Mode {
 /// Makes one call again and again.
 pub(super) struct Caller {
     call: Call,
-    memory: Memory,
     way: Way,
 }
 
@@ -48,37 +45,19 @@ enum Way {
     Sleeping(Duration),
 }
 
-/// # Safety
-/// As for [`Team::start_raw`].
-#[inline(always)]
-unsafe fn start(team: &mut Team, call: &Call, memory: Memory) -> coll::Result<Request<()>> {
-    // SAFETY: as the caller promises.
-    unsafe {
-        match memory {
-            Memory::Host => team.start_raw(call),
-            Memory::Cuda => team.start_cuda_raw(call, None),
-        }
-    }
-}
-
 impl Caller {
     /// For overlap it makes blocking calls, until it is told to [`overlap`](Self::overlap).
     ///
     /// # Safety
     /// It must be run only on `team`, and whenever it is, `call` must be fit for [`Team::run_raw`].
-    pub(super) unsafe fn new(
-        team: &mut Team,
-        call: Call,
-        mode: Mode,
-        memory: Memory,
-    ) -> coll::Result<Self> {
+    pub(super) unsafe fn new(team: &mut Team, call: Call, mode: Mode) -> coll::Result<Self> {
         let way = match mode {
             Mode::Blocking | Mode::Overlap => Way::Blocking,
             Mode::Nonblocking => Way::Nonblocking,
             // SAFETY: as the caller promises.
             Mode::Persistent => Way::Persistent(Some(unsafe { team.persist_raw(&call) }?)),
         };
-        Ok(Self { call, memory, way })
+        Ok(Self { call, way })
     }
 
     /// From now on, sleeps between start and wait for long enough that a call which takes `alone`
@@ -95,15 +74,14 @@ impl Caller {
         // SAFETY: whoever made this vouched for the call, and each way waits for its end.
         unsafe {
             match &mut self.way {
-                Way::Blocking if self.memory == Memory::Cuda => team.run_cuda_raw(&self.call)?,
                 Way::Blocking => team.run_raw(&self.call)?,
-                Way::Nonblocking => start(team, &self.call, self.memory)?.wait()?,
+                Way::Nonblocking => team.start_raw(&self.call)?.wait()?,
                 Way::Persistent(persistent) => {
                     let idle = persistent.take().expect("no run follows one that failed");
                     *persistent = Some(idle.start(team)?.wait()?);
                 }
                 Way::Sleeping(time) => {
-                    let request = start(team, &self.call, self.memory)?;
+                    let request = team.start_raw(&self.call)?;
                     before_sleep = stopwatch.elapsed();
                     thread::sleep(*time);
                     stopwatch = Instant::now();

@@ -7,7 +7,6 @@ use coll::raw::{Call, Collective, Datatype, Operator};
 
 use super::buffers::Buffers;
 use super::case::Case;
-use super::device::Memory;
 use super::measure::agree;
 use super::mode::{Caller, Mode};
 use super::timing;
@@ -46,7 +45,7 @@ impl Workload {
     /// the same answer.
     pub(crate) fn time(&mut self, team: &mut Team, time: Duration, calls: usize) -> Result<u64> {
         // SAFETY: the buffers were made for this rank of this team, and outlive the caller.
-        let mut caller = unsafe { Caller::new(team, self.call(), Mode::Blocking, Memory::Host) }?;
+        let mut caller = unsafe { Caller::new(team, self.call(), Mode::Blocking) }?;
         Ok(timing::time_for(team, |team| caller.run(team), (time, calls))?.median)
     }
 

@@ -27,7 +27,7 @@ pub(crate) use sizing::timed;
 pub(crate) use uneven::{Datatypes, Spread};
 
 use crate::communicators::{self, Served};
-use crate::data::{Block, Data, Leftovers, Shape, Side, device};
+use crate::data::{Block, Data, Leftovers, Shape, Side};
 use crate::function::Function;
 use crate::host::Host;
 use crate::host::abi::Handle;
@@ -168,9 +168,6 @@ impl<const PLAIN: bool> Serving<'_, PLAIN> {
         // SAFETY: as the caller promises, and the leftovers outlive the call.
         unsafe {
             if let Some(request) = self.request {
-                if !PLAIN && device::is_expected() {
-                    self.leftovers.expect_device();
-                }
                 let Self { on, comm, function, leftovers, .. } = self;
                 let origin = Origin { comm, serial: on.serial, function };
                 if !PLAIN && function.is_persistent() {
@@ -203,7 +200,6 @@ impl<const PLAIN: bool> Serving<'_, PLAIN> {
         unsafe {
             match self.leftovers.is_indirect() {
                 true => Ok(self.leftovers.start_indirect(team, call)?.wait()?),
-                false if device::is_expected() => team.run_cuda_raw(call),
                 false => run_in_engine(team, call),
             }
         }

@@ -23,7 +23,7 @@ pub(crate) use naming::after_naming;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::data::{Block, device};
+use crate::data::Block;
 use crate::errors;
 use crate::host::abi::{Handle, SUCCESS};
 use crate::host::{Host, check};
@@ -192,8 +192,8 @@ unsafe fn find_through_host(
         if !record.as_ref().is_late {
             // With the record's own provenance, which its other uses leave valid.
             let served = match (*record.as_ptr()).served {
-                // A plain call does not ask the policy, or where its buffers lie.
-                Ok(ref served) if shared.runtime.policy.is_default() && !device::is_expected() => {
+                // A plain call does not ask the policy.
+                Ok(ref served) if shared.runtime.policy.is_default() => {
                     record.as_ptr().cast::<Served>().with_addr(std::ptr::from_ref(served).addr())
                 }
                 _ => null_mut(),

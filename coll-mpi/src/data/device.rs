@@ -1,31 +1,11 @@
 //! The program's buffers in a GPU's memory, which the CPU must not touch.
 //!
-//! Where the process expects any, no call is plain, so the plain calls have no code for this. The
-//! engine stages such buffers itself, by their addresses or their packers. The copies here are for the
+//! The engine stages such buffers itself, by their addresses or their packers. The copies here are for the
 //! few calls that this library has to rearrange.
-
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use coll::{Result, cuda};
 
 use super::{Block, Staging};
-
-/// Relaxed: MPI orders every call after initialisation.
-static IS_EXPECTED: AtomicBool = AtomicBool::new(false);
-
-pub(crate) fn expect(is_expected: bool) {
-    IS_EXPECTED.store(is_expected, Relaxed);
-}
-
-#[inline(always)]
-pub(crate) fn is_expected() -> bool {
-    IS_EXPECTED.load(Relaxed)
-}
-
-fn is_at(address: *const u8) -> bool {
-    is_expected() && cuda::is_device_memory(address)
-}
 
 /// Lets `change` work on `len` bytes at `address`, or on a copy that is then put back.
 ///
@@ -36,7 +16,7 @@ pub(super) unsafe fn edit(
     len: usize,
     change: impl FnOnce(*mut u8),
 ) -> Result<()> {
-    if !is_at(address) {
+    if !cuda::is_device_memory(address) {
         change(address);
         return Ok(());
     }
@@ -65,7 +45,7 @@ impl Block {
     /// Its first piece speaks for all.
     #[inline]
     pub(crate) fn is_on_device(&self) -> bool {
-        is_expected() && self.bytes() > 0 && is_at(self.piece(0).0)
+        self.bytes() > 0 && cuda::is_device_memory(self.piece(0).0)
     }
 
     /// Packs or unpacks all of it, wherever it lies.

@@ -2,7 +2,7 @@
 
 mod decode;
 mod derived;
-pub(crate) mod device;
+mod device;
 mod packing;
 mod staging;
 mod typemap;

@@ -123,8 +123,6 @@ struct Staged {
     /// Theirs, so that the program may free its datatypes before the call has ended.
     typemaps: Vec<Arc<Typemap>>,
     packers: [Option<Arc<dyn Packer>>; 2],
-    /// The engine is to find out where the buffers lie.
-    may_be_on_device: bool,
     results: Option<Results>,
     truths: Option<Truths>,
     /// In one run of a persistent call, all that there is to finish.
@@ -235,19 +233,13 @@ impl Leftovers {
         self.staged.as_ref().is_some_and(|staged| staged.packers[side as usize].is_some())
     }
 
-    pub(crate) fn expect_device(&mut self) {
-        self.staged().may_be_on_device = true;
-    }
-
     /// Whether the call needs [`start_indirect`](Self::start_indirect).
     #[inline(always)]
     pub(crate) fn is_indirect(&self) -> bool {
-        let is_indirect =
-            |it: &Staged| it.may_be_on_device || it.packers.iter().any(Option::is_some);
-        self.staged.as_deref().is_some_and(is_indirect)
+        self.staged.as_ref().is_some_and(|staged| staged.packers.iter().any(Option::is_some))
     }
 
-    /// Starts a call with the packers that were made for it, on any kind of memory.
+    /// Starts a call with the packers that were made for it.
     ///
     /// # Safety
     /// As for `Team::start_packed_raw`.
@@ -259,12 +251,7 @@ impl Leftovers {
     ) -> Result<Request<()>> {
         let [input, output] = std::mem::take(&mut self.staged().packers);
         // SAFETY: as the caller promises.
-        unsafe {
-            match device::is_expected() {
-                true => team.start_packed_cuda_raw(call, input, output, None),
-                false => team.start_packed_raw(call, input, output),
-            }
-        }
+        unsafe { team.start_packed_raw(call, input, output) }
     }
 
     fn stage(&mut self, blocks: &[Block], side: Side) -> Result<*mut u8> {
@@ -309,7 +296,6 @@ impl Replay {
             unsafe { replay.pack_from(0) }?;
             let staged = leftovers.staged();
             (staged.packers, staged.replay) = (replay.packers.clone(), Some(replay.clone()));
-            staged.may_be_on_device = replay.may_be_on_device;
         }
         Ok(leftovers)
     }
@@ -344,7 +330,7 @@ impl Staged {
         self.copies.iter_mut().for_each(Vec::clear);
         self.typemaps.clear();
         (self.used, self.results, self.truths, self.replay) = (0, None, None, None);
-        (self.packers, self.may_be_on_device) = ([None, None], false);
+        self.packers = [None, None];
         let mut spares = SPARES.lock();
         if spares.len() < MAX_SPARES {
             spares.push(self);

@@ -91,7 +91,6 @@ fn start(host: &'static Host) -> Result<()> {
     let alone = host.private_copy(host.abi.comm_self)?;
     let runtime = Runtime { host, world: job.comm, alone, pacer, policy }.install();
     data::start(host)?;
-    data::device::expect(team.has_cuda());
     profile::start(&mut team, &config)?;
     communicators::start(runtime, team, &config)
 }

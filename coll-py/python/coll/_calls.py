@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from coll import _native
-from coll._error import invalid
 
 if TYPE_CHECKING:
     from typing import Protocol
@@ -124,20 +123,3 @@ class Calls(Generic[Ended, Received]):
         """Fills the start of the buffer with a message. `None` stands for any source, or any tag."""
         received: Received = self._native.receive(buffer, source, tag, self._waits)
         return received
-
-
-class StreamCalls(Calls[_native.Request, _native.Request]):
-    """Collectives that a CUDA stream orders."""
-
-    def __init__(self, native: _native.Team, stream: int) -> None:
-        super().__init__(native, False)
-        self._stream = stream
-
-    def _submit(self, call: _native._Call) -> _native.Request:
-        return self._native.collective(call, False, self._stream)
-
-    def send(self, buffer: Buffer, to: int, tag: int = 0) -> _native.Request:
-        raise invalid("only collectives go on a stream, and a send is none")
-
-    def receive(self, buffer: Buffer, source: int | None = None, tag: int | None = None) -> _native.Request:
-        raise invalid("only collectives go on a stream, and a receive is none")

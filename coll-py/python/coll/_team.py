@@ -13,7 +13,7 @@ from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from coll import _native
-from coll._calls import Calls, StreamCalls
+from coll._calls import Calls
 from coll._error import invalid
 from coll._native import Request, Status
 
@@ -51,14 +51,6 @@ class Team(Calls[None, Status]):
         """How many ranks the team has."""
         return self._native.size
 
-    def on_stream(self, stream: int) -> Calls[Request, Request]:
-        """The collectives of `start`, each after a CUDA stream's earlier work and before its later work.
-
-        `stream` is the handle: CuPy's `stream.ptr`, or PyTorch's `stream.cuda_stream`. A collective that fails lets the
-        stream go on, and only its request tells of that.
-        """
-        return StreamCalls(self._native, stream)
-
     def subteam(self, ranks: Sequence[int]) -> Team:
         """The team of `ranks` of this one, in that order. Only those make the call, which sends nothing."""
         return Team(self._native.subteam(ranks))
@@ -86,6 +78,14 @@ class Team(Calls[None, Status]):
         """Makes a call fail, naming the ranks that have not arrived, once it has stood still for so many seconds."""
         self._native.set_timeout(timeout)
 
+    def set_stream(self, stream: int | None) -> None:
+        """Puts later collectives on a CUDA stream: each runs after its earlier work, and before its later work.
+
+        `stream` is the handle: CuPy's `stream.ptr`, or PyTorch's `stream.cuda_stream`. `None`, as at first, means no
+        stream. A collective that fails lets the stream go on, and only its request tells of that.
+        """
+        self._native.set_stream(stream)
+
     def abort(self, why: str) -> None:
         """Gives the team up, from any thread. Its pending and later calls fail on every rank."""
         self._native.abort(why)
@@ -93,6 +93,7 @@ class Team(Calls[None, Status]):
     def close(self) -> None:
         """Leaves the team together with all its other ranks. It fails unless all have made the same calls."""
         try:
+            self.set_stream(None)
             self.barrier()
         finally:
             self._native.leave()

@@ -72,12 +72,7 @@ fn run(
                 let team = own(&mut teams, team);
                 let mut buffers = source(case.exact(regroups), team);
                 // SAFETY: the buffers fit the call, and nothing else has them.
-                unsafe {
-                    match buffers.is_for_cuda() {
-                        true => team.run_cuda_raw(&buffers.call())?,
-                        false => team.run_raw(&buffers.call())?,
-                    }
-                }
+                unsafe { team.run_raw(&buffers.call()) }?;
                 buffers.fetch();
                 buffers.check()?;
                 buffers.scribble();
@@ -118,12 +113,7 @@ fn own<'a>(teams: &'a mut [Option<&mut Team>], team: usize) -> &'a mut Team {
 fn start(team: &mut Team, case: Case, source: Source) -> Result<(Request<()>, Lent)> {
     let mut buffers = ManuallyDrop::new(source(case, team));
     // SAFETY: the buffers fit the call, and are neither touched nor freed until it has ended.
-    let request = unsafe {
-        match buffers.is_for_cuda() {
-            true => team.start_cuda_raw(&buffers.call(), None),
-            false => team.start_raw(&buffers.call()),
-        }
-    };
+    let request = unsafe { team.start_raw(&buffers.call()) };
     Ok((request?, buffers))
 }
 

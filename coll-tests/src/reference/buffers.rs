@@ -30,15 +30,12 @@ pub struct Buffers {
     output: Option<Guarded>,
     input_parts: Option<Parts>,
     output_parts: Option<Parts>,
-    is_for_cuda: bool,
 }
 
 impl Buffers {
     pub(super) fn new(case: Case, rank: usize, ranks: usize) -> Self {
         let (input, output, input_parts, output_parts) = (None, None, None, None);
-        let is_for_cuda = false;
-        let mut buffers =
-            Self { case, rank, ranks, input, output, input_parts, output_parts, is_for_cuda };
+        let mut buffers = Self { case, rank, ranks, input, output, input_parts, output_parts };
         if !case.collective.moves_data() {
             return buffers;
         }
@@ -77,11 +74,7 @@ impl Buffers {
                 buffer.iter_mut().for_each(|buffer| buffer.mirror(device));
             }
         }
-        Self { is_for_cuda: true, ..self }
-    }
-
-    pub(crate) fn is_for_cuda(&self) -> bool {
-        self.is_for_cuda
+        self
     }
 
     /// Brings back what is in device memory, and frees that.

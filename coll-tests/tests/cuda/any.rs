@@ -1,10 +1,13 @@
 //! What holds on any driver.
 
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Release;
+use std::time::Duration;
 
 use coll::cuda::{self, Span};
-use coll::raw::{Call, Collective, Datatype};
-use coll::{Access, Config, ErrorKind, Layout, Status, Team};
+use coll::raw::{Call, Collective, Datatype, Trigger};
+use coll::{Access, Config, ErrorKind, Layout, Operation, Status, Sum, Team};
 use coll_tests::conformance::{
     Forcing, Sizes, Watchdog, on_processes, run_on_device_buffers, suite,
 };
@@ -62,9 +65,10 @@ fn a_stream_orders_collectives_among_its_copies_with_no_call_in_between() {
         let stream = Stream::closed(3 * LEN, || team.barrier().unwrap());
         stream.pinned[..LEN].copy_from_slice(&pattern(rank, LEN));
         let (device, pinned) = (memory.as_ptr(), stream.pinned.as_mut_ptr());
+        stream.order(team).unwrap();
         // SAFETY: each buffer has room, and is left alone until the stream has finished.
         let mut requests = unsafe {
-            let mut start = |call| team.start_cuda_raw(&call, stream.get()).unwrap();
+            let mut start = |call| team.start_raw(&call).unwrap();
             stream.copy(pinned, device, LEN);
             let first = start(allreduce(device, LEN));
             stream.copy(device, pinned.add(LEN), LEN);
@@ -91,8 +95,9 @@ fn a_collective_that_fails_releases_its_stream_and_reports_why() {
         let (mut twin, memory) = (team.duplicate().unwrap(), on_device(&[0; 100]));
         let stream = Stream::closed(0, || team.barrier().unwrap());
         let call = allreduce(memory.as_ptr(), 99 + team.rank());
+        stream.order(&mut twin).unwrap();
         // SAFETY: the buffer has room, and outlives the call.
-        let request = unsafe { twin.start_cuda_raw(&call, stream.get()) }.unwrap();
+        let request = unsafe { twin.start_raw(&call) }.unwrap();
         team.barrier().unwrap();
         stream.finish();
         assert_eq!(request.wait().unwrap_err().error.kind(), ErrorKind::Mismatch);
@@ -108,13 +113,58 @@ fn a_call_that_is_refused_leaves_its_stream_alone() {
             let (memory, stream) = (on_device(&[0]), Stream::closed(0, || ()));
             let call = Call::new(Collective::Bcast).elements(1, Datatype::U8).root(root);
             // SAFETY: it does not start.
-            let refused =
-                unsafe { team.start_cuda_raw(&call.output(memory.as_ptr()), stream.get()) };
+            let start = |team: &mut Team| unsafe { team.start_raw(&call.output(memory.as_ptr())) };
+            let refused = stream.order(team).and_then(|()| start(team));
             assert!(refused.unwrap_err().to_string().contains(why));
             stream.finish();
             team.barrier().unwrap();
         });
     }
+}
+
+#[test]
+fn every_form_of_a_collective_takes_device_memory() {
+    const LEN: usize = 1000;
+    type Form = unsafe fn(&mut Team, &Call, Span<u8>) -> coll::Result<()>;
+    let forms: [Form; 7] = [
+        // SAFETY: here and below, the call and the span are of one buffer, which outlives the wait.
+        |team, call, _| unsafe { team.persist_raw(call) }?.run(team),
+        // SAFETY: as above.
+        |team, call, _| Ok(unsafe { team.persist_raw(call) }?.start(team)?.wait().map(drop)?),
+        // SAFETY: as above.
+        |team, call, _| match unsafe { team.run_raw_for(call, Duration::from_micros(50)) }? {
+            Some(request) => Ok(request.wait()?),
+            None => Ok(()),
+        },
+        |team, call, _| {
+            let ready = AtomicU64::new(0);
+            // SAFETY: as above, and so does the counter.
+            let request = unsafe { team.start_triggered_raw(call, Trigger::at(&ready, 1)) }?;
+            ready.store(1, Release);
+            Ok(request.wait()?)
+        },
+        |team, _, span| Ok(team.start(Operation::allreduce(span, Sum))?.wait().map(drop)?),
+        |team, _, span| team.persist(Operation::allreduce(span, Sum))?.run(team),
+        |team, _, span| {
+            Ok(team.arm(Operation::allreduce(span, Sum))?.release().wait().map(drop)?)
+        },
+    ];
+    job(2, &[], |team| {
+        for (nth, form) in forms.iter().enumerate() {
+            let memory = on_device(&pattern(team.rank(), LEN));
+            let start = memory.as_ptr();
+            // SAFETY: the memory is as long as that, and only the call uses it.
+            unsafe { form(team, &allreduce(start, LEN), Span::new(start, LEN)) }.unwrap();
+            assert!(contents(&memory, LEN) == sum(2, LEN), "form {nth}");
+        }
+        let layout = Layout::strided(team.rank(), 10, 12, LEN / 10).unwrap();
+        let (given, len) = (spread(&pattern(team.rank(), LEN), &layout), layout.extent() + 1);
+        let memory = on_device(&given);
+        // SAFETY: as above.
+        let bcast = Operation::bcast_pieces(unsafe { Span::new(memory.as_ptr(), len) }, &layout, 1);
+        team.start(bcast).unwrap().wait().unwrap();
+        assert!(contents(&memory, len) == spread(&pattern(1, LEN), &layout));
+    });
 }
 
 /// `bytes` in the pieces of a buffer that otherwise holds 0xEE.
@@ -138,32 +188,39 @@ fn ranks_reduce_pieces_of_device_memory_by_their_own_layouts() {
         let (call, output) =
             (allreduce(memory.as_ptr(), LEN), cuda::pieces(memory.as_ptr(), &layout));
         // SAFETY: the pieces are as long as the call says, and outlive it.
-        unsafe { team.start_packed_cuda_raw(&call, None, Some(output), None) }
-            .unwrap()
-            .wait()
-            .unwrap();
+        unsafe { team.start_packed_raw(&call, None, Some(output)) }.unwrap().wait().unwrap();
         assert!(contents(&memory, layout.extent() + 1) == spread(&expected, &layout));
     });
 }
 
-/// Each rank sends to the next one, and to itself. Rank 2 has host memory.
+/// Each rank sends to the one `step` further on, gets that back, and sends it again. Rank 2 has host memory.
 fn pass_round(team: &mut Team, len: usize, step: usize) {
-    let (rank, layout) = (team.rank(), Layout::strided(1, 7, 9, len / 7 + 2).unwrap());
+    let (rank, layout) = (team.rank(), Layout::strided(1, 7, 9, len / 7).unwrap());
     let (to, from, room) = ((rank + step) % 3, (rank + 3 - step) % 3, layout.extent() + 1);
     let (mut sent, mut received) = (pattern(rank, len), spread(&[], &layout));
     let mirrors = (rank != 2).then(|| [on_device(&sent), on_device(&received)]);
     let [input, output] = (mirrors.as_ref().map(|it| [it[0].as_ptr(), it[1].as_ptr()]))
         .unwrap_or([sent.as_mut_ptr(), received.as_mut_ptr()]);
+    let fetch = |host: &[u8]| mirrors.as_ref().map_or(host.to_vec(), |it| contents(&it[1], room));
     let mut status = Status::default();
     // SAFETY: the buffers have room, and they and the status outlive the requests.
-    let requests = unsafe {
-        let send = team.start_send_cuda_raw(input, &Layout::contiguous(0..len), to, 5);
-        [send, team.start_receive_cuda_raw(output, &layout, None, None, NonNull::from(&mut status))]
-    };
-    requests.into_iter().for_each(|request| request.unwrap().wait().unwrap());
-    assert_eq!((status.from, status.tag, status.bytes), (from, 5, len));
-    let received = mirrors.map_or(received, |it| contents(&it[1], room));
-    assert!(received == spread(&pattern(from, len), &layout), "{len} bytes from {from}");
+    unsafe {
+        let send = team.start_send_raw(input, len, to, 5).unwrap();
+        let receive = Operation::receive_pieces(Span::new(output, room), &layout, from, 5);
+        team.start(receive).unwrap().wait().unwrap();
+        send.wait().unwrap();
+        assert!(fetch(&received) == spread(&pattern(from, len), &layout), "{len} from {from}");
+
+        let receive = team.start_receive_raw(input, len, None, None, NonNull::from(&mut status));
+        let send = Operation::send_pieces(Span::new(output, room), &layout, from, 6);
+        team.start(send).unwrap().wait().unwrap();
+        receive.unwrap().wait().unwrap();
+        assert_eq!((status.from, status.tag, status.bytes), (to, 6, len));
+        team.barrier().unwrap();
+
+        let status = team.send_receive_raw((input, len), to, (output, room), from, 7).unwrap();
+        assert!(fetch(&received)[..status.bytes] == pattern(from, len), "{len} from {from}");
+    }
     team.barrier().unwrap();
 }
 
@@ -171,7 +228,7 @@ fn pass_round(team: &mut Team, len: usize, step: usize) {
 fn messages_go_between_any_kinds_of_memory() {
     for settings in [&[], TCP] {
         job(3, settings, |team| {
-            for len in [0, 1, 5000, 40_000, 700_000] {
+            for len in [0, 7, 4900, 42_000, 700_000] {
                 [0, 1].into_iter().for_each(|step| pass_round(team, len, step));
             }
         });

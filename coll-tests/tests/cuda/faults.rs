@@ -2,11 +2,10 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
-use std::ptr::NonNull;
 
 use coll::cuda::{self, Memory};
 use coll::raw::{Call, Collective, Datatype};
-use coll::{ErrorKind, Layout, Status, Team};
+use coll::{ErrorKind, Team};
 use coll_cuda::Driver;
 use coll_cuda::abi::{self, unified};
 use coll_cuda::model::{Fault, Model};
@@ -39,7 +38,7 @@ fn a_copy_that_fails_aborts_the_team_and_lets_go_of_the_buffers() {
             }
             let call = allreduce(buffers[1].as_ptr(), 8 * MIB).input(buffers[0].as_ptr());
             // SAFETY: the buffers fit the call, and outlive it.
-            let outcome = unsafe { team.start_cuda_raw(&call, None) }.and_then(|it| Ok(it.wait()?));
+            let outcome = unsafe { team.start_raw(&call) }.and_then(|it| Ok(it.wait()?));
             assert!(outcome.is_err() || team.rank() == 0);
             assert_blames_rank_1(&outcome.and_then(|()| team.barrier()).unwrap_err());
             world.barrier().unwrap();
@@ -55,9 +54,9 @@ fn a_copy_that_fails_releases_the_stream() {
         if team.rank() == 1 {
             model().inject(memory.as_ptr(), Fault::Late, 0);
         }
+        stream.order(&mut twin).unwrap();
         // SAFETY: the buffer fits the call, and outlives it.
-        let request =
-            unsafe { twin.start_cuda_raw(&allreduce(memory.as_ptr(), 100), stream.get()) };
+        let request = unsafe { twin.start_raw(&allreduce(memory.as_ptr(), 100)) };
         team.barrier().unwrap();
         stream.finish();
         assert_blames_rank_1(&request.unwrap().wait().unwrap_err().error);
@@ -65,22 +64,13 @@ fn a_copy_that_fails_releases_the_stream() {
 }
 
 fn send_one(team: &mut Team, memory: &Memory, len: usize, sender: usize) -> coll::Result<()> {
-    let (layout, mut status) = (Layout::contiguous(0..len), Status::default());
-    // SAFETY: the buffer has room, and it and the status outlive the request.
-    let request = unsafe {
-        if team.rank() == sender {
-            team.start_send_cuda_raw(memory.as_ptr(), &layout, 1 - sender, 0)
-        } else {
-            team.start_receive_cuda_raw(
-                memory.as_ptr(),
-                &layout,
-                None,
-                None,
-                NonNull::from(&mut status),
-            )
+    // SAFETY: the buffer has room.
+    unsafe {
+        match team.rank() == sender {
+            true => team.send_raw(memory.as_ptr(), len, 1 - sender, 0),
+            false => team.receive_raw(memory.as_ptr(), len, None, None).map(drop),
         }
-    };
-    Ok(request?.wait()?)
+    }
 }
 
 #[test]
@@ -106,10 +96,7 @@ fn memory_from_a_pool_is_a_devices_though_it_says_otherwise() {
         let memory = on_device(&pattern(team.rank(), 1000));
         model().disguise(memory.as_ptr());
         // SAFETY: the buffer fits the call, and outlives it.
-        unsafe { team.start_cuda_raw(&allreduce(memory.as_ptr(), 1000), None) }
-            .unwrap()
-            .wait()
-            .unwrap();
+        unsafe { team.run_raw(&allreduce(memory.as_ptr(), 1000)) }.unwrap();
         assert_eq!(contents(&memory, 1000), sum(2, 1000));
         assert!(!cuda::is_device_memory(Stream::closed(1, || ()).pinned.as_ptr()));
     });
@@ -123,7 +110,7 @@ fn teams_that_hold_all_pinned_memory_block_no_other() {
             Vec::from_iter(teams.iter().map(|_| on_device(&pattern(team.rank(), 2 * MIB))));
         let start = |(team, buffer): (&mut Team, &Memory)| {
             // SAFETY: the buffer fits the call, and outlives it.
-            unsafe { team.start_cuda_raw(&allreduce(buffer.as_ptr(), 2 * MIB), None) }.unwrap()
+            unsafe { team.start_raw(&allreduce(buffer.as_ptr(), 2 * MIB)) }.unwrap()
         };
         let calls = teams.iter_mut().zip(&buffers);
         if team.rank() == 0 {
@@ -146,16 +133,16 @@ fn bad_devices_lengths_and_streams_are_refused_in_words() {
         assert_eq!(missing.to_string(), "there is no CUDA device 2: this process sees 2");
         let short = on_device(&[0]).read(&mut [0; 2]).unwrap_err();
         assert_eq!(short.to_string(), "cannot copy 2 bytes: the memory has 1");
-        let mut refusal = |stream| {
-            let barrier = Call::new(Collective::Barrier).elements(0, Datatype::U8);
-            // SAFETY: it has no buffers.
-            unsafe { team.start_cuda_raw(&barrier, stream) }.unwrap_err().to_string()
-        };
-        let default = Some(cuda::Stream::from_raw(std::ptr::null_mut()));
-        assert_eq!(refusal(default), "cuStreamGetCtx failed with CUDA_ERROR_INVALID_CONTEXT");
+        let barrier = Call::new(Collective::Barrier).elements(0, Datatype::U8);
+        // SAFETY: it has no buffers.
+        let refusal = |team: &mut Team| unsafe { team.run_raw(&barrier) }.unwrap_err().to_string();
+        // SAFETY: the default stream always exists.
+        unsafe { team.set_stream(Some(cuda::Stream::from_raw(std::ptr::null_mut()))) }.unwrap();
+        assert_eq!(refusal(team), "cuStreamGetCtx failed with CUDA_ERROR_INVALID_CONTEXT");
         let stream = Stream::closed(0, || ());
         model().capture(stream.handle);
-        assert!(refusal(stream.get()).contains("captured into a graph"));
+        stream.order(team).unwrap();
+        assert!(refusal(team).contains("captured into a graph"));
     });
 }
 

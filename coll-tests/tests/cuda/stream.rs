@@ -39,8 +39,11 @@ impl Stream {
         }
     }
 
-    pub(crate) fn get(&self) -> Option<coll::cuda::Stream> {
-        Some(coll::cuda::Stream::from_raw(ptr::with_exposed_provenance_mut(self.handle)))
+    /// Puts a team's later collectives on it.
+    pub(crate) fn order(&self, team: &mut coll::Team) -> coll::Result<()> {
+        let stream = coll::cuda::Stream::from_raw(ptr::with_exposed_provenance_mut(self.handle));
+        // SAFETY: it is never destroyed.
+        unsafe { team.set_stream(Some(stream)) }
     }
 
     /// # Safety

@@ -38,7 +38,7 @@ impl Team {
         let Operation { buffers: _buffers, shape, extras: _extras } = operation;
         let call = shape.call(parts, self.rank(), self.size())?;
         // SAFETY: the lengths fit the call, and its buffers and extras are kept until it is over.
-        unsafe { self.run_raw(&call) }
+        unsafe { self.run_on_host(&call) }
     }
 
     /// Returns once every rank has entered.

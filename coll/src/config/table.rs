@@ -88,10 +88,10 @@ pub(super) const SETTINGS: &[Spec] = &[
     },
     Spec {
         name: "COLL_CUDA",
-        help: "Whether buffers in C, in MPI and of windows may be a GPU's: 1, 0, or auto where there is one",
+        help: "0 takes every buffer for the host's, even in a process that has loaded CUDA",
         is_shared: false,
-        read: |values, text| store(&mut values.cuda, or_auto(text, parse_switch)),
-        show: |values| show_auto(values.cuda.map(u8::from)),
+        read: |values, text| store(&mut values.cuda, parse_switch(text)),
+        show: |values| u8::from(values.cuda).to_string(),
     },
     Spec {
         name: "COLL_SPIN",

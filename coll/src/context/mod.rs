@@ -31,14 +31,15 @@ mod sync {
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{process, thread};
 
 pub(crate) use callbacks::Callbacks;
 use coll_control::{Addresses, Control, Listener, Outbox, Secret};
 use coll_core::TeamKey;
-use coll_cuda::Cuda;
+use coll_cuda::abi::Stream;
+use coll_cuda::watch;
 use coll_tcp::socket::explain;
 use lock::{ContextLock, Guard};
 use progress_thread::ProgressThread;
@@ -72,8 +73,8 @@ pub(crate) struct Context {
     progress_thread: Option<ProgressThread>,
     /// A progress thread runs, or is to be made when one is needed.
     has_thread: AtomicBool,
-    /// What `COLL_CUDA` says, and what has come of it once that was first needed.
-    cuda: (Option<bool>, OnceLock<Option<&'static Cuda>>),
+    /// The teams whose collectives go on a CUDA stream.
+    streams: parking_lot::Mutex<Vec<(TeamKey, Stream)>>,
     profiler: Option<Arc<Profiler>>,
     process_id: u32,
 }
@@ -110,13 +111,14 @@ impl Context {
         drop(guard);
         let progress_thread = ProgressThread::new(values, ranks_per_core > 1);
         let wait_policy = WaitPolicy::new(values.spin, ranks_per_core > 1, config.hook.clone());
+        watch::begin(values.cuda);
         Ok(Self {
             lock,
             control,
             wait_policy: wait_policy.adapting(yields),
             has_thread: progress_thread.is_some().into(),
             progress_thread,
-            cuda: (values.cuda, OnceLock::new()),
+            streams: <_>::default(),
             profiler,
             process_id: process::id(),
         })
@@ -130,15 +132,15 @@ impl Context {
         self.has_thread.load(Relaxed)
     }
 
-    /// The driver, if any buffer may lie in device memory.
-    #[inline]
-    pub(crate) fn cuda(&self) -> Option<&'static Cuda> {
-        let warn = |cause: &Error| crate::report::warn(&format!("COLL_CUDA is 1, but {cause}"));
-        *self.cuda.1.get_or_init(|| match self.cuda.0 {
-            Some(true) => Cuda::get().inspect_err(warn).ok(),
-            None if Cuda::is_likely() => Cuda::get().ok(),
-            _ => None,
-        })
+    pub(crate) fn stream(&self, team: TeamKey) -> Option<Stream> {
+        watch::may_be_loaded()
+            .then(|| self.streams.lock().iter().find(|it| it.0 == team).map(|it| it.1))?
+    }
+
+    pub(crate) fn set_stream(&self, team: TeamKey, stream: Option<Stream>) {
+        let mut streams = self.streams.lock();
+        streams.retain(|it| it.0 != team);
+        streams.extend(stream.map(|stream| (team, stream)));
     }
 
     pub(crate) fn set_warn_after(&self, after: Option<Duration>) {

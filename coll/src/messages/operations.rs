@@ -37,12 +37,14 @@ impl<B: BufferMut> Received<B> {
 impl<B: Buffer> Operation<B> {
     /// See [`Team::send`](crate::Team::send).
     pub fn send(buffer: B, to: usize, tag: u32) -> Self {
-        Self::transfer(buffer, |buffer| Ok(Transfer::send(buffer.elements(), to, tag)))
+        Self::transfer((buffer, B::MAY_BE_ON_DEVICE), |buffer| {
+            Ok(Transfer::send(buffer.elements(), to, tag))
+        })
     }
 
     /// See [`Team::send_pieces`](crate::Team::send_pieces).
     pub fn send_pieces(buffer: B, layout: &Layout, to: usize, tag: u32) -> Self {
-        Self::transfer(buffer, |buffer| {
+        Self::transfer((buffer, B::MAY_BE_ON_DEVICE), |buffer| {
             End::pieces((buffer.elements(), false), layout, to, tag).map(Transfer::Send)
         })
     }
@@ -51,7 +53,7 @@ impl<B: Buffer> Operation<B> {
 impl<B: BufferMut> Operation<B> {
     /// See [`Team::receive_pieces`](crate::Team::receive_pieces).
     pub fn receive_pieces(buffer: B, layout: &Layout, from: usize, tag: u32) -> Self {
-        Self::transfer(buffer, |buffer| {
+        Self::transfer((buffer, B::MAY_BE_ON_DEVICE), |buffer| {
             Ok(Transfer::Receive(End::pieces((buffer.elements(), true), layout, from, tag)?))
         })
     }
@@ -65,7 +67,7 @@ impl<B: BufferMut> Operation<B> {
         from: usize,
         tag: u32,
     ) -> Self {
-        Self::transfer(buffer, |buffer| {
+        Self::transfer((buffer, B::MAY_BE_ON_DEVICE), |buffer| {
             Transfer::exchange(buffer.elements(), (sent, to), (received, from), tag)
         })
     }
@@ -73,7 +75,7 @@ impl<B: BufferMut> Operation<B> {
     /// See [`Team::bcast_pieces`](crate::Team::bcast_pieces).
     pub fn bcast_pieces(buffer: B, layout: &Layout, root: usize) -> Self {
         // The engine knows whether this rank writes the pieces, and looks for overlaps then.
-        Self::transfer(buffer, |buffer| {
+        Self::transfer((buffer, B::MAY_BE_ON_DEVICE), |buffer| {
             End::pieces((buffer.elements(), false), layout, root, 0).map(Transfer::Bcast)
         })
     }
@@ -103,7 +105,8 @@ impl<B: BufferMut> Operation<Received<B>> {
         tag: impl Into<Option<u32>>,
     ) -> Self {
         let pattern = Pattern { from: from.into(), tag: tag.into() };
-        Self::transfer(Received::new(buffer, Status::default()), |Received { buffer, status }| {
+        let output = Received::new(buffer, Status::default());
+        Self::transfer((output, B::MAY_BE_ON_DEVICE), |Received { buffer, status }| {
             Ok(Transfer::Matching(pattern, room(buffer.elements()), NonNull::from(&mut **status)))
         })
     }
@@ -126,7 +129,7 @@ impl Operation<Received<()>> {
     /// ```
     pub fn probe(from: impl Into<Option<usize>>, tag: impl Into<Option<u32>>) -> Self {
         let pattern = Pattern { from: from.into(), tag: tag.into() };
-        Self::transfer(Received::new((), Status::default()), |output| {
+        Self::transfer((Received::new((), Status::default()), false), |output| {
             Ok(Transfer::Probe(pattern, NonNull::from(&mut *output.status)))
         })
     }
@@ -136,10 +139,13 @@ impl<I: Buffer, O: BufferMut<Element = I::Element>> Operation<(I, Received<O>)> 
     /// See [`Team::send_receive`](crate::Team::send_receive).
     pub fn send_receive(input: I, to: usize, output: O, from: usize, tag: u32) -> Self {
         let output = Received::new(output, super::named(from, tag));
-        Self::transfer((input, output), |(input, output)| {
-            let sent = End::whole(input.elements(), to, tag)?;
-            let received = End::whole(output.buffer.elements(), from, tag)?;
-            Ok(Transfer::Both([sent, received], Some(NonNull::from(&mut output.status.bytes))))
-        })
+        Self::transfer(
+            ((input, output), I::MAY_BE_ON_DEVICE || O::MAY_BE_ON_DEVICE),
+            |(input, output)| {
+                let sent = End::whole(input.elements(), to, tag)?;
+                let received = End::whole(output.buffer.elements(), from, tag)?;
+                Ok(Transfer::Both([sent, received], Some(NonNull::from(&mut output.status.bytes))))
+            },
+        )
     }
 }

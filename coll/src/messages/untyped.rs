@@ -3,6 +3,7 @@
 use std::ptr::{self, NonNull};
 
 use coll_core::{Pattern, Room};
+use coll_cuda::watch;
 
 use crate::buffer::Held;
 use crate::operation::Extras;
@@ -12,7 +13,7 @@ use crate::{Request, Result, Status, Team};
 /// # Raw messages
 ///
 /// Lengths are in bytes. The memory may have any alignment, need not be initialised, and may be
-/// null if its length is 0.
+/// null if its length is 0. It may be the host's or [a GPU's](crate::cuda).
 impl Team {
     /// See [`send`](Self::send).
     ///
@@ -29,6 +30,12 @@ impl Team {
         to: usize,
         tag: u32,
     ) -> Result<()> {
+        if watch::may_be_loaded() {
+            // SAFETY: as the caller promises.
+            return unsafe {
+                self.transfer_anywhere(Transfer::SendBytes((to, tag), (data, bytes)))
+            };
+        }
         self.send_from((data, bytes), to, tag)
     }
 
@@ -47,7 +54,15 @@ impl Team {
         from: Option<usize>,
         tag: Option<u32>,
     ) -> Result<Status> {
-        self.receive_into(Pattern { from, tag }, Room { start: data, bytes: room, element: 1 })
+        let (pattern, room) =
+            (Pattern { from, tag }, Room { start: data, bytes: room, element: 1 });
+        if !watch::may_be_loaded() {
+            return self.receive_into(pattern, room);
+        }
+        let mut status = Status::default();
+        // SAFETY: as the caller promises, and the status is left alone until the call has ended.
+        unsafe { self.transfer_anywhere(Transfer::Matching(pattern, room, (&mut status).into())) }?;
+        Ok(status)
     }
 
     /// See [`send_receive`](Self::send_receive). Each buffer is a pointer and a length.
@@ -70,7 +85,12 @@ impl Team {
         let received =
             End::whole(ptr::slice_from_raw_parts_mut(received.0, received.1), from, tag)?;
         let mut status = super::named(from, tag);
-        self.transfer(&Transfer::Both([sent, received], Some(NonNull::from(&mut status.bytes))))?;
+        let both = Transfer::Both([sent, received], Some(NonNull::from(&mut status.bytes)));
+        match watch::may_be_loaded() {
+            // SAFETY: as the caller promises, and the status is left alone until the call has ended.
+            true => unsafe { self.transfer_anywhere(both) },
+            false => self.transfer(&both),
+        }?;
         Ok(status)
     }
 
@@ -119,8 +139,12 @@ impl Team {
     unsafe fn start_transfer(&mut self, transfer: &Transfer) -> Result<Request<()>> {
         let key = self.key;
         // SAFETY: as the callers' callers promise.
-        let ticket =
-            self.leave_running(|engine, _| unsafe { transfer.submit(engine, key, || false) })?;
+        let ticket = unsafe {
+            match watch::may_be_loaded() {
+                true => self.submit_transfer_anywhere(transfer),
+                false => self.leave_running(|engine, _| transfer.submit(engine, key, || false)),
+            }
+        }?;
         Ok(Request::new(ticket, Held::new(()), Extras::default()))
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use coll_core::Call;
+use coll_cuda::watch;
 
 use crate::buffer::Held;
 use crate::context::WeakContext;
@@ -81,9 +82,10 @@ impl Team {
             |call| self.context.with_engine(|engine| unsafe { engine.persist(self.key, &call) });
         match call.and_then(plan) {
             Ok(call) => {
+                let (shape, is_on_host) = (&operation.shape, !operation.extras.may_be_on_device());
                 // SAFETY: the operation holds the buffers, and is dropped after the pins.
-                let _pins =
-                    unsafe { self.pin(operation.shape.places, operation.shape.element_size) };
+                let pin = || unsafe { self.pin(shape.places, shape.element_size) };
+                let _pins = is_on_host.then(pin).unwrap_or_default();
                 let planned = Planned { context: WeakContext::new(&self.context), call, _pins };
                 Ok(Persistent(Box::new((planned, operation))))
             }
@@ -117,6 +119,12 @@ impl Planned {
             Error::new(ErrorKind::InvalidArgument, why)
         })
     }
+
+    #[cold]
+    fn renewed(&self, team: &Team) -> Result<Call> {
+        let call = self.call_on(team)?;
+        team.context.with_engine(|engine| engine.renew(team.key, call).copied())
+    }
 }
 
 impl<B> Persistent<B> {
@@ -127,6 +135,10 @@ impl<B> Persistent<B> {
     /// team, or is a reduction that was made before a change of `reproducible`.
     #[inline]
     pub fn run(&mut self, team: &mut Team) -> Result<()> {
+        if self.may_be_on_device() {
+            // SAFETY: as below.
+            return unsafe { team.run_anywhere(self.0.0.renewed(team)?) };
+        }
         let (call, key) = (self.0.0.call_on(team)?, team.key);
         // SAFETY: this holds the buffers, and is borrowed until the call has ended.
         team.context.run(key, |engine, spinner| unsafe {
@@ -145,6 +157,10 @@ impl<B> Persistent<B> {
     {
         let key = team.key;
         let started = self.0.0.call_on(team).and_then(|call| {
+            if self.may_be_on_device() {
+                // SAFETY: as below.
+                return unsafe { team.submit_anywhere(self.0.0.renewed(team)?) };
+            }
             // SAFETY: the request holds the buffers, which borrow nothing, or hands them on.
             team.leave_running(|engine, has_thread| unsafe {
                 engine.launch(key, engine.renew(key, call)?, has_thread)
@@ -159,6 +175,11 @@ impl<B> Persistent<B> {
     /// Gives the buffers back for good.
     pub fn into_buffers(self) -> B {
         self.0.1.buffers.into_inner()
+    }
+
+    #[inline(always)]
+    fn may_be_on_device(&self) -> bool {
+        self.0.1.extras.may_be_on_device() && watch::may_be_loaded()
     }
 
     fn places(&self) -> Places {

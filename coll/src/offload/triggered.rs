@@ -95,7 +95,12 @@ impl Team {
         let submitted = extras.call(&shape, self.rank(), self.size()).and_then(|call| {
             // SAFETY: the lengths fit the call. The request holds the buffers and the counter, and
             // the elements are lent out only until that is raised.
-            unsafe { self.submit_triggered(&call, Trigger::at(&counter, 1)) }
+            unsafe {
+                match extras.may_be_on_device() {
+                    true => self.submit_triggered_anywhere(&call, Trigger::at(&counter, 1)),
+                    false => self.submit_triggered(&call, Trigger::at(&counter, 1)),
+                }
+            }
         });
         match submitted {
             Ok(ticket) => Ok(Armed {

@@ -52,6 +52,7 @@ struct Boxed {
     parts: [Option<Parts>; 2],
     /// Takes the place of the shape. An error in its arguments is told when it is started.
     transfer: Option<Result<Transfer>>,
+    may_be_on_device: bool,
 }
 
 impl Extras {
@@ -61,6 +62,17 @@ impl Extras {
 
     pub(crate) fn keep_counter(&mut self, counter: Arc<dyn Send + Sync>) {
         self.boxed().shared[1] = Some(counter);
+    }
+
+    /// Those of buffers that are known to lie on the host, unless they `may_be_on_device`.
+    #[inline(always)]
+    fn new(may_be_on_device: bool) -> Self {
+        Self(may_be_on_device.then(|| Box::new(Boxed { may_be_on_device, ..Boxed::default() })))
+    }
+
+    #[inline(always)]
+    pub(crate) fn may_be_on_device(&self) -> bool {
+        self.0.as_ref().is_some_and(|it| it.may_be_on_device)
     }
 
     #[inline(always)]
@@ -81,9 +93,12 @@ impl Extras {
 }
 
 impl<B> Operation<B> {
-    pub(crate) fn transfer(buffers: B, describe: impl FnOnce(&mut B) -> Result<Transfer>) -> Self {
+    pub(crate) fn transfer(
+        (buffers, may_be_on_device): (B, bool),
+        describe: impl FnOnce(&mut B) -> Result<Transfer>,
+    ) -> Self {
         let mut buffers = Held::new(buffers);
-        let mut extras = Extras::default();
+        let mut extras = Extras::new(may_be_on_device);
         extras.boxed().transfer = Some(describe(buffers.get()));
         Self { buffers, shape: Shape::new(Collective::Bcast, 0), extras }
     }
@@ -108,7 +123,7 @@ impl<B> Operation<B> {
 impl Operation<()> {
     /// No buffers and no call: a stand-in, beside a raw call.
     pub(crate) fn raw() -> Self {
-        Self::barrier()
+        Self { extras: Extras::new(true), ..Self::barrier() }
     }
 
     #[inline]
@@ -141,7 +156,7 @@ impl<B: BufferMut> Operation<B> {
         let mut buffers = Held::new(buffer);
         let mut shape = Shape::new(collective, size_of::<B::Element>());
         shape.set_output(buffers.get().elements());
-        Self { buffers, shape, extras: Extras::default() }
+        Self { buffers, shape, extras: Extras::new(B::MAY_BE_ON_DEVICE) }
     }
 
     /// See [`Team::bcast`](crate::Team::bcast).
@@ -213,7 +228,7 @@ impl<I: Buffer, O: BufferMut<Element = I::Element>> Operation<(I, O)> {
         let (input, output) = buffers.get();
         shape.set_input(input.elements());
         shape.set_output(output.elements());
-        Self { buffers, shape, extras: Extras::default() }
+        Self { buffers, shape, extras: Extras::new(I::MAY_BE_ON_DEVICE || O::MAY_BE_ON_DEVICE) }
     }
 
     /// See [`Team::reduce_into`](crate::Team::reduce_into).

@@ -7,12 +7,7 @@ use coll_core::device::{Device, Piece};
 use coll_cuda::Gpu;
 
 use super::access::Shape;
-use crate::{Result, Team};
-
-/// What copies the memory at `address`, if the team expects device memory and that is some.
-pub(super) fn gpu_at(team: &Team, address: *const u8) -> Result<Option<&'static Gpu>> {
-    team.context.cuda().map_or(Ok(None), |cuda| cuda.gpu_at(address))
-}
+use crate::Result;
 
 /// Copies these `bytes` of all that the layouts have, to or from the elements at `start`.
 ///

@@ -7,12 +7,12 @@ use std::thread;
 
 use bytemuck::{Pod, Zeroable};
 use coll_core::backend::Handle;
-use coll_cuda::{Export, Gpu};
+use coll_cuda::{Export, Gpu, gpu_among};
 use coll_sm::{Arena, Extent};
 
 use super::memory::Part;
 use super::routes::{Peer, Route, Routes};
-use super::{EXPOSURE, Window, cuda};
+use super::{EXPOSURE, Window};
 use crate::network::Pin;
 use crate::transport::pages::{self, Pages};
 use crate::{Error, ErrorKind, Result, Team};
@@ -62,8 +62,8 @@ impl Team {
     /// Makes a [`Window`] over the `len` elements at `start`, which keep their values. This is a
     /// collective call, which matches [`window`](Self::window) on other ranks.
     ///
-    /// Other ranks of the host cannot map such memory, so this rank's progress thread serves them. If the
-    /// team [has CUDA](Self::has_cuda) it may be a device's, which takes gets, puts and signals only.
+    /// Other ranks of the host cannot map such memory, so this rank's progress thread serves them. It
+    /// may be [a GPU's](crate::cuda), which takes gets, puts and signals only.
     /// That memory must not be freed before every rank has freed or dropped the window.
     ///
     /// # Errors
@@ -102,7 +102,7 @@ impl Team {
             // SAFETY: the pages hold that much, and live as long as the window.
             let mut part = unsafe { Part::new(pages.start(), owned) };
             part.start = start.map_or(part.start, <*mut T>::cast);
-            let gpu = start.map_or(Ok(None), |start| cuda::gpu_at(&team, start.cast()))?;
+            let gpu = gpu_among(start.map(|start| start.cast_const().cast()))?;
             Home::expose(&team, (pages, part, gpu), bytes).map_err(pages::as_limit)
         });
         let mut infos = vec![PartInfo::zeroed(); ranks];

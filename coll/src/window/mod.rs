@@ -237,7 +237,7 @@ impl<T> Window<T> {
     #[inline]
     fn check(&mut self, shape: &mut Shape) -> Result<[Layout; 2]> {
         self.check_open(shape.name())?;
-        shape.gpu = cuda::gpu_at(&self.team, shape.start)?;
+        shape.gpu = coll_cuda::gpu_among([shape.start.cast_const()])?;
         shape.layouts(self.approach(shape.target, shape.name())?, size_of::<T>())
     }
 }
