@@ -96,11 +96,19 @@ impl Transfers {
         self.channels[key].count_work(worker);
     }
 
+    /// Gives a channel that waits for a device its turn, unless it has gone since.
+    pub(crate) fn poll<B: Backend>(&mut self, worker: &mut Worker<B>, key: ChannelKey) {
+        if self.channels.all.get_mut(key.0).is_some_and(Channel::take_turn) {
+            self.serve(worker, key, false);
+        }
+    }
+
     fn complete<B: Backend>(&mut self, worker: &mut Worker<B>, key: ChannelKey, what: Completion) {
         let channel = (&mut self.channels, key);
         match what {
             Completion::Nothing => {}
             Completion::End(part) => worker.end_part(part),
+            Completion::Buffered => self.matchers.on_buffered(worker, &self.channels[key]),
             Completion::Batch(get) => _ = self.rma.end_batch(worker, channel, get, false),
             Completion::Served { exposure, put } => {
                 self.rma.end_service(worker, channel, exposure, put)
@@ -121,7 +129,7 @@ impl Transfers {
         worker.activity += 1;
         let understood = match Kind::of(found) {
             Some((Kind::Eager, tag)) => {
-                return matcher.on_eager(worker, &channels[key], (tag, data), found);
+                return matcher.on_eager(worker, &mut channels[key], (tag, data), found);
             }
             Some((Kind::ReadyToSend, tag)) => (message.read())
                 .and_then(|words| matcher.on_ready_to_send(worker, (channels, key), tag, words)),

@@ -199,6 +199,11 @@ impl Tuning {
         self.message(self.pipeline_from.max(bytes / 4), 1, 2).max(1)
     }
 
+    /// How many such chunks may be under way to one rank.
+    pub(crate) fn chunks_under_way(&self, chunk: usize) -> usize {
+        (self.pipeline_bytes / chunk).clamp(1, self.depth)
+    }
+
     /// The payload of each message, when a rank sends `breadth` streams, would like messages of
     /// `wanted` bytes, and wants `overlapping` fragments under way.
     fn message(&self, wanted: usize, breadth: usize, overlapping: usize) -> usize {

@@ -3,11 +3,13 @@
 //! A part that finds a fault only [poisons](Worker::fail) the team. The event loop then has each
 //! part give up its share of that team's work, so no part is ever entered twice.
 
+use std::collections::VecDeque;
+
 use crate::backend::{Backend, Link};
 use crate::endpoint::{Endpoint, Endpoints, Owner};
 use crate::failures::{Failures, keep_weightier};
 use crate::header::{Class, Envelope};
-use crate::id::{EndpointKey, Rank, RequestKey, TeamId, TeamKey};
+use crate::id::{ChannelKey, EndpointKey, Rank, RequestKey, TeamId, TeamKey};
 use crate::notice::Content;
 use crate::placement::Placement;
 use crate::recorder::{Details, Recorder};
@@ -17,6 +19,13 @@ use crate::{Error, ErrorKind, Notice, Roster, Tuning};
 
 /// In a larger job, a small team's failure must not cost a connection to every rank.
 const TELL_ALL_UP_TO: usize = 128;
+
+/// What waits for a trigger or a device, neither of which wakes the engine.
+#[derive(Clone, Copy)]
+pub(crate) enum Polled {
+    Team(TeamKey),
+    Channel(ChannelKey),
+}
 
 pub(crate) struct Worker<B> {
     /// The link that would lead to this rank.
@@ -39,6 +48,8 @@ pub(crate) struct Worker<B> {
     pub(crate) failed: Vec<TeamKey>,
     /// Dropped teams whose work is done. They go when nothing refers to them.
     pub(crate) leaving: Vec<TeamKey>,
+    /// They take turns in the event loop. Some may no longer wait, or may have gone.
+    pub(crate) polled: VecDeque<Polled>,
     pub(crate) notices: Vec<(Link, Notice)>,
     pub(crate) failures: Failures,
     pub(crate) recorder: Option<Box<Recorder>>,
@@ -60,6 +71,7 @@ impl<B: Backend> Worker<B> {
             visits: 0,
             failed: Vec::new(),
             leaving: Vec::new(),
+            polled: VecDeque::new(),
             notices: Vec::new(),
             failures: Failures::default(),
             recorder: None,

@@ -8,14 +8,17 @@ use std::ops::Range;
 
 use slab::Slab;
 
+use super::staging::{AHEAD, Staged};
 use super::tasks::{Send, Task, Then};
 use super::{Channel, Completion};
+use crate::Collective;
 use crate::backend::{Backend, Borrow, Borrowed};
-use crate::header::Class;
+use crate::device::Device;
+use crate::endpoint::Found;
+use crate::header::{Class, Envelope};
 use crate::layout::Scattered;
 use crate::memory::{self, Buffer, Source};
 use crate::worker::Worker;
-use crate::{Collective, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
@@ -146,23 +149,17 @@ impl Channel {
     }
 
     /// A chunk has been sent, or has come: into its place, or `packed` into a buffer.
-    pub(super) fn end_chunk(
-        &mut self,
-        key: usize,
-        bytes: Range<usize>,
-        packed: Option<&Buffer>,
-    ) -> Result<()> {
+    pub(super) fn end_chunk(&mut self, key: usize, bytes: Range<usize>, packed: Option<&Buffer>) {
         let (transfer, len) = (&mut self.bulk.transfers[key], bytes.len());
         if transfer.role != Role::Receiving {
             self.bulk.under_way -= 1;
         } else if let Some(packed) = packed {
             // SAFETY: `expect` vouches for the pieces, and the chunk has been fetched.
-            unsafe { transfer.memory.unpack(transfer.place(bytes), packed.as_ptr()) }?;
+            unsafe { transfer.memory.unpack(transfer.place(bytes), packed.as_ptr()) };
         }
         transfer.ended += len;
         self.moved += 1;
         self.end_if_whole(key);
-        Ok(())
     }
 
     /// Lets the backend register each new transfer's memory once, if that lies in one piece.
@@ -190,36 +187,79 @@ impl Channel {
         tasks: &mut Slab<Task>,
         has_queued: bool,
     ) {
-        while self.flush(worker, tasks, Class::Bulk, has_queued)
-            && let Some(&key) = self.bulk.sending.front()
-        {
-            let (transfer, tuning) =
-                (&mut self.bulk.transfers[key], worker.placement.between(worker.me, self.link));
-            let (at, total) = (transfer.begun, transfer.positions.len());
-            let (Role::Sending(number), chunk) = (transfer.role, tuning.chunk(total)) else {
-                return;
+        loop {
+            let has_flushed = self.flush(worker, tasks, Class::Bulk, has_queued);
+            let Some(&key) = self.bulk.sending.front() else { return };
+            let has_begun = match self.bulk.transfers[key].memory.device() {
+                Some(_) => self.load_chunks(worker),
+                None => has_flushed && self.pack_chunk(worker, key).is_some(),
             };
-            if self.bulk.under_way >= (tuning.pipeline_bytes / chunk).clamp(1, tuning.depth) {
+            if !has_begun {
                 return;
             }
-            let (len, mut buffer) = (chunk.min(total - at), None);
-            let positions = transfer.place(at..at + len);
-            let data = transfer.memory.in_one_piece(positions.clone()).or_else(|| {
-                let packed = buffer.insert(worker.endpoints.buffers.take(len)).as_mut_ptr();
-                // SAFETY: `offer` vouches for the pieces, and the buffer has room.
-                let outcome = unsafe { transfer.memory.pack(positions, packed) };
-                worker.copied(self.team, outcome).map(|()| packed)
-            });
-            let Some(data) = data else { return };
-            transfer.begun += len;
-            if transfer.begun == total {
-                self.bulk.sending.pop_front();
-            }
-            self.bulk.under_way += 1;
-            let (envelope, then) =
-                (self.chunks.next_envelope(at, number), Then::Chunk { transfer: key, at, len });
-            self.chunks.push(Send { envelope, payload: (data, len), buffer, then });
         }
+    }
+
+    /// The positions of a transfer's next chunk, unless the link's share and `more` have begun.
+    fn next_chunk<B>(&self, worker: &Worker<B>, key: usize, more: usize) -> Option<Range<usize>> {
+        let (transfer, tuning) =
+            (&self.bulk.transfers[key], worker.placement.between(worker.me, self.link));
+        let (at, total) = (transfer.begun, transfer.positions.len());
+        let chunk = tuning.chunk(total);
+        (self.bulk.under_way < tuning.chunks_under_way(chunk) + more)
+            .then(|| transfer.place(at..total.min(at + chunk)))
+    }
+
+    /// Counts the next `len` bytes of the oldest transfer that is sending as begun.
+    fn begin_chunk(&mut self, key: usize, len: usize) -> (Envelope, Then) {
+        let transfer = &mut self.bulk.transfers[key];
+        let (Role::Sending(number), at) = (transfer.role, transfer.begun) else {
+            unreachable!("only a transfer that is clear to send is listed")
+        };
+        transfer.begun += len;
+        if transfer.begun == transfer.positions.len() {
+            self.bulk.sending.pop_front();
+        }
+        self.bulk.under_way += 1;
+        (self.chunks.next_envelope(at, number), Then::Chunk { transfer: key, at, len })
+    }
+
+    /// Queues the next chunk of a transfer from the host's memory, if that may begin.
+    fn pack_chunk<B: Backend>(&mut self, worker: &mut Worker<B>, key: usize) -> Option<()> {
+        let (positions, mut buffer) = (self.next_chunk(worker, key, 0)?, None);
+        let (memory, len) = (&self.bulk.transfers[key].memory, positions.len());
+        let data = memory.in_one_piece(positions.clone()).unwrap_or_else(|| {
+            let packed = buffer.insert(worker.endpoints.buffers.take(len)).as_mut_ptr();
+            // SAFETY: `offer` vouches for the pieces, and the buffer has room.
+            unsafe { memory.pack(positions, packed) };
+            packed
+        });
+        let (envelope, then) = self.begin_chunk(key, len);
+        self.chunks.push(Send { envelope, payload: (data, len), buffer, then });
+        Some(())
+    }
+
+    /// Queues the next chunks that a device can begin to load, and says whether there were any.
+    #[inline(never)]
+    fn load_chunks<B: Backend>(&mut self, worker: &mut Worker<B>) -> bool {
+        let before = self.bulk.under_way;
+        while !self.is_broken
+            && let Some(&key) = self.bulk.sending.front()
+            && let memory = &self.bulk.transfers[key].memory
+            && let Some(device) = memory.device()
+            && let Some(positions) = self.next_chunk(worker, key, AHEAD)
+        {
+            // Without a stage, it tries again when an older chunk ends.
+            let (len, is_needed) = (positions.len(), self.bulk.under_way == 0);
+            // SAFETY: `offer` vouches for the pieces.
+            let stage = unsafe { memory.load(positions, device, is_needed) };
+            let Some(Some(stage)) = self.copied(worker, stage) else { break };
+            let (envelope, then) = self.begin_chunk(key, len);
+            let send = self.staged_send(envelope, Staged { stage, then }, len);
+            self.chunks.push(send);
+            worker.activity += 1;
+        }
+        self.bulk.under_way > before
     }
 
     /// Puts the chunks that have arrived in their places. It trusts no number in them.
@@ -246,6 +286,12 @@ impl Channel {
                 worker.endpoints.consume(endpoint, found.at, len);
                 continue;
             };
+            if let Some(device) = transfer.memory.device() {
+                match self.stage_chunk(worker, tasks, (&found, device), has_queued) {
+                    Some(()) => continue,
+                    None => return,
+                }
+            }
             let tuning = worker.placement.between(worker.me, self.link);
             let stores = tuning.stores(Collective::Bcast, 2, transfer.positions.len(), 0);
             let positions = transfer.place(at..at + len);
@@ -262,10 +308,7 @@ impl Channel {
                         Some(piece) => {
                             worker.endpoints.copier.copy((Source::Remote, stores), data, piece, len)
                         }
-                        None => {
-                            let outcome = transfer.memory.unpack(positions, data);
-                            let Some(()) = worker.copied(self.team, outcome) else { return };
-                        }
+                        None => transfer.memory.unpack(positions, data),
                     }
                     self.finish(worker, None, then);
                 } else {
@@ -283,5 +326,56 @@ impl Channel {
             }
             worker.endpoints.consume(endpoint, found.at, found.len);
         }
+    }
+
+    /// Takes a chunk that has been checked into a stage, unless it must wait for that.
+    #[inline(never)]
+    fn stage_chunk<B: Backend>(
+        &mut self,
+        worker: &mut Worker<B>,
+        tasks: &mut Slab<Task>,
+        (found, device): (&Found, &'static dyn Device),
+        has_queued: bool,
+    ) -> Option<()> {
+        let (fingerprint, len) = (found.envelope.fingerprint(), found.len);
+        let (transfer, at) = (fingerprint.extra as usize, fingerprint.size());
+        // Without a stage, it tries again when one of these ends.
+        let older = self.stages.storing() + self.fetches;
+        if older >= worker.placement.between(worker.me, self.link).chunks_under_way(len) + AHEAD {
+            return None;
+        }
+        let mut stage = self.copied(worker, device.stage(len, older == 0))??;
+        let (start, endpoint) = (stage.start(), self.chunks.endpoint);
+        let key = self.stages.hold(Staged { stage, then: Then::Chunk { transfer, at, len } });
+        // SAFETY: the stage has room, and is held until the fetch has ended or been cancelled.
+        unsafe {
+            if let Some(data) = found.data {
+                start.copy_from_nonoverlapping(data, len);
+                self.store_chunk(worker, key);
+            } else {
+                let (into, then) = (Some((start, memory::Stores::Cached)), Then::Fetched(key));
+                let message = (endpoint, found.envelope);
+                if !self.fetch(worker, tasks, message, into, (None, then), has_queued) {
+                    self.stages.take(key);
+                    return None;
+                }
+            }
+        }
+        self.bulk.transfers[transfer].begun += len;
+        worker.endpoints.consume(endpoint, found.at, len);
+        Some(())
+    }
+
+    /// Starts storing the chunk that has come into the stage which is held under `key`.
+    #[inline(never)]
+    pub(super) fn store_chunk<B: Backend>(&mut self, worker: &mut Worker<B>, key: usize) {
+        let staged = self.stages.take(key);
+        let Then::Chunk { transfer, at, len } = staged.then else {
+            unreachable!("only chunks are fetched into stages")
+        };
+        let transfer = &self.bulk.transfers[transfer];
+        let (memory, positions) = (transfer.memory.clone(), transfer.place(at..at + len));
+        // SAFETY: `expect` vouches for the pieces, among which the chunk lies.
+        unsafe { self.store(worker, staged, &memory, positions) };
     }
 }

@@ -7,6 +7,7 @@
 mod active;
 mod bulk;
 mod short;
+mod staging;
 mod tasks;
 
 use std::collections::VecDeque;
@@ -16,6 +17,7 @@ pub(crate) use active::{Kind, Reader};
 use bulk::Bulk;
 use rustc_hash::FxHashMap;
 use slab::Slab;
+use staging::Stages;
 use tasks::{Stream, Task};
 
 use crate::ErrorKind;
@@ -48,6 +50,8 @@ pub(crate) enum Completion {
     Nothing,
     /// The sub-request is over.
     End(SubRequestKey),
+    /// The oldest short message that this rank is sending itself from a device is in its buffer.
+    Buffered,
     /// A batch of this get is in place.
     Batch(RequestKey),
     /// A peer's batch has finished with an exposure. A put is then signalled and answered.
@@ -72,6 +76,7 @@ pub(crate) struct Channel {
     /// The next one's payload is being fetched.
     is_fetching: bool,
     bulk: Bulk,
+    stages: Stages,
     /// Completion actions that are due.
     pub(crate) done: VecDeque<Completion>,
     /// Tasks whose memory the backend has.
@@ -80,7 +85,7 @@ pub(crate) struct Channel {
     /// Grows for as long as its sends and transfers get on.
     pub(crate) moved: u64,
     pub(crate) is_parked: bool,
-    /// A zero-copy send or a fetch has failed, so it does no more, and waits to hear why.
+    /// A zero-copy send, a fetch or a device's copy has failed, so it posts no more.
     is_broken: bool,
     /// It counts among its team's unfinished work.
     pub(crate) is_busy: bool,
@@ -128,7 +133,7 @@ impl Channel {
 
     /// Whether it can go on without the peer doing anything more.
     pub(crate) fn is_under_way(&self) -> bool {
-        self.fetches > 0 || self.is_parked || self.is_broken
+        self.fetches > 0 || self.is_parked || self.is_broken || self.stages.awaits_device
     }
 
     /// Whether it waits for the peer's credits, for its chunks, or for it to be clear to send.
@@ -141,6 +146,7 @@ impl Channel {
         worker.endpoints.links.state(self.link).is_closed()
             && self.loans + self.fetches == 0
             && !self.is_parked
+            && !self.stages.awaits_device
     }
 
     /// Counts it among its team's unfinished work, or no longer.
@@ -148,7 +154,8 @@ impl Channel {
         let is_busy = self.has_unsent()
             || !self.bulk.is_empty()
             || self.loans + self.fetches > 0
-            || self.is_parked;
+            || self.is_parked
+            || self.stages.awaits_device;
         match (std::mem::replace(&mut self.is_busy, is_busy), is_busy) {
             (false, true) => worker.begin_work(self.team),
             (true, false) => worker.end_work(self.team),
@@ -157,9 +164,11 @@ impl Channel {
     }
 
     /// Gives up what it has yet to send or receive, and returns the transfers' completion actions.
+    /// The backend must have let go of its memory. This waits until any device has too.
     pub(crate) fn give_up<B: Backend>(&mut self, worker: &mut Worker<B>) -> Vec<Completion> {
         self.ordered.clear(worker);
         self.chunks.clear(worker);
+        self.stages = Stages::default();
         if std::mem::take(&mut self.is_parked) {
             worker.endpoints.links.withdraw(Tagged::Channel(self.key).tag(), self.link);
         }
@@ -259,6 +268,7 @@ impl Channels {
             read: 0,
             is_fetching: false,
             bulk: Bulk::default(),
+            stages: Stages::default(),
             done: VecDeque::new(),
             loans: 0,
             fetches: 0,
@@ -289,6 +299,9 @@ impl Channels {
     ) {
         let (channel, tasks) = (&mut self.all[key.0], &mut self.tasks);
         channel.is_parked &= !has_queued;
+        if channel.stages.awaits_device {
+            channel.poll_stages(worker);
+        }
         if !channel.is_broken {
             channel.flush(worker, tasks, Class::Ordered, has_queued);
             channel.lend(worker);

@@ -26,6 +26,10 @@ pub(super) enum Then {
     },
     /// The next active message's payload.
     Read,
+    /// The send of the stage that is held under this key. It waits until that is loaded.
+    Loaded(usize),
+    /// The fetch of a chunk into such a stage, which is then stored.
+    Fetched(usize),
 }
 
 pub(super) struct Send {
@@ -151,7 +155,12 @@ impl Channel {
             if class == Class::Ordered { &mut channel.ordered } else { &mut channel.chunks }
         }
         let endpoint = of(self, class).endpoint;
-        while let Some(&Send { envelope, payload, .. }) = of(self, class).queue.front() {
+        while let Some(&Send { envelope, payload, then, .. }) = of(self, class).queue.front() {
+            if let Then::Loaded(key) = then
+                && !self.is_loaded(worker, key)
+            {
+                return false;
+            }
             // SAFETY: whoever queued the send vouches for the payload until it has ended.
             let posted =
                 unsafe { self.post(worker, tasks, (endpoint, envelope), payload, has_queued) };
@@ -160,7 +169,7 @@ impl Channel {
                 return false;
             };
             let stream = of(self, class);
-            let Send { buffer, then, .. } = stream.queue.pop_front().expect("it was just seen");
+            let Send { buffer, .. } = stream.queue.pop_front().expect("it was just seen");
             stream.queued -= charge(payload.1);
             worker.activity += 1;
             match posted {
@@ -228,10 +237,14 @@ impl Channel {
             Then::Complete(Completion::Nothing) => {}
             Then::Complete(completion) => self.done.push_back(completion),
             Then::Chunk { transfer, at, len } => {
-                let outcome = self.end_chunk(transfer, at..at + len, buffer.as_ref());
-                worker.copied(self.team, outcome);
+                self.end_chunk(transfer, at..at + len, buffer.as_ref());
             }
             Then::Read => self.is_fetching = false,
+            Then::Loaded(key) => {
+                let then = self.stages.take(key).then;
+                self.finish(worker, None, then);
+            }
+            Then::Fetched(key) => self.store_chunk(worker, key),
         }
         buffer.into_iter().for_each(|buffer| worker.endpoints.buffers.put(buffer));
     }

@@ -291,7 +291,7 @@ impl<B: Backend> Engine<B> {
     /// Whether a request waits for the next [`progress`](Self::progress), for a trigger or for a
     /// device. No backend wakes a sleeper for those, so that must look again soon.
     pub fn is_holding_back(&self) -> bool {
-        self.pipelines.is_holding_back()
+        self.pipelines.is_holding_back(&self.worker)
     }
 
     /// Checks and plans a call, without starting it or giving it a place in the team's order.

@@ -9,13 +9,14 @@ use crate::channel::Channels;
 use crate::endpoint::{Owner, Spin, Tagged};
 use crate::health::mismatch::{audit, judge};
 use crate::id::{EndpointKey, RequestKey, TeamKey};
+use crate::worker::Polled;
 use crate::{Error, ErrorKind, membership};
 
 /// The most events in one turn, so that a busy link cannot keep the caller.
 const EVENTS_IN_A_TURN: usize = 64;
 
 /// A turn looks at only so many of the things that merely wait, which take turns: entries of the
-/// pending queue that are refused again, and triggers.
+/// pending queue that are refused again, and whatever waits for a trigger or a device.
 const REFUSALS_IN_A_TURN: usize = 16;
 const TRIGGERS_IN_A_TURN: usize = 4;
 
@@ -205,9 +206,23 @@ impl<B: Backend> Engine<B> {
         if !self.worker.endpoints.links.pending.is_empty() {
             self.retry_pending(refusals);
         }
-        if self.pipelines.is_holding_back() {
-            self.pipelines.resume(&mut self.worker, triggers);
+        if self.pipelines.is_holding_back(&self.worker) {
+            self.resume(triggers);
         }
+    }
+
+    /// Looks at the `most` next things that are polled, and goes on with the deferred teams.
+    #[inline(never)]
+    fn resume(&mut self, most: usize) {
+        let Self { worker, pipelines, transfers, .. } = self;
+        for _ in 0..most.min(worker.polled.len()) {
+            match worker.polled.pop_front() {
+                Some(Polled::Team(team)) => pipelines.poll(worker, team),
+                Some(Polled::Channel(key)) => transfers.poll(worker, key),
+                None => break,
+            }
+        }
+        pipelines.resume(worker);
     }
 
     /// One pass over the pending queue, or until so many of its entries have been refused again.

@@ -63,7 +63,7 @@ impl<B: Backend> Engine<B> {
         let request = &self.worker.requests[key];
         if !request.is_user_complete() {
             // Its own trigger need not wait for its turn.
-            if self.pipelines.is_holding_back() {
+            if self.pipelines.is_holding_back(&self.worker) {
                 let team = request.team;
                 self.pipelines.pump(&mut self.worker, team);
             }

@@ -151,6 +151,12 @@ impl Layout {
             .then(|| self.extent - self.total..self.extent)
     }
 
+    /// What copies the pieces, if the CPU cannot.
+    #[inline]
+    pub(crate) fn device(&self) -> Option<&'static dyn Device> {
+        self.device
+    }
+
     /// How many pieces are left after merging.
     #[inline]
     pub fn piece_count(&self) -> usize {

@@ -88,17 +88,15 @@ unsafe impl Send for Scattered {}
 // SAFETY: as above.
 unsafe impl Sync for Scattered {}
 
-const ON_THE_HOST: &str = "only a device fails to copy, and a collective stages its memory";
-
 impl Packer for Scattered {
     unsafe fn pack(&self, position: usize, into: *mut u8, len: usize) {
         // SAFETY: as the caller promises.
-        unsafe { self.pack(position..position + len, into) }.expect(ON_THE_HOST)
+        unsafe { self.pack(position..position + len, into) }
     }
 
     unsafe fn unpack(&self, position: usize, from: *const u8, len: usize) {
         // SAFETY: as the caller promises.
-        unsafe { self.unpack(position..position + len, from) }.expect(ON_THE_HOST)
+        unsafe { self.unpack(position..position + len, from) }
     }
 
     fn piece(&self, position: usize) -> Option<(*mut u8, usize)> {

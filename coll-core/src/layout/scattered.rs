@@ -7,7 +7,7 @@ use std::{iter, ptr};
 
 use super::{Layout, Stretch};
 use crate::Result;
-use crate::device::{Device, Direction, Piece};
+use crate::device::{Device, Direction, Piece, Stage};
 
 /// A buffer with its layout, in bytes. A position counts the bytes of its pieces, in order.
 #[derive(Clone, Debug)]
@@ -45,7 +45,7 @@ impl Scattered {
     pub(crate) fn in_one_piece(&self, positions: Range<usize>) -> Option<*mut u8> {
         match self.layout.walk(positions.start).next_up_to(positions.len()) {
             None => Some(ptr::dangling_mut()),
-            Some(piece) => (piece.len() == positions.len() && !self.is_on_device())
+            Some(piece) => (piece.len() == positions.len() && self.device().is_none())
                 .then(|| self.start.wrapping_add(piece.start)),
         }
     }
@@ -60,47 +60,54 @@ impl Scattered {
         }
     }
 
-    pub(crate) fn is_on_device(&self) -> bool {
-        self.layout.device.is_some()
+    /// What copies it, if the CPU cannot.
+    #[inline]
+    pub(crate) fn device(&self) -> Option<&'static dyn Device> {
+        self.layout.device
     }
 
     /// # Safety
-    /// The pieces must be readable, and `into` must have room for the positions.
+    /// The CPU must be able to read the pieces, and `into` must have room for the positions.
     #[inline]
-    pub(crate) unsafe fn pack(&self, positions: Range<usize>, into: *mut u8) -> Result<()> {
+    pub(crate) unsafe fn pack(&self, positions: Range<usize>, into: *mut u8) {
         // SAFETY: as the caller promises.
-        unsafe {
-            match self.layout.device {
-                Some(device) => return self.copy_by(device, positions, into, Direction::Load),
-                None => self.each(positions, |piece, at, len| copy(piece, into.add(at), len)),
-            }
-        }
-        Ok(())
+        self.each(positions, |piece, at, len| unsafe { copy(piece, into.add(at), len) });
     }
 
     /// # Safety
-    /// The pieces must be writable, and `from` must hold a byte for each position.
+    /// The CPU must be able to write the pieces, and `from` must hold a byte for each position.
     #[inline]
-    pub(crate) unsafe fn unpack(&self, positions: Range<usize>, from: *const u8) -> Result<()> {
+    pub(crate) unsafe fn unpack(&self, positions: Range<usize>, from: *const u8) {
         // SAFETY: as the caller promises.
-        unsafe {
-            match self.layout.device {
-                Some(it) => return self.copy_by(it, positions, from.cast_mut(), Direction::Store),
-                None => self.each(positions, |piece, at, len| copy(from.add(at), piece, len)),
-            }
-        }
-        Ok(())
+        self.each(positions, |piece, at, len| unsafe { copy(from.add(at), piece, len) });
     }
 
-    #[cold]
-    unsafe fn copy_by(
+    /// Starts copying positions into a new stage, if the device [has one](Device::stage).
+    ///
+    /// # Safety
+    /// As for [`exchange`](Self::exchange).
+    pub(crate) unsafe fn load(
         &self,
-        device: &dyn Device,
         positions: Range<usize>,
-        packed: *mut u8,
+        device: &'static dyn Device,
+        is_needed: bool,
+    ) -> Result<Option<Box<dyn Stage>>> {
+        let Some(mut stage) = device.stage(positions.len(), is_needed)? else { return Ok(None) };
+        // SAFETY: as the caller promises, and the stage has room.
+        unsafe { self.exchange(positions, &mut *stage, Direction::Load) }.map(|()| Some(stage))
+    }
+
+    /// Starts copying between positions and the start of a stage. The host's memory is copied at once.
+    ///
+    /// # Safety
+    /// The stage must have room, and the pieces are held to the rule of [`Stage::copy`].
+    pub(crate) unsafe fn exchange(
+        &self,
+        positions: Range<usize>,
+        stage: &mut dyn Stage,
         direction: Direction,
     ) -> Result<()> {
-        let (mut walk, mut done) = (self.layout.walk(positions.start), 0);
+        let (packed, mut walk, mut done) = (stage.start(), self.layout.walk(positions.start), 0);
         let mut pieces = iter::from_fn(|| {
             let piece = walk.next_up_to(positions.len() - done)?;
             let (own, packed) = (self.start.wrapping_add(piece.start), packed.wrapping_add(done));
@@ -109,11 +116,17 @@ impl Scattered {
             done += piece.len();
             Some(Piece { from, into, len: piece.len() })
         });
-        // SAFETY: as the caller of `pack` or `unpack` promises.
-        unsafe { device.copy(&mut pieces) }
+        // SAFETY: as the caller promises.
+        unsafe {
+            match self.device() {
+                Some(_) => return stage.copy(direction, &mut pieces),
+                None => pieces.for_each(|Piece { from, into, len }| copy(from, into, len)),
+            }
+        }
+        Ok(())
     }
 
-    /// Copies as much as the shorter of the two has.
+    /// Copies as much as the shorter of the two has, and waits for any device.
     ///
     /// # Safety
     /// These pieces must be readable, and those of `other` writable.

@@ -6,12 +6,13 @@ mod queues;
 mod receive;
 mod send;
 
+use std::collections::VecDeque;
 use std::ptr::NonNull;
 
 use departures::Departures;
 use next::Recent;
 pub(crate) use queues::Source;
-use queues::{Address, Key, Queues};
+use queues::{Address, Key, Place, Queues};
 use rustc_hash::FxHashSet;
 
 use crate::Layout;
@@ -170,6 +171,9 @@ impl Unmatched {
 struct Inbox {
     /// What this rank's eager messages to itself would take in receive credits.
     own: usize,
+    /// Those of them that a device is copying into these buffers, oldest first. Until then each is
+    /// kept at its place as if it waited for its receive.
+    loading: VecDeque<(Place, Buffer, usize)>,
     recent: Recent,
     departures: Departures,
 }

@@ -132,6 +132,11 @@ impl<R, M> Queues<R, M> {
         &self.messages[&place]
     }
 
+    /// The message at a place, unless it has been taken.
+    pub(super) fn message_mut(&mut self, place: Place) -> Option<&mut M> {
+        self.messages.get_mut(&place).map(|(_, message)| message)
+    }
+
     pub(super) fn take_message(&mut self, place: Place) -> (Address, M) {
         let (address, message) = self.messages.remove(&place).expect("it was just found");
         for &wildcards in &self.in_use {
@@ -140,12 +145,13 @@ impl<R, M> Queues<R, M> {
         (address, message)
     }
 
-    pub(super) fn keep(&mut self, address: Address, message: M) {
+    pub(super) fn keep(&mut self, address: Address, message: M) -> Place {
         self.arrivals += 1;
         self.messages.insert((address.key(0), self.arrivals), (address, message));
         for &wildcards in &self.in_use {
             self.index.insert((address.key(wildcards), self.arrivals), address.key(0));
         }
+        (address.key(0), self.arrivals)
     }
 
     pub(super) fn messages_of(

@@ -6,6 +6,7 @@ use super::{Address, Key, Matchers, Posted, Receive, Report, Source, Status, Unm
 use crate::ErrorKind;
 use crate::backend::Backend;
 use crate::channel::{Channel, Channels, Completion, Kind};
+use crate::device::Device;
 use crate::endpoint::{Found, charge};
 use crate::id::{ChannelKey, RequestKey};
 use crate::layout::Scattered;
@@ -44,7 +45,8 @@ impl Matchers {
         let (address @ Address { channel: key, tag, .. }, message) =
             self.queues.take_message(place);
         let what = (Purpose::Receive { tag: Some(tag), is_probe: false }, false);
-        let part = message.is_waiting().then(|| channels[key].open_part(worker, request, what));
+        let takes_time = message.is_waiting() || receive.memory.device().is_some();
+        let part = takes_time.then(|| channels[key].open_part(worker, request, what));
         if wanted.source != Source::Channel(key) {
             self.note_sender(worker, &channels[key]);
         }
@@ -53,21 +55,19 @@ impl Matchers {
             Unmatched::Eager(message) => {
                 let data =
                     message.data().expect("an active message is read once its payload is here");
-                matched.fill(worker, &channels[key], data, message.len);
+                matched.fill(worker, &mut channels[key], data, message.len);
                 worker.endpoints.release(channels[key].endpoint(), message);
             }
             Unmatched::ReadyToSend { len, offer } => {
                 matched.clear(worker, channels, key, len, offer)
             }
             Unmatched::OwnEager(buffer, len) => {
-                matched.fill(worker, &channels[key], buffer.as_ptr(), len);
+                matched.fill(worker, &mut channels[key], buffer.as_ptr(), len);
                 self.inbox(address.team).own -= charge(len);
                 worker.endpoints.buffers.put(buffer);
             }
             Unmatched::OwnReady(memory, send) => {
-                if matched.copy_from(worker, &channels[key], &memory) {
-                    worker.end_part(send);
-                }
+                matched.copy_from(worker, &mut channels[key], memory, Some(send));
             }
         }
         (part.map(|part| part.request).or(request), key)
@@ -172,7 +172,7 @@ impl Matchers {
     pub(crate) fn on_eager<B: Backend>(
         &mut self,
         worker: &mut Worker<B>,
-        channel: &Channel,
+        channel: &mut Channel,
         (tag, data): (u32, *const u8),
         found: &Found,
     ) {
@@ -215,35 +215,63 @@ pub(super) struct Matched {
 }
 
 impl Matched {
-    /// Ends it with the `len` bytes at `data`.
+    pub(super) fn device(&self) -> Option<&'static dyn Device> {
+        self.receive.memory.device()
+    }
+
+    /// Ends it with the `len` bytes at `data`, or has a device begin to store a copy of them.
     fn fill<B: Backend>(
         self,
         worker: &mut Worker<B>,
-        channel: &Channel,
+        channel: &mut Channel,
         data: *const u8,
         len: usize,
     ) {
-        if self.admits(worker, channel, len) {
-            // SAFETY: the pieces have room for the payload.
-            let outcome = unsafe { self.receive.memory.unpack(0..len, data) };
-            worker.copied(channel.team, outcome).and(self.part).inspect(|&it| worker.end_part(it));
+        if !self.admits(worker, channel, len) {
+            return;
         }
+        let memory = &self.receive.memory;
+        // SAFETY: the pieces have room for the payload, and the receive ends only after the copy.
+        unsafe {
+            if let Some(device) = memory.device() {
+                let completion = self.set_moving(worker, channel.key);
+                return channel.receive_staged(worker, (data, len), (memory, device), completion);
+            }
+            memory.unpack(0..len, data);
+        }
+        self.part.inspect(|&part| worker.end_part(part));
     }
 
-    /// Ends it with a send of this rank's own, and says whether that went well.
+    /// Ends it and a send of this rank's own, or has a device begin to copy for them. In that case
+    /// the send must have a sub-request.
     pub(super) fn copy_from<B: Backend>(
         self,
         worker: &mut Worker<B>,
-        channel: &Channel,
-        sent: &Scattered,
-    ) -> bool {
+        channel: &mut Channel,
+        sent: Scattered,
+        send: Option<SubRequestKey>,
+    ) {
         if !self.admits(worker, channel, sent.len()) {
-            return false;
+            return;
         }
-        // SAFETY: the sender vouches for its pieces too.
-        let copied = worker.copied(channel.team, unsafe { sent.copy_to(&self.receive.memory) });
-        copied.and(self.part).inspect(|&part| worker.end_part(part));
-        copied.is_some()
+        let Some(device) = sent.device().or(self.device()) else {
+            // SAFETY: the sender vouches for its pieces too. Only a device fails to copy.
+            _ = unsafe { sent.copy_to(&self.receive.memory) };
+            return self.part.into_iter().chain(send).for_each(|part| worker.end_part(part));
+        };
+        let send = send.expect("a send that waits has a sub-request");
+        worker.requests.set_moving(send);
+        let completions = [Completion::End(send), self.set_moving(worker, channel.key)];
+        // SAFETY: each end vouches for its pieces until its completion.
+        unsafe { channel.copy_locally(worker, device, [sent, self.receive.memory], completions) };
+    }
+
+    /// Says that it waits only for its message's bytes, and gives what ends it.
+    fn set_moving<B>(&self, worker: &mut Worker<B>, channel: ChannelKey) -> Completion {
+        let part = self.part.expect("a receive that waits has a sub-request");
+        let purpose = Purpose::Receive { tag: Some(self.tag), is_probe: false };
+        worker.requests.replace(part, SubRequest { channel, purpose, is_moving: true });
+        Completion::End(part)
     }
 
     /// Tells the sender of a message that it is clear to send.
@@ -256,12 +284,9 @@ impl Matched {
         offer: u64,
     ) {
         if self.admits(worker, &channels[key], len) {
-            let part = self.part.expect("a receive that waits has a sub-request");
-            let purpose = Purpose::Receive { tag: Some(self.tag), is_probe: false };
-            worker.requests.replace(part, SubRequest { channel: key, purpose, is_moving: true });
-            let memory = (self.receive.memory, 0..len);
+            let completion = self.set_moving(worker, key);
             // SAFETY: the receive ends with the transfer.
-            let number = unsafe { channels[key].expect(memory, Completion::End(part)) };
+            let number = unsafe { channels[key].expect((self.receive.memory, 0..len), completion) };
             channels.tell(worker, key, (Kind::ClearToSend, 0), &[offer, number]);
         }
     }

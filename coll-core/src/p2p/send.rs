@@ -1,10 +1,13 @@
 //! Sending a message: eagerly, or once its receiver says that it is clear to.
 
 use super::{Address, Matchers, Message, Unmatched};
+use crate::Layout;
 use crate::backend::Backend;
 use crate::channel::{Channel, Channels, Completion, Kind};
+use crate::device::Device;
 use crate::endpoint::charge;
 use crate::id::{ChannelKey, RequestKey};
+use crate::layout::Scattered;
 use crate::memory::Buffer;
 use crate::request::Purpose;
 use crate::worker::Worker;
@@ -26,14 +29,19 @@ impl Matchers {
         // SAFETY: as the caller promises.
         unsafe {
             if channel.link == worker.me {
-                return self.send_to_self(worker, channel, *message);
+                return self.send_to_self(worker, &mut channels[key], *message);
             } else if len > channel.eager_bytes || !channel.has_room(worker, len) {
                 return Some(offer(worker, channels, key, *message));
             }
             let (mut buffer, mut request) = (None, None);
             let data = match message.contiguous() {
                 Some(data) => data,
-                None => buffer.insert(packed(worker, channel, *message)?).as_mut_ptr(),
+                None => match message.layout.device() {
+                    Some(device) => {
+                        return Some(load(worker, &mut channels[key], *message, device));
+                    }
+                    None => buffer.insert(packed(worker, *message)).as_mut_ptr(),
+                },
             };
             channels.send(
                 worker,
@@ -55,40 +63,78 @@ impl Matchers {
     unsafe fn send_to_self<B: Backend>(
         &mut self,
         worker: &mut Worker<B>,
-        channel: &Channel,
+        channel: &mut Channel,
         message: Message,
     ) -> Option<RequestKey> {
         let (tag, len) = (message.tag, message.layout.total());
+        let (purpose, memory) = (Purpose::Send { tag, len }, message.memory());
         if let Some(matched) = self.meet(worker, channel, (tag, len)) {
-            matched.copy_from(worker, channel, &message.memory());
-            return None;
+            let part = (matched.device().or(memory.device()))
+                .map(|_| channel.open_part(worker, None, (purpose, true)));
+            matched.copy_from(worker, channel, memory, part);
+            return part.map(|part| part.request);
         }
         let (address, own) = (Address::on(channel, tag), &mut self.inbox(channel.team).own);
         if len > channel.eager_bytes || !channel.has_room(worker, *own + len) {
-            let part = channel.open_part(worker, None, (Purpose::Send { tag, len }, false));
-            self.queues.keep(address, Unmatched::OwnReady(message.memory(), part));
+            let part = channel.open_part(worker, None, (purpose, false));
+            self.queues.keep(address, Unmatched::OwnReady(memory, part));
             return Some(part.request);
         }
-        // SAFETY: as the caller of `send` promises.
-        let buffer = unsafe { packed(worker, channel, message) }?;
         *own += charge(len);
-        self.queues.keep(address, Unmatched::OwnEager(buffer, len));
-        None
+        let Some(device) = memory.device() else {
+            // SAFETY: as the caller of `send` promises.
+            let buffer = unsafe { packed(worker, message) };
+            self.queues.keep(address, Unmatched::OwnEager(buffer, len));
+            return None;
+        };
+        let part = channel.open_part(worker, None, (purpose, true));
+        let mut buffer = worker.endpoints.buffers.take(len);
+        let into = Scattered { start: buffer.as_mut_ptr(), layout: Layout::contiguous(0..len) };
+        let place = self.queues.keep(address, Unmatched::OwnReady(memory.clone(), part));
+        self.inbox(channel.team).loading.push_back((place, buffer, len));
+        let completions = [Completion::Nothing, Completion::Buffered];
+        // SAFETY: the send ends after this copy, or after a later one to its receive. The buffer stays
+        // until the completion, or the team's end.
+        unsafe { channel.copy_locally(worker, device, [memory, into], completions) };
+        Some(part.request)
+    }
+
+    /// Ends the oldest send that was `loading`, unless a receive has taken it over.
+    pub(crate) fn on_buffered<B: Backend>(&mut self, worker: &mut Worker<B>, channel: &Channel) {
+        let inbox = &mut self.inboxes[channel.team.0];
+        let (place, buffer, len) = inbox.loading.pop_front().expect("each such copy is listed");
+        let Some(message @ &mut Unmatched::OwnReady(_, part)) = self.queues.message_mut(place)
+        else {
+            inbox.own -= charge(len);
+            return worker.endpoints.buffers.put(buffer);
+        };
+        *message = Unmatched::OwnEager(buffer, len);
+        worker.end_part(part);
     }
 }
 
-/// Gives `None` if that has failed the team.
 #[inline(never)]
-unsafe fn packed<B: Backend>(
-    worker: &mut Worker<B>,
-    channel: &Channel,
-    message: Message,
-) -> Option<Buffer> {
+unsafe fn packed<B: Backend>(worker: &mut Worker<B>, message: Message) -> Buffer {
     let len = message.layout.total();
     let mut buffer = worker.endpoints.buffers.take(len);
     // SAFETY: the sender vouches for the pieces, and the buffer has room.
-    let outcome = unsafe { message.memory().pack(0..len, buffer.as_mut_ptr()) };
-    worker.copied(channel.team, outcome).map(|()| buffer)
+    unsafe { message.memory().pack(0..len, buffer.as_mut_ptr()) };
+    buffer
+}
+
+/// Starts an eager send from a device's memory.
+#[inline(never)]
+unsafe fn load<B: Backend>(
+    worker: &mut Worker<B>,
+    channel: &mut Channel,
+    message: Message,
+    device: &'static dyn Device,
+) -> RequestKey {
+    let (tag, len) = (message.tag, message.layout.total());
+    let part = channel.open_part(worker, None, (Purpose::Send { tag, len }, true));
+    // SAFETY: the sender vouches for the pieces until the sub-request has ended.
+    unsafe { channel.send_staged(worker, tag, (&message.memory(), device), Completion::End(part)) };
+    part.request
 }
 
 #[inline(never)]

@@ -8,7 +8,6 @@ mod copying;
 mod in_turn;
 mod triggers;
 
-use std::collections::VecDeque;
 use std::rc::Rc;
 
 pub(crate) use admission::{Begun, Eager};
@@ -98,10 +97,8 @@ pub(crate) struct Pipelines {
     pub(crate) has_run_operator: bool,
     /// The scratch memory of the next call of one fragment, which takes it along if it must wait.
     spare: Buffer,
-    /// Teams whose next admission waits for the next turn, and for a trigger or a device. Either list
-    /// may still name a team that does not.
+    /// Teams whose next admission waits for the next turn. It may still name a team that does not.
     deferred: Vec<TeamKey>,
-    triggered: VecDeque<TeamKey>,
 }
 
 impl Pipelines {
@@ -113,7 +110,6 @@ impl Pipelines {
             has_run_operator: false,
             spare: Buffers::default().take(SMALL_SCRATCH),
             deferred: Vec::new(),
-            triggered: VecDeque::new(),
         }
     }
 

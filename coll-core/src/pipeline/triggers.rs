@@ -6,7 +6,7 @@ use crate::backend::Backend;
 use crate::id::{RequestKey, TeamKey};
 use crate::request::Request;
 use crate::trigger::Signal;
-use crate::worker::Worker;
+use crate::worker::{Polled, Worker};
 
 impl Request {
     /// What its trigger says, if it has yet to begin.
@@ -41,13 +41,13 @@ impl Pipelines {
     /// Has a team take turns with the others that wait for what wakes nobody.
     pub(super) fn look_again<B>(&mut self, worker: &mut Worker<B>, team: TeamKey) {
         if hold_back(worker, team) {
-            self.triggered.push_back(team);
+            worker.polled.push_back(Polled::Team(team));
         }
     }
 
     #[inline]
-    pub(crate) fn is_holding_back(&self) -> bool {
-        !(self.deferred.is_empty() && self.triggered.is_empty())
+    pub(crate) fn is_holding_back<B>(&self, worker: &Worker<B>) -> bool {
+        !(self.deferred.is_empty() && worker.polled.is_empty())
     }
 
     /// Whether the request at the head of a team's queue may begin.
@@ -75,18 +75,18 @@ impl Pipelines {
         signal == Signal::Go
     }
 
-    /// Goes on with the deferred teams, and looks at the next `triggers` triggers, which take turns.
-    #[inline(never)]
-    pub(crate) fn resume<B: Backend>(&mut self, worker: &mut Worker<B>, triggers: usize) {
-        for _ in 0..triggers.min(self.triggered.len()) {
-            let Some(team) = self.triggered.pop_front() else { break };
-            if is_armed(worker, team) && !self.is_storing(worker, team) {
-                worker.visits += 1;
-                self.triggered.push_back(team);
-            } else {
-                self.resume_team(worker, team);
-            }
+    /// Gives a team that waits for a trigger or a device its turn.
+    pub(crate) fn poll<B: Backend>(&mut self, worker: &mut Worker<B>, team: TeamKey) {
+        if is_armed(worker, team) && !self.is_storing(worker, team) {
+            worker.visits += 1;
+            worker.polled.push_back(Polled::Team(team));
+        } else {
+            self.resume_team(worker, team);
         }
+    }
+
+    /// Goes on with the deferred teams.
+    pub(crate) fn resume<B: Backend>(&mut self, worker: &mut Worker<B>) {
         for nth in 0..self.deferred.len() {
             self.resume_team(worker, self.deferred[nth]);
         }

@@ -183,7 +183,7 @@ impl Origin {
             let (kind, transfer, carried) = unsafe {
                 match access.is_put {
                     false => (Kind::Get, channel.expect(batch, Completion::Batch(request)), 0),
-                    _ if end - start > if access.local.is_on_device() { 0 } else { half } => {
+                    _ if end - start > if access.local.device().is_some() { 0 } else { half } => {
                         (Kind::Put, channel.offer(batch, Completion::Nothing), 0)
                     }
                     _ => (Kind::EagerPut, 0, end - start),
@@ -201,8 +201,8 @@ impl Origin {
             };
             words[..HEAD_WORDS].copy_from_slice(bytemuck::cast_slice(&[head]));
             // SAFETY: as above, and the message has room for what it carries. That is none of a
-            // device's memory, so the copy cannot fail.
-            let fill = |into| _ = unsafe { access.local.pack(start..start + carried, into) };
+            // device's memory.
+            let fill = |into| unsafe { access.local.pack(start..start + carried, into) };
             channels.send_words(worker, key, (kind, 0), &words, (carried, &fill));
         }
     }

@@ -192,11 +192,15 @@ impl Rma {
                     let number = channel.expect((memory, 0..len), then);
                     channels.tell(worker, key, (Kind::ClearToSend, 0), &[transfer, number]);
                 }
-                _ => {
-                    if worker.copied(channel.team, memory.unpack(0..len, message.data)).is_some() {
+                _ => match memory.device() {
+                    Some(device) => {
+                        channel.receive_staged(worker, (message.data, len), (&memory, device), then)
+                    }
+                    None => {
+                        memory.unpack(0..len, message.data);
                         self.end_service(worker, (channels, key), id, put);
                     }
-                }
+                },
             }
         }
         Some(())
