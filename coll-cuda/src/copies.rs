@@ -8,7 +8,7 @@ use coll_core::device::Piece;
 
 use crate::Driver;
 use crate::abi::*;
-use crate::driver::{call, check};
+use crate::driver::check;
 
 /// What devices report as their `CU_DEVICE_ATTRIBUTE_MAX_PITCH`. One that refuses less is served too.
 const MOST_PITCH: u64 = i32::MAX as u64;
@@ -96,12 +96,48 @@ pub(crate) unsafe fn enqueue(
                 }
             }
         }
-        for [from, into] in (0..height).map(|nth| rows.row(nth)) {
+        for nth in 0..height {
             // SAFETY: as the caller promises.
-            unsafe { call!(driver, cuMemcpyAsync(into, from, width, stream)) }?;
+            unsafe { enqueue_row(driver, stream, rows.row(nth), width) }?;
         }
     }
     Ok(())
+}
+
+/// Pieces of two allocations may touch, and so have become one row, here or in their layout. The
+/// driver refuses that, and it is then cut where they meet.
+///
+/// # Safety
+/// As for [`enqueue`].
+unsafe fn enqueue_row(
+    driver: &dyn Driver,
+    stream: Stream,
+    ends @ [from, into]: [DevicePtr; 2],
+    len: usize,
+) -> Result<()> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let status = driver.cuMemcpyAsync(into, from, len, stream);
+        if status == ERROR_INVALID_VALUE
+            && let Some(first) = ends.iter().filter_map(|&end| to_border(driver, end, len)).min()
+        {
+            enqueue_row(driver, stream, ends, first)?;
+            return enqueue_row(driver, stream, ends.map(|end| end + first as u64), len - first);
+        }
+        check(driver, "cuMemcpyAsync", status)
+    }
+}
+
+/// How many of the `len` bytes at `start` lie in their first allocation, if the next lies in another.
+fn to_border(driver: &dyn Driver, start: DevicePtr, len: usize) -> Option<usize> {
+    let end_of = |address| {
+        let (mut base, mut bytes) = (0, 0);
+        // SAFETY: the places are writable.
+        let status = unsafe { driver.cuMemGetAddressRange_v2(&mut base, &mut bytes, address) };
+        (status == SUCCESS).then(|| base + bytes as u64)
+    };
+    let border = end_of(start).filter(|&end| (start + 1..start + len as u64).contains(&end))?;
+    end_of(border).map(|_| (border - start) as usize)
 }
 
 #[cfg(test)]
