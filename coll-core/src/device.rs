@@ -42,9 +42,16 @@ pub trait Device: Debug + RefUnwindSafe + Sync {
     /// # Safety
     /// Each piece must be readable at one end, and writable at the other.
     unsafe fn copy(&self, pieces: &mut dyn Iterator<Item = Piece>) -> Result<()>;
+
+    /// Asks whether it still works, and waits for nothing.
+    ///
+    /// # Errors
+    /// If some earlier work has failed, so that it will run no more.
+    fn check(&self) -> Result<()>;
 }
 
-/// Host memory that stands in for one fragment's blocks. Dropping it waits for its copies.
+/// Host memory that stands in for one fragment's blocks, or for one chunk of a message. Dropping it
+/// waits for its copies.
 pub trait Stage: Send {
     /// Its first byte, which is aligned for any element.
     fn start(&mut self) -> *mut u8;

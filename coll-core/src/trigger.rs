@@ -4,6 +4,9 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use crate::Result;
+use crate::device::Device;
+
 /// Holds a collective back until a counter in memory reaches a value, and raises another once the
 /// collective has ended. One collective's second counter can be the next one's first.
 ///
@@ -14,6 +17,8 @@ pub struct Trigger {
     counter: NonNull<AtomicU64>,
     value: u64,
     done: Option<NonNull<AtomicU64>>,
+    /// What is to raise the first counter, if that is a device.
+    device: Option<&'static dyn Device>,
 }
 
 /// What a trigger's counter says.
@@ -32,13 +37,26 @@ impl Trigger {
 
     /// Releases the collective once `counter` is at least `value`.
     pub fn at(counter: &AtomicU64, value: u64) -> Self {
-        Self { counter: counter.into(), value, done: None }
+        Self { counter: counter.into(), value, done: None, device: None }
     }
 
     /// Adds 1 to `done` when the collective is complete, or sets [`FAILED`](Self::FAILED) in it.
     #[must_use]
     pub fn then_raise(self, done: &AtomicU64) -> Self {
         Self { done: Some(done.into()), ..self }
+    }
+
+    /// Has the collective fail if the device that is to release it does. It is no part of the stable
+    /// interface.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn raised_by(self, device: &'static dyn Device) -> Self {
+        Self { device: Some(device), ..self }
+    }
+
+    /// Says why its device will never raise it, if that is so.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.device.map_or(Ok(()), Device::check)
     }
 
     /// # Safety

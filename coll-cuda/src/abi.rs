@@ -88,6 +88,7 @@ macro_rules! with_functions {
             cuStreamCreate(stream: *mut Stream, flags: c_uint);
             cuStreamGetCtx(stream: Stream, context: *mut Context);
             cuStreamIsCapturing(stream: Stream, status: *mut c_uint);
+            cuStreamQuery(stream: Stream);
             cuStreamSynchronize(stream: Stream);
             cuStreamWriteValue64_v2(stream: Stream, address: DevicePtr, value: u64, flags: c_uint);
             cuStreamWaitValue64_v2(stream: Stream, address: DevicePtr, value: u64, flags: c_uint);

@@ -8,7 +8,7 @@ use coll_core::device::{Device, Direction, Piece, Stage};
 use parking_lot::Mutex;
 
 use crate::abi::*;
-use crate::driver::{Current, call};
+use crate::driver::{Current, call, check};
 use crate::order::Gates;
 use crate::pinned::Pool;
 use crate::stage::Staging;
@@ -77,6 +77,17 @@ impl Device for Gpu {
         unsafe {
             let started = copies::enqueue(self.driver, stream, pieces);
             started.and(call!(self.driver, cuStreamSynchronize(stream)))
+        }
+    }
+
+    /// A kernel's fault stays with its context, and every later call there returns it. So this asks
+    /// about a stream of coll's own, since the program may have destroyed the one that has failed.
+    fn check(&self) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: the stream is the context's.
+        match unsafe { self.driver.cuStreamQuery(self.streams[2]) } {
+            ERROR_NOT_READY => Ok(()),
+            status => check(self.driver, "cuStreamQuery", status),
         }
     }
 }

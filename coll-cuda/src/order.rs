@@ -85,7 +85,7 @@ impl Gate {
 
     /// What the collective is to be started with. Its counters live for good.
     pub fn trigger(&self) -> Trigger {
-        Trigger::at(&self.words.ready, 1).then_raise(&self.words.done)
+        Trigger::at(&self.words.ready, 1).then_raise(&self.words.done).raised_by(self.gpu)
     }
 
     /// For a collective that did not start.

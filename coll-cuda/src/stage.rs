@@ -1,4 +1,4 @@
-//! One fragment's host memory, and the event that tells when its copies are done.
+//! One fragment's or chunk's host memory, and the event that tells when its copies are done.
 
 use std::ops::Range;
 use std::ptr;

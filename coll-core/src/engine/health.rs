@@ -10,6 +10,7 @@ use crate::health::snapshot::View;
 use crate::health::{Warning, departures, questions, recovery};
 use crate::id::{EndpointKey, RequestKey, TeamKey};
 use crate::notice::Content;
+use crate::pipeline::Pipelines;
 use crate::status::Snapshot;
 use crate::team::Standing;
 use crate::{Error, ErrorKind, Notice, membership};
@@ -129,13 +130,15 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Asks the ranks that each team's oldest fragment waits for whether they are in the same
-    /// call. This finds the mismatches in which no message ever meets the wrong receiver.
+    /// call. This finds the mismatches in which no message ever meets the wrong receiver. It also
+    /// asks each device that is to raise a trigger whether it has failed.
     pub fn report_stalls(&mut self) {
         for endpoint in 0..self.worker.endpoints.all.capacity() {
             audit(&mut self.worker, &self.pipelines, EndpointKey(endpoint as u32));
         }
         for team in self.worker.teams.keys() {
             recovery::drive(&mut self.worker, team, Consensus::repeat);
+            Pipelines::check_trigger(&mut self.worker, team);
         }
         self.flush();
         questions::ask(&mut self.worker, &self.pipelines, &mut self.transfers);

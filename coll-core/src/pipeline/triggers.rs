@@ -5,6 +5,7 @@ use crate::ErrorKind;
 use crate::backend::Backend;
 use crate::id::{RequestKey, TeamKey};
 use crate::request::Request;
+use crate::team::{Queued, Team};
 use crate::trigger::Signal;
 use crate::worker::{Polled, Worker};
 
@@ -73,6 +74,21 @@ impl Pipelines {
             worker.fail(team, cause);
         }
         signal == Signal::Go
+    }
+
+    /// Fails a team whose next call waits for a trigger that a failed device will never raise.
+    pub(crate) fn check_trigger<B: Backend>(worker: &mut Worker<B>, team: TeamKey) {
+        let Team { history, pipeline, .. } = &worker.teams[team];
+        if is_armed(worker, team)
+            && let Queued { request, ref job, .. } = pipeline.queue[0]
+            && let Some(Err(cause)) = worker.requests[request].trigger.as_ref().map(|it| it.check())
+        {
+            let (call, words) = (history.describe(job.envelope.seq()), history.wording());
+            let me = words.rank(history.rank);
+            let why = format!("in {call}, earlier work on the device of {me} has failed: {cause}");
+            let cause = words.blame(history.rank, ErrorKind::Aborted, why);
+            worker.fail(team, cause);
+        }
     }
 
     /// Gives a team that waits for a trigger or a device its turn.

@@ -51,7 +51,11 @@ impl Model {
     }
 
     fn in_context<T>(&self, call: impl FnOnce(&mut State, Context) -> Outcome<T>) -> Outcome<T> {
-        self.ready(|state| call(state, current()?))
+        self.ready(|state| {
+            let context = current()?;
+            demand(!state.streams.lost.contains(&context), ERROR_ILLEGAL_ADDRESS)?;
+            call(state, context)
+        })
     }
 
     fn of_device<T>(&self, device: c_int, value: T) -> Outcome<T> {
@@ -72,6 +76,12 @@ impl Model {
 
     fn drain(&self, stream: usize) {
         let until = self.state.lock().streams.all[stream].enqueued();
+        self.wait_for(stream, until);
+    }
+
+    /// Waits until a stream has done so much work.
+    fn wait_for(&self, stream: usize, until: usize) {
+        self.state.lock().counters.waits += 1;
         self.wait(|state| state.streams.all[stream].run(until, u64::MAX));
     }
 
@@ -271,6 +281,14 @@ impl Driver for Model {
         give(status, self.stream(stream).map(ask))
     }
 
+    unsafe fn cuStreamQuery(&self, stream: Stream) -> Status {
+        status(self.stream(stream).and_then(|nth| {
+            let streams = &mut self.state.lock().streams;
+            let queue = &mut streams.all[nth];
+            demand(queue.run(queue.enqueued(), streams.now), ERROR_NOT_READY)
+        }))
+    }
+
     unsafe fn cuStreamSynchronize(&self, stream: Stream) -> Status {
         let drained = self.stream(stream).map(|stream| self.drain(stream));
         status(drained.and(demand(!HAS_FAILED.take(), ERROR_ILLEGAL_ADDRESS)))
@@ -326,7 +344,7 @@ impl Driver for Model {
     unsafe fn cuEventSynchronize(&self, event: Event) -> Status {
         status(self.event(event).and_then(|(_, mark)| {
             if let Some((stream, until)) = mark.place {
-                self.wait(|state| state.streams.all[stream].run(until, u64::MAX));
+                self.wait_for(stream, until);
             }
             demand(!mark.has_failed, ERROR_ILLEGAL_ADDRESS)
         }))

@@ -33,6 +33,12 @@ impl Mapping {
         Self::new(len, libc::PROT_READ | libc::PROT_WRITE, file)
     }
 
+    /// Keeps the first `len` bytes, and gives the rest.
+    fn split_off(&mut self, len: usize) -> Self {
+        let border = self.0.start + len;
+        Self(border..std::mem::replace(&mut self.0.end, border))
+    }
+
     fn start(&self) -> *mut u8 {
         ptr::with_exposed_provenance_mut(self.0.start)
     }
@@ -134,6 +140,16 @@ impl Allocations {
         let path = env::temp_dir().join(name.trim_end_matches('\0'));
         let file = File::options().read(true).write(true).open(path)?;
         self.insert(Mapping::writable(file.metadata()?.len() as usize, Some(&file))?, context, true)
+    }
+
+    pub(super) fn split(&mut self, address: DevicePtr) {
+        let first = self.at(address).expect("device memory");
+        let len = address as usize - first.addresses.0.start;
+        let contents = Arc::get_mut(&mut first.contents).expect("no copy is under way");
+        let (addresses, contents) =
+            (first.addresses.split_off(len), Arc::new(contents.split_off(len)));
+        let second = Allocation { addresses, contents, file: None, ..*first };
+        self.device.insert(address as usize, second);
     }
 
     /// Says whether there was such an allocation.

@@ -51,6 +51,8 @@ pub struct Counters {
     pub copied: usize,
     /// Those of the bytes that came from or went to pageable memory.
     pub pageable: usize,
+    /// Calls that have held their thread up until a stream had got somewhere.
+    pub waits: usize,
 }
 
 #[derive(Default)]
@@ -88,6 +90,11 @@ impl Model {
         self.state.lock().streams.now = now;
     }
 
+    /// The time that the clock has reached.
+    pub fn time(&self) -> u64 {
+        self.state.lock().streams.now
+    }
+
     /// Its counters.
     pub fn counters(&self) -> Counters {
         self.state.lock().counters
@@ -103,6 +110,16 @@ impl Model {
     /// handle, and calls itself the host's.
     pub fn disguise(&self, address: *const u8) {
         self.state.lock().memory.at(unified(address)).expect("device memory").is_pooled = true;
+    }
+
+    /// Makes two allocations that touch of the one around `address`, at which a page must begin.
+    pub fn split(&self, address: *const u8) {
+        self.state.lock().memory.split(unified(address));
+    }
+
+    /// Has a kernel fault in a context. Its streams run nothing more, and every call there fails.
+    pub fn lose(&self, context: Context) {
+        self.state.lock().streams.lost.push(context);
     }
 
     /// Has a stream be captured into a graph from now on.

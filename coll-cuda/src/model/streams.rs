@@ -87,6 +87,8 @@ pub(super) struct Streams {
     pub(super) events: Vec<Mark>,
     /// The default stream of each context that has used it.
     defaults: Vec<(Context, usize)>,
+    /// The contexts in which a kernel has faulted.
+    pub(super) lost: Vec<Context>,
     clock: Option<Clock>,
     pub(super) now: u64,
 }
@@ -138,6 +140,7 @@ impl Streams {
     }
 
     pub(super) fn run_unattended(&mut self) {
-        self.all.iter_mut().for_each(|queue| _ = queue.run(queue.unattended, u64::MAX));
+        let alive = self.all.iter_mut().filter(|queue| !self.lost.contains(&queue.context));
+        alive.for_each(|queue| _ = queue.run(queue.unattended, u64::MAX));
     }
 }
