@@ -3,8 +3,11 @@
 //! counters or clock.
 
 mod any;
+mod card;
 mod clock;
+mod driver;
 mod faults;
+mod messages;
 mod stream;
 
 use coll::cuda::Memory;
