@@ -1,7 +1,7 @@
 //! Rank 0 lets the other ranks in, and drops whoever else connects.
 
 use std::io::{self, ErrorKind, Read};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytemuck::bytes_of;
 use mio::Token;
@@ -15,11 +15,15 @@ use super::handshake::{self, Greeting};
 use super::pending::{self, PendingConnections};
 use super::register::Register;
 use super::{Arrival, Rendezvous};
+use crate::Error;
 use crate::launch::absence::{Deadline, Warning};
 use crate::launch::wire;
 
 /// For the program's own files, and the rest of the start.
 const SPARE_DESCRIPTORS: usize = 32;
+
+/// How long rank 0 waits for a first arrival before it looks for another rank 0.
+const FIRST_SEARCH: Duration = Duration::from_secs(1);
 
 pub(super) fn check_descriptor_limit(size: usize) -> Result<(), String> {
     let needed = size + pending::CAPACITY + SPARE_DESCRIPTORS;
@@ -56,6 +60,8 @@ pub(super) struct Acceptor<'a> {
     register: Register,
     /// Until it has been given.
     warning: Option<Warning>,
+    /// When to look for another rank 0 next. The pauses double.
+    search: Deadline,
 }
 
 impl<'a> Acceptor<'a> {
@@ -67,14 +73,29 @@ impl<'a> Acceptor<'a> {
     ) -> Self {
         let (pending, unproven) = Default::default();
         let register = Register::new(host.place.size, deadline);
-        Self { listener, host, pending, unproven, accepted: 0, refused: 0, register, warning }
+        let search = Deadline::after(FIRST_SEARCH);
+        Self {
+            listener,
+            host,
+            pending,
+            unproven,
+            accepted: 0,
+            refused: 0,
+            register,
+            warning,
+            search,
+        }
     }
 
     /// Returns the non-blocking sockets of rank 1 and up.
-    pub(super) fn admit_all(mut self) -> Result<Vec<Socket>, String> {
+    pub(super) fn admit_all(mut self) -> Result<Vec<Socket>, Error> {
         while self.register.is_open() {
-            if let Some(Warning { due, say }) = self.warning.take_if(|it| it.due.has_passed()) {
+            let is_due = |it: &mut Warning| it.due.has_passed() || self.register.has_fault();
+            if let Some(Warning { due, say }) = self.warning.take_if(is_due) {
                 say(&self.register.warning(due, self.refused));
+            }
+            if let Some(error) = self.search_for_a_rival() {
+                return Err(error);
             }
             if let Err(error) = self.turn() {
                 self.register.fail(format!("rank 0 cannot accept connections: {error}"));
@@ -85,7 +106,22 @@ impl<'a> Acceptor<'a> {
         // reaches the copy of a child that another thread is starting.
         let _ = self.listener.shutdown(std::net::Shutdown::Both);
         drop(self.listener);
-        self.register.close(self.refused)
+        self.register.close(self.refused).map_err(|why| self.host.place.cannot_join(why))
+    }
+
+    /// A rank 0 whose host lacks the root's address may be behind a router, or be a second rank 0,
+    /// which nobody will ever dial. So it dials the root itself. If that leads back here, nothing
+    /// greets it, since this thread is the one that greets.
+    fn search_for_a_rival(&mut self) -> Option<Error> {
+        if !self.search.has_passed() {
+            return None;
+        }
+        let (host, deadline) = (self.host, self.register.deadline);
+        // Where there are more ports, those of other jobs are among them.
+        let may_have_one = self.register.is_empty() && host.root.ports.len() == 1;
+        let rival = (may_have_one && host.root.is_elsewhere()).then(|| host.dial_once(deadline));
+        self.search = Deadline::after(self.search.timeout * 2);
+        Some(host.hear_from_a_rival(rival?.ok()?, deadline))
     }
 
     fn turn(&mut self) -> io::Result<()> {
@@ -115,7 +151,7 @@ impl<'a> Acceptor<'a> {
         let (sources, mut sockets): (Vec<_>, Vec<_>) = (unproven.chain(ranks).chain(listener))
             .map(|(source, socket)| (source, PollFd::new(socket, PollFlags::IN)))
             .unzip();
-        let deadline = self.register.deadline.at;
+        let deadline = self.register.deadline.at.min(self.search.at);
         let others =
             [self.pending.next_eviction().map(|(_, at)| at), self.warning.map(|it| it.due.at)];
         let until = others.into_iter().flatten().fold(deadline, Instant::min);

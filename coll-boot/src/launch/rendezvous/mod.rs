@@ -23,7 +23,7 @@ use super::absence::{Deadline, GRACE, Warning};
 use super::connection::Connection;
 use super::server::{self, Link};
 use super::{Channel, Place, wire};
-use crate::{JobKey, Result};
+use crate::{Error, JobKey, Result};
 
 /// All that a dialler sends before it is welcome.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -112,10 +112,7 @@ impl Rendezvous {
             // there, an outgoing connection has it for the moment.
             let may_pass = error.kind() == io::ErrorKind::AddrInUse
                 && match self.dial_once(deadline) {
-                    Ok(socket) => {
-                        self.await_the_others(socket, deadline)?;
-                        return Err(place.cannot_join("another rank 0 has taken its place"));
-                    }
+                    Ok(socket) => return Err(self.hear_from_a_rival(socket, deadline)),
                     Err(miss) => miss.is_silence(),
                 };
             if !may_pass || deadline.has_passed() {
@@ -125,8 +122,13 @@ impl Rendezvous {
             }
             thread::sleep(dial::LONGEST_PAUSE);
         };
-        let others = Acceptor::new(listener, self, deadline, warning).admit_all();
-        others.map_err(|why| place.cannot_join(why))
+        Acceptor::new(listener, self, deadline, warning).admit_all()
+    }
+
+    /// The rank 0 that this one has reached tells all ranks that there are two.
+    fn hear_from_a_rival(&self, socket: socket2::Socket, deadline: Deadline) -> Error {
+        let told = self.await_the_others(socket, deadline).err();
+        told.unwrap_or_else(|| self.place.cannot_join("another rank 0 has taken its place"))
     }
 
     fn host(&mut self, deadline: Deadline, warning: Option<Warning>) -> Result<Connection> {

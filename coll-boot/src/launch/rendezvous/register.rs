@@ -25,6 +25,14 @@ impl Register {
         self.arrivals < self.seats.len() && !self.deadline.has_passed()
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.arrivals == 1
+    }
+
+    pub(super) fn has_fault(&self) -> bool {
+        self.fault.is_some()
+    }
+
     pub(super) fn seated(&self) -> impl Iterator<Item = (usize, &Socket)> {
         self.seats.iter().enumerate().filter_map(|(rank, seat)| Some((rank, seat.as_ref()?)))
     }

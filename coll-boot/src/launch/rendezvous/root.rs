@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::ops::RangeInclusive;
 
 use socket2::{Domain, Socket, Type};
@@ -65,6 +65,14 @@ impl Root {
             ]);
         }
         Ok((self.host.as_str(), port).to_socket_addrs()?.collect())
+    }
+
+    /// Whether the root has addresses, and none is this host's.
+    pub(super) fn is_elsewhere(&self) -> bool {
+        let is_lacking = |address| {
+            UdpSocket::bind(address).is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable)
+        };
+        self.resolve(0).is_ok_and(|addresses| addresses.into_iter().all(is_lacking))
     }
 
     fn is_localhost(&self) -> bool {
