@@ -119,6 +119,31 @@ fn a_launcher_that_is_killed_ends_the_job() {
 }
 
 #[test]
+fn a_launcher_whose_own_ranks_have_ended_tells_the_others_which_signal_ended_it() {
+    for signalled in [0, 1] {
+        // The child outlives its rank, and signals once the launcher has collected that.
+        let body = format!(
+            r#"[ $COLL_RANK = {signalled} ] || exec sleep 300
+            {{ while kill -0 $$; do sleep 0.02; done; kill -TERM $PPID; }} >/dev/null 2>&1 &"#
+        );
+        let ended = job(&[1, 1], |_, options| script(options, &body));
+        assert_eq!((ended[signalled].status, ended[signalled].stderr.as_str()), (143, ""));
+        assert_all_say(&ended[1 - signalled..][..1], 143, ") was ended by SIGTERM");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_node_that_cannot_write_its_output_says_so_before_the_verdict() {
+    let ended = job(&[1, 1], |node, options| {
+        let (program, file) = [("sleep 300", "/dev/null"), ("yes", "/dev/full")][node];
+        common::shell(&format!(r#""$COLL" run {options} {program} >{file}"#))
+    });
+    assert_all_say(&ended, 141, "rank 1 was killed by SIGPIPE");
+    assert!(ended[1].stderr.contains("cannot write the output: No space"), "{ended:?}");
+}
+
+#[test]
 fn a_node_that_never_comes_is_named() {
     let mut command = coll(&format!("run -n 1 --nodes 3 --node-rank 0 --root {} true", root()));
     command.env("COLL_START_TIMEOUT", "100ms");
@@ -143,7 +168,7 @@ fn a_time_limit_ends_even_ranks_that_ignore_it() {
     succeed(script("-n 2 --time-limit 1h", "true"));
     let limit = |node| if node == 1 { "--time-limit 200ms" } else { "" };
     let ended = job(&[1, 1], |node, options| script(&format!("{options} {}", limit(node)), body));
-    assert_all_say(&ended, 124, "time limit of 200ms");
+    assert_all_say(&ended, 124, "time limit of 200ms, given on node 1 (host ");
 }
 
 #[test]

@@ -46,17 +46,18 @@ pub(super) fn follow(
             kill_at = kill_at.or(Some(Instant::now() + GRACE));
         };
         match event {
-            Some(Event::Node(_, Some(Message::End { status, message }))) => {
+            Some(Event::Node(_, Ok(Message::End { status, message }))) => {
                 if status != 0 {
                     end_here();
                 }
                 (verdict, overdue) = (Some(Failure::new(status, message)), None);
             }
-            Some(Event::Node(_, None)) if verdict.is_none() => {
+            Some(Event::Node(_, Err(loss))) if verdict.is_none() => {
                 if !keep_going {
                     end_here();
                 }
-                verdict = Some(Failure::new(FAILED, "lost the launcher of node 0"));
+                let why = format!("lost the launcher of {}: {loss}", leader.name());
+                verdict = Some(Failure::new(FAILED, why));
             }
             Some(Event::TimeIsUp(failure)) if verdict.is_none() => {
                 leader.send(&Message::end(Some(&failure)));
@@ -67,13 +68,18 @@ pub(super) fn follow(
                 end_here();
                 verdict = Some(failure);
             }
-            Some(Event::Node(_, Some(Message::Signal(signal)))) => forward(signal, &group),
+            Some(Event::Node(_, Ok(Message::Signal(signal)))) => forward(signal, &group),
             Some(Event::Node(..) | Event::TimeIsUp(_)) => {}
             None => {
                 if let Some((_, failure)) = overdue.take_if(|(at, _)| *at <= Instant::now()) {
                     end_here();
                     verdict = Some(failure);
                 } else {
+                    // With no verdict, only the user makes this launcher end ranks. The leader must
+                    // hear so first, or it would take them for the cause.
+                    if verdict.is_none() && group.running() > 0 {
+                        leader.send(&Message::Interrupted);
+                    }
                     group.signal(Signal::KILL);
                     kill_at = None;
                 }
@@ -96,6 +102,12 @@ pub(super) fn follow(
 
     let (Some(verdict), Some(relayed)) = (verdict, relayed) else { unreachable!("both have come") };
     let lost_output = relayed.error.filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
-    let failure = (verdict.status != 0).then_some(verdict).or(lost_output.map(Failure::of_output));
+    let failure = match lost_output.map(Failure::of_output) {
+        // No other launcher knows of it, and it may be why ranks have failed.
+        Some(own) if verdict.status != 0 => {
+            Some(Failure::new(verdict.status, format!("{}\n{}", own.message, verdict.message)))
+        }
+        own => own.or((verdict.status != 0).then_some(verdict)),
+    };
     conclude(group, failure, relayed.stderr_is_mid_line)
 }

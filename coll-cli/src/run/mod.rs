@@ -27,7 +27,7 @@ use coll_boot::launch::{Job, NodeJob};
 
 use self::followers::Followers;
 use self::group::Group;
-use self::nodes::{Message, Nodes};
+use self::nodes::{Heard, Nodes};
 use self::relay::Relay;
 pub(crate) use self::signals::is_ignored;
 pub(crate) use self::start::cannot_run;
@@ -136,7 +136,7 @@ enum Event {
     /// The relay has passed on all that it will.
     Relayed(relay::Outcome),
     /// The launcher of this node has said something, or has gone.
-    Node(usize, Option<Message>),
+    Node(usize, Heard),
     TimeIsUp(Failure),
 }
 
@@ -178,14 +178,15 @@ fn run(launch: &Launch<'_>, mut job: Job, mut nodes: Option<&mut Nodes>) -> Resu
 
     let (sender, events) = mpsc::channel();
     for peer in nodes.iter_mut().flat_map(|nodes| &mut nodes.peers) {
-        let (node, heard, sender) = (peer.node, peer.messages().map(Some), sender.clone());
+        let (node, heard, sender) = (peer.node, peer.messages(), sender.clone());
         let pass_on = move |message| drop(sender.send(Event::Node(node, message)));
-        background(move || heard.chain([None]).for_each(pass_on)).map_err(cannot)?;
+        background(move || heard.for_each(pass_on)).map_err(cannot)?;
     }
     if let Some(limit) = launch.time_limit {
         let (sender, shown) = (sender.clone(), humantime::format_duration(limit));
+        let place = nodes.as_ref().map_or(String::new(), |it| format!(", given on {}", it.name()));
         let failure =
-            Failure::new(TIMED_OUT, format!("the job ran past its time limit of {shown}"));
+            Failure::new(TIMED_OUT, format!("the job ran past its time limit of {shown}{place}"));
         background(move || {
             thread::sleep(limit);
             drop(sender.send(Event::TimeIsUp(failure)));

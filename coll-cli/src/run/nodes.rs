@@ -3,7 +3,8 @@
 //! Node 0's launcher *leads*: it hears of every rank's end, ends the job after a failure, and gives
 //! the verdict. The others follow it.
 
-use std::io::{self, BufReader, Write};
+use std::fmt;
+use std::io::{self, BufReader, ErrorKind, Write};
 use std::net::TcpStream;
 use std::ops::Range;
 use std::time::Duration;
@@ -57,6 +58,7 @@ pub(super) enum Message {
     },
     /// The leader's answer.
     Welcome {
+        host: String,
         first_rank: usize,
         size: usize,
     },
@@ -70,6 +72,8 @@ pub(super) enum Message {
     },
     /// From the leader, for the follower's ranks.
     Signal(i32),
+    /// From a follower that is about to kill its ranks after a second interrupt.
+    Interrupted,
     /// From a follower, that the job must end. From the leader, that it has; status 0 is success.
     End {
         status: u8,
@@ -82,6 +86,30 @@ impl Message {
         let (status, message) = failure.map_or((0, ""), |it| (it.status, &it.message));
         Self::End { status, message: message.into() }
     }
+}
+
+/// Why another node's launcher is heard no more.
+#[derive(Clone, Copy)]
+pub(super) enum Loss {
+    Closed,
+    Silent,
+    /// It has not confirmed that its ranks were killed.
+    Unresponsive,
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Closed => "it has exited or was killed",
+            Self::Silent => "its host has stopped answering",
+            Self::Unresponsive => "it is stopped, or its host has stopped answering",
+        })
+    }
+}
+
+/// How a verdict names a node.
+fn name(node: usize, host: &str) -> String {
+    format!("node {node} (host {host})")
 }
 
 /// Another node's launcher.
@@ -107,6 +135,10 @@ impl Peer {
         Ok(Self { node, host: String::new(), ranks: 0..0, stream, reader })
     }
 
+    pub(super) fn name(&self) -> String {
+        name(self.node, &self.host)
+    }
+
     /// A connection that has broken shows when it is read.
     pub(super) fn send(&self, message: &Message) {
         let bytes = serde_json::to_vec(message).expect("a message is plain data");
@@ -114,19 +146,25 @@ impl Peer {
     }
 
     fn receive(&mut self) -> Option<Message> {
-        read(self.reader.as_mut()?)
+        read(self.reader.as_mut()?).ok()
     }
 
-    /// All that it says from now on, until it has gone.
-    pub(super) fn messages(&mut self) -> impl Iterator<Item = Message> + Send + use<> {
+    /// All that it says from now on, and last why it has gone.
+    pub(super) fn messages(&mut self) -> impl Iterator<Item = Heard> + Send + use<> {
         let _ = self.stream.set_read_timeout(None);
         let mut reader = self.reader.take();
-        std::iter::from_fn(move || read(reader.as_mut()?))
+        std::iter::from_fn(move || Some(read(reader.as_mut()?).inspect_err(|_| reader = None)))
     }
 }
 
-fn read(reader: &mut BufReader<TcpStream>) -> Option<Message> {
-    serde_json::Deserializer::from_reader(reader).into_iter().next()?.ok()
+pub(super) type Heard = Result<Message, Loss>;
+
+fn read(reader: &mut BufReader<TcpStream>) -> Heard {
+    let mut json = serde_json::Deserializer::from_reader(reader);
+    Message::deserialize(&mut json).map_err(|error| match error.io_error_kind() {
+        None | Some(ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => Loss::Closed,
+        Some(_) => Loss::Silent,
+    })
 }
 
 /// This launcher's place among several.
@@ -177,8 +215,19 @@ pub(super) fn meet(options: &Options, ranks: usize) -> Result<Option<Nodes>> {
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 impl Nodes {
+    pub(super) fn name(&self) -> String {
+        name(self.node, &coll_boot::host_name())
+    }
+
+    /// Says how this launcher ends. A signal needs no message here, but does on the other hosts.
     pub(super) fn tell(&self, failure: Option<&Failure>) {
-        self.peers.iter().for_each(|peer| peer.send(&Message::end(failure)));
+        let by_signal = failure.filter(|it| it.message.is_empty()).and_then(|it| {
+            let signal = signal_hook::low_level::signal_name(i32::from(it.status) - 128)?;
+            let why = format!("the launcher of {} was ended by {signal}", self.name());
+            Some(Failure::new(it.status, why))
+        });
+        let end = Message::end(by_signal.as_ref().or(failure));
+        self.peers.iter().for_each(|peer| peer.send(&end));
     }
 
     fn number_all_ranks(&mut self) -> Result<()> {
@@ -196,7 +245,8 @@ impl Nodes {
         }
         coll::launch::Job::new(self.size)?;
         for peer in &self.peers {
-            peer.send(&Message::Welcome { first_rank: peer.ranks.start, size: self.size });
+            let host = coll_boot::host_name();
+            peer.send(&Message::Welcome { host, first_rank: peer.ranks.start, size: self.size });
         }
         Ok(())
     }
@@ -205,8 +255,8 @@ impl Nodes {
         let (version, host) = (VERSION.into(), coll_boot::host_name());
         self.peers[0].send(&Message::Hello { version, host, ranks: self.size });
         match self.peers[0].receive() {
-            Some(Message::Welcome { first_rank, size }) => {
-                (self.first_rank, self.size) = (first_rank, size);
+            Some(Message::Welcome { host, first_rank, size }) => {
+                (self.peers[0].host, self.first_rank, self.size) = (host, first_rank, size);
                 Ok(())
             }
             Some(Message::End { status, message }) => Err(Failure::new(status, message)),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use super::followers::Followers;
+use super::followers::{Demand, Followers};
 use super::group::Group;
 use super::verdict::Verdict;
 use super::{Event, signals};
@@ -87,17 +87,16 @@ pub(super) fn supervise(
             }
             _ => Some(events.recv().expect("the signal thread never ends")),
         };
-        let mut reason_to_end = None;
+        let mut demand = None;
         match event {
             None => phase = escalate(phase, (&group, &mut followers), &mut verdict),
             Some(Event::Child(first)) => {
                 group.reap(first).into_iter().for_each(|(rank, how)| verdict.record(rank, how));
             }
-            Some(Event::Node(node, message)) => {
-                reason_to_end = followers.hear(node, message, &mut verdict);
-            }
+            Some(Event::Node(node, heard)) => demand = followers.hear(node, heard, &mut verdict),
             Some(Event::TimeIsUp(failure)) => {
-                reason_to_end = Some(failure).filter(|_| group.running() + followers.running() > 0);
+                demand =
+                    (group.running() + followers.running() > 0).then_some(Demand::End(failure));
             }
             Some(Event::Signal(signal)) => {
                 let is_second_interrupt = take_signal(signal, &group, &mut first_interrupt)?;
@@ -107,8 +106,13 @@ pub(super) fn supervise(
             }
             Some(Event::Relayed(outcome)) => relayed = Some(outcome),
         }
-        phase = match (phase, reason_to_end) {
-            (Phase::Healthy, Some(reason)) => {
+        phase = match (phase, demand) {
+            (Phase::Killed { .. } | Phase::Over, _) => phase,
+            (_, Some(Demand::Kill(node))) => {
+                verdict.note_interrupt_on(node);
+                kill((&group, &followers), &mut verdict)
+            }
+            (Phase::Healthy, Some(Demand::End(reason))) => {
                 verdict.put_down_to(reason);
                 terminate((&group, &followers), &mut verdict)
             }
@@ -142,6 +146,13 @@ fn terminate((group, followers): (&Group, &Followers<'_>), verdict: &mut Verdict
     Phase::Terminating { until: Instant::now() + GRACE }
 }
 
+fn kill((group, followers): (&Group, &Followers<'_>), verdict: &mut Verdict) -> Phase {
+    verdict.close();
+    group.signal(Signal::KILL);
+    followers.signal(Signal::KILL);
+    Phase::Killed { until: Instant::now() + CULPRITS_GRACE }
+}
+
 fn escalate(
     phase: Phase,
     (group, followers): (&Group, &mut Followers<'_>),
@@ -155,15 +166,10 @@ fn escalate(
             terminate((group, followers), verdict)
         }
         Phase::Killed { .. } => {
-            followers.give_up();
+            followers.give_up(verdict);
             Phase::Over
         }
-        _ => {
-            verdict.close();
-            group.signal(Signal::KILL);
-            followers.signal(Signal::KILL);
-            Phase::Killed { until: Instant::now() + CULPRITS_GRACE }
-        }
+        _ => kill((group, followers), verdict),
     }
 }
 

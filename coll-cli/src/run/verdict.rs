@@ -22,6 +22,8 @@ pub(super) struct Verdict {
     blame_of_nodes: BTreeMap<usize, Vec<(usize, usize)>>,
     /// A cause that is no rank's end, such as a lost node or the time limit.
     other_cause: Option<Failure>,
+    /// The other node on which the user has interrupted the job twice.
+    interrupted_node: Option<String>,
     /// What the log held when the launcher began to end the ranks. How they exit after that, and
     /// whom they blame, says nothing.
     final_blame: Option<Vec<(usize, usize)>>,
@@ -79,6 +81,7 @@ impl Verdict {
             log,
             blame_of_nodes: BTreeMap::new(),
             other_cause: None,
+            interrupted_node: None,
             final_blame: None,
             places: Vec::new(),
             explained: explained.to_vec(),
@@ -104,6 +107,19 @@ impl Verdict {
         }
     }
 
+    /// Takes the loss of the node that has `ranks`. Ranks may notice a silent host before the
+    /// launchers do, so it is the cause even later, if the blame ends at a rank that was running there.
+    pub(super) fn put_down_to_loss(&mut self, ranks: &Range<usize>, cause: Failure) {
+        let is_blamed = self.running_culprit().is_some_and(|rank| ranks.contains(&rank));
+        if self.final_blame.is_none() || is_blamed {
+            self.other_cause.get_or_insert(cause);
+        }
+    }
+
+    pub(super) fn note_interrupt_on(&mut self, node: String) {
+        self.interrupted_node = Some(node);
+    }
+
     pub(super) fn record(&mut self, rank: usize, status: ExitStatus) {
         if self.final_blame.is_none() {
             let exited = End::Exited(status.code().unwrap_or_default() as u8);
@@ -117,8 +133,11 @@ impl Verdict {
     }
 
     pub(super) fn culprit_is_running(&self) -> bool {
-        self.other_cause.is_none()
-            && self.finding().is_some_and(|finding| self.fate(finding.culprit) == Fate::Running)
+        self.other_cause.is_none() && self.running_culprit().is_some()
+    }
+
+    fn running_culprit(&self) -> Option<usize> {
+        Some(self.finding()?.culprit).filter(|&rank| self.fate(rank) == Fate::Running)
     }
 
     /// Notes that the launcher is ending the ranks that still run.
@@ -159,7 +178,8 @@ impl Verdict {
             // With no failure, only the user makes the launcher end ranks.
             if let ended @ 1.. = self.ends.iter().filter(|end| end.is_none()).count() {
                 let ranks = if ended == 1 { "rank" } else { "ranks" };
-                let message = format!("killed {ended} {ranks} after a second interrupt");
+                let mut message = format!("killed {ended} {ranks} after a second interrupt");
+                message.extend(self.interrupted_node.iter().map(|node| format!(" on {node}")));
                 return Some(Failure::new(status_of_signal(libc::SIGINT), message));
             }
             let lost_output = output_error.filter(|e| e.kind() != io::ErrorKind::BrokenPipe);

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# `coll status` with no argument, across two test hosts, and between two users. It all runs in
-# namespaces of its own, so it sees no other job, and nothing outlives it. Needs root, or sudo.
+# `coll status` with no argument, across two test hosts, and between two users; then `coll run` on
+# those hosts. It all runs in namespaces of its own, so it sees no other job, and nothing outlives it.
+# Needs root, or sudo.
 # usage: hosts.sh [PROGRAM]
 set -euo pipefail
 cd "$(dirname "$0")/../../.."
@@ -15,6 +16,7 @@ PATH=$PATH:/usr/sbin:/sbin
 # Another user may not be able to enter the checkout.
 mount -t tmpfs -o mode=755 none /run
 install "$2" /run/coll
+install coll-cli/tests/run_hosts.sh /run
 cd /
 mount -t tmpfs none /tmp
 mount -t tmpfs none /dev/shm
@@ -118,3 +120,8 @@ done
 left=$(find /dev/shm /tmp -mindepth 1)
 [[ -z $left ]] || fail "files are left: $left"
 echo "coll status has passed on the test hosts."
+
+# The others may already have ended over the first one's death.
+kill -KILL "${pids[@]}" 2>/dev/null || true
+wait 2>/dev/null
+/run/run_hosts.sh
