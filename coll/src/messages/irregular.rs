@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use coll_core::Pattern;
 
 use crate::transfer::{Transfer, room};
-use crate::{Result, Status, Team};
+use crate::{ErrorKind, Result, Status, Team};
 
 /// # Irregular messages
 ///
@@ -30,7 +30,7 @@ use crate::{Result, Status, Team};
 /// ## When a possible sender goes
 ///
 /// A receive or a probe from any rank that has no message fails with
-/// [`RankGone`](crate::ErrorKind::RankGone) once for each rank of the team that is known to have
+/// [`RankGone`](ErrorKind::RankGone) once for each rank of the team that is known to have
 /// died, which [`Error::rank`](crate::Error::rank) names. That poisons nothing, and the next one
 /// waits for the others. A rank that has left in good order is passed over, until none is left.
 /// So is one of which no rank could see whether it died or left, unless the team is
@@ -54,21 +54,29 @@ impl Team {
     /// Receives a message of any length.
     ///
     /// # Errors
-    /// As for [`receive_any`](Self::receive_any); or [`Limit`](crate::ErrorKind::Limit) if there is
+    /// As for [`receive_any`](Self::receive_any); or [`Limit`](ErrorKind::Limit) if there is
     /// no memory for the message, which then stays to be received.
     pub fn receive_vec<T: Pod>(
         &mut self,
         from: impl Into<Option<usize>>,
         tag: impl Into<Option<u32>>,
     ) -> Result<(Vec<T>, Status)> {
-        let status = self.probe(from, tag)?;
+        let (from, tag) = (from.into(), tag.into());
+        let status = self.probe(from, tag).or_else(|error| match (from, error.kind()) {
+            // A probe fails alone if the rank that it names has gone. A receive must poison the
+            // team, since other ranks may be waiting for this one.
+            (Some(_), ErrorKind::RankGone) => {
+                self.receive_any::<T>(&mut [], from, tag).and(Err(error))
+            }
+            _ => Err(error),
+        })?;
         // With room for a broken last element, the error says that it is one.
         let (mut values, count) = (Vec::<T>::new(), status.bytes.div_ceil(size_of::<T>().max(1)));
         values.try_reserve_exact(count).map_err(|_| {
             self.word(|words| {
                 let (from, bytes) = (words.rank(status.from), status.bytes);
                 let why = format!("there is no memory for a message of {bytes} bytes from {from}");
-                words.error(crate::ErrorKind::Limit, why)
+                words.error(ErrorKind::Limit, why)
             })
         })?;
         let pattern = Pattern { from: Some(status.from), tag: Some(status.tag) };

@@ -38,6 +38,31 @@ fn every_rank_learns_of_deaths_past_a_stopped_rank_which_is_not_taken_for_dead()
 }
 
 #[test]
+fn a_vector_that_a_dead_rank_never_sent_ends_the_waits_of_others_unless_the_team_is_tolerant() {
+    let mut command = child(|| {
+        let mut team = coll::init().unwrap();
+        let mut rest = (team.rank() < 2).then(|| survivors(&mut team, &[2]).unwrap());
+        team.barrier().unwrap();
+        let Some(rest) = &mut rest else { die() };
+        let words = ["needs rank 2,"];
+        if team.rank() == 0 {
+            team.set_fault_tolerant(true);
+            assert_fails(team.receive_vec::<u8>(2, 0), RankGone, &words);
+            team.send(&[7_u8], 1, 0).unwrap();
+            // Rank 1 never answers.
+            assert_fails(team.receive_vec::<u8>(1, 0), RankGone, &words);
+        } else {
+            assert_eq!(team.receive_vec::<u8>(0, 0).unwrap().0, [7]);
+            assert_fails(team.receive_vec::<u8>(2, 0), RankGone, &words);
+        }
+        rest.barrier().unwrap();
+    });
+    for backend in ["sm", "tcp"] {
+        assert_eq!(launch(3, command.env("COLL_BACKEND", backend)), killed(3, &[2]));
+    }
+}
+
+#[test]
 fn a_rank_that_exits_fails_no_call_that_it_had_finished_though_all_know_that_it_has_gone() {
     let mut command = child(|| {
         let mut team = coll::init().unwrap();
