@@ -90,7 +90,8 @@ impl Team {
         let key = self.context.with_engine(|engine| engine.make_private_team(self.key))?;
         let (mut team, ranks) = (Self::new(self.context.clone(), key), self.size());
         // A rank for which this succeeds goes on to wait for the others in the private team.
-        self.call_roll().inspect_err(|cause| team.abort(&cause.to_string()))?;
+        // That has the same ranks, so it can fail with the same cause.
+        self.call_roll().inspect_err(|cause| drop(team.fail(|_| cause.clone())))?;
         let arena = team.context.with_engine(|engine| engine.backend().arena());
         let home = pages::bytes_of::<T>(len).and_then(|bytes| {
             if let Some(start) = start.filter(|start| start.is_null() || !start.is_aligned()) {
