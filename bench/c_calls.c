@@ -21,7 +21,7 @@ __attribute__((noinline)) void warmed_up(void) { __asm__ volatile(""); }
 
 /* What callgrind counts in. It only jumps on, so as in Rust, setting up the arguments does not count. */
 #define COUNTED(name, parameters, arguments) \
-    __attribute__((noipa)) coll_status_t counted_##name parameters { return coll_##name arguments; }
+    __attribute__((noipa)) coll_result_t counted_##name parameters { return coll_##name arguments; }
 
 static void check(int is_right) {
     if (is_right) return;
@@ -29,7 +29,7 @@ static void check(int is_right) {
     exit(1);
 }
 
-static void ok(coll_status_t status) { check(status == COLL_OK); }
+static void ok(coll_result_t result) { check(result == COLL_OK); }
 
 /* The peer never has a progress thread. */
 static void join(int has_thread) {

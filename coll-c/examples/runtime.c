@@ -19,8 +19,8 @@
 
 enum { RANKS = 3, TASKS = 200, MOST_WATCHED = 8 };
 
-static void must(coll_status_t status) {
-    if (status == COLL_OK) return;
+static void must(coll_result_t result) {
+    if (result == COLL_OK) return;
     fprintf(stderr, "runtime: %s\n", coll_last_error());
     exit(1);
 }
@@ -118,7 +118,7 @@ static void draw_tasks(void) {
         if (task >= TASKS) break;
         my_sum += task * task;
     }
-    must(coll_window_close(counter));
+    must(coll_window_free(counter));
 }
 
 static int rank_main(int rank, int launcher) {

@@ -17,8 +17,8 @@ typedef double row_t[SIDE];
 static coll_team_t world;
 static int rank, ranks, rows;
 
-static void must(coll_status_t status) {
-    if (status == COLL_OK) return;
+static void must(coll_result_t result) {
+    if (result == COLL_OK) return;
     fprintf(stderr, "solver: %s\n", coll_last_error());
     exit(1);
 }

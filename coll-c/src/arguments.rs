@@ -11,7 +11,7 @@ use std::{ptr, slice};
 
 use coll::{Error, Result};
 
-use crate::status::invalid;
+use crate::result::invalid;
 
 #[cold]
 #[inline(never)]

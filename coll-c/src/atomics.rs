@@ -7,7 +7,7 @@ use coll::Result;
 
 use crate::arguments::{Out, natural};
 use crate::handles::Handle;
-use crate::status::{Status, invalid};
+use crate::result::{Code, invalid};
 use crate::windows::with_window;
 
 /// `coll_comparison_t` counts from this.
@@ -36,7 +36,7 @@ macro_rules! atomics {
         #[unsafe(no_mangle)]
         extern "C" fn $wait(
             window: Handle, offset: usize, comparison: c_int, value: $word, seen: Out<$word>,
-        ) -> Status {
+        ) -> Code {
             with_window(window, |window| {
                 seen.offer(window.wait_value(offset, condition(comparison, value)?)?);
                 Ok(())
@@ -46,7 +46,7 @@ macro_rules! atomics {
         #[unsafe(no_mangle)]
         extern "C" fn $test(
             window: Handle, offset: usize, comparison: c_int, value: $word, holds: Out<c_int>,
-        ) -> Status {
+        ) -> Code {
             with_window(window, |window| {
                 let (holds, condition) = (holds.required("holds")?, condition(comparison, value)?);
                 *holds = window.test_value(offset, condition)?.is_some().into();
@@ -58,7 +58,7 @@ macro_rules! atomics {
         #[unsafe(no_mangle)]
         extern "C" fn $name(
             window: Handle, $($operand: $word,)* target: c_int, offset: usize, previous: Out<$word>,
-        ) -> Status {
+        ) -> Code {
             with_window(window, |window| {
                 previous.offer(window.$method($($operand,)* natural(target, "target")?, offset)?);
                 Ok(())

@@ -9,7 +9,7 @@ use coll::{Parts, Result};
 use crate::arguments::{Array, natural, null};
 use crate::handles::Handle;
 use crate::operators::{FIRST_OPERATOR, FIRST_TYPE, Reducer, datatype};
-use crate::status::invalid;
+use crate::result::invalid;
 use crate::teams::TeamEntry;
 
 /// The address that `COLL_IN_PLACE` has.

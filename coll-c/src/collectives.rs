@@ -10,7 +10,7 @@ use crate::call::Arguments;
 use crate::handles::{Claim, Handle};
 use crate::operators::Reducer;
 use crate::pending::{Kept, Pending, Prepared, REQUESTS, issue, store};
-use crate::status::{Status, guard};
+use crate::result::{Code, guard};
 use crate::teams::{TEAMS, TeamEntry};
 
 /// What the quick path has: a team among the first handles, and a built-in operator.
@@ -93,7 +93,7 @@ macro_rules! collectives {
         $(#[$how])*
         unsafe extern "C" fn $function(
             team: Handle, $($name: $type,)* $($request: Out<Handle>)?
-        ) -> Status {
+        ) -> Code {
             let arguments = Arguments { $($name,)* ..Arguments::new(Collective::$collective) };
             // SAFETY: as the header has the caller promise.
             guard(move || unsafe { $form(team, arguments, $($request)?) })
@@ -103,7 +103,7 @@ macro_rules! collectives {
         #[unsafe(no_mangle)]
         pub(crate) unsafe extern "C" fn $export(
             team: Handle, $($name: $type,)* $($request: Out<Handle>)?
-        ) -> Status {
+        ) -> Code {
             collectives!(@any #[cold] #[inline(never)] $collective, twin => $any($($name: $type),*) $($request)?);
             let arguments = Arguments { $($name,)* ..Arguments::new(Collective::$collective) };
             // SAFETY: as the header has the caller promise.

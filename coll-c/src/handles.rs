@@ -17,7 +17,7 @@ use coll::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 
 use crate::arguments::null;
-use crate::status::invalid;
+use crate::result::invalid;
 
 /// So many slots are in the table itself, where they are found soonest.
 const FIRST: usize = 1 << 8;

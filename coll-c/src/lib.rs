@@ -12,8 +12,8 @@ mod notifier;
 mod operators;
 mod pending;
 mod requests;
+mod result;
 mod start;
-mod status;
 mod teams;
 #[cfg(test)]
 mod tests;

@@ -6,8 +6,8 @@ use coll::{Error, Result, Team};
 
 use crate::arguments::{Array, Out, natural};
 use crate::handles::Handle;
-use crate::pending::{Arrival, Message, Pending, issue};
-use crate::status::{Status, guard, invalid};
+use crate::pending::{Arrival, CStatus, Pending, issue};
+use crate::result::{Code, guard, invalid};
 use crate::teams::{TEAMS, with_team};
 use crate::versioned::Versioned;
 
@@ -58,7 +58,7 @@ unsafe extern "C" fn send_any(
     bytes: usize,
     to: c_int,
     tag: i64,
-) -> Status {
+) -> Code {
     // SAFETY: as the header has the caller promise.
     with_team(team, |team| unsafe {
         let (to, tag) = check_send(buffer, bytes, to, tag)?;
@@ -73,7 +73,7 @@ unsafe extern "C" fn coll_send(
     bytes: usize,
     to: c_int,
     tag: i64,
-) -> Status {
+) -> Code {
     let Some(entry) = TEAMS.claim_usual(team) else {
         // SAFETY: as the header has the caller promise.
         return unsafe { send_any(team, buffer, bytes, to, tag) };
@@ -96,7 +96,7 @@ unsafe extern "C" fn coll_isend(
     to: c_int,
     tag: i64,
     request: Out<Handle>,
-) -> Status {
+) -> Code {
     let start = || {
         let (team, (to, tag)) = (&mut TEAMS.claim(team)?.team, check_send(buffer, bytes, to, tag)?);
         // SAFETY: as the header has the caller promise.
@@ -112,28 +112,28 @@ unsafe extern "C" fn coll_receive(
     room: usize,
     from: c_int,
     tag: i64,
-    message: Versioned<Message>,
-) -> Status {
+    status: Versioned<CStatus>,
+) -> Code {
     let Some(entry) = TEAMS.claim_usual(team) else {
         // SAFETY: as the header has the caller promise.
-        return unsafe { receive_any(team, buffer, room, from, tag, message) };
+        return unsafe { receive_any(team, buffer, room, from, tag, status) };
     };
     guard(
         #[inline(always)]
         move || {
             let mut entry = entry;
-            let (team, message) = (&mut entry.team, message.report("message")?);
+            let (team, status) = (&mut entry.team, status.report("status")?);
             let (address, named) = (buffer.address(), (Some(from as usize), Some(tag as u32)));
             // SAFETY: as the header has the caller promise.
             unsafe {
                 // Each arm is compiled apart, so that a call pays only for what it asks.
-                match (is_usual(buffer, room, from, tag), message.is_wanted()) {
+                match (is_usual(buffer, room, from, tag), status.is_wanted()) {
                     (true, false) => _ = team.receive_raw(address, room, named.0, named.1)?,
                     (true, true) => {
-                        message.describe(Some(team.receive_raw(address, room, named.0, named.1)?))
+                        status.describe(Some(team.receive_raw(address, room, named.0, named.1)?))
                     }
                     (false, _) => {
-                        message.describe(Some(receive_unusual(team, buffer, room, from, tag)?))
+                        status.describe(Some(receive_unusual(team, buffer, room, from, tag)?))
                     }
                 }
             }
@@ -150,13 +150,13 @@ unsafe extern "C" fn receive_any(
     room: usize,
     from: c_int,
     tag: i64,
-    message: Versioned<Message>,
-) -> Status {
+    status: Versioned<CStatus>,
+) -> Code {
     with_team(team, |team| {
-        let message = message.report("message")?;
+        let status = status.report("status")?;
         // SAFETY: as the header has the caller promise.
-        let status = unsafe { receive_unusual(team, buffer, room, from, tag) };
-        status.map(|status| message.describe(Some(status)))
+        let arrived = unsafe { receive_unusual(team, buffer, room, from, tag) };
+        arrived.map(|arrived| status.describe(Some(arrived)))
     })
 }
 
@@ -182,7 +182,7 @@ unsafe extern "C" fn coll_ireceive(
     from: c_int,
     tag: i64,
     request: Out<Handle>,
-) -> Status {
+) -> Code {
     let start = || {
         let team = &mut TEAMS.claim(team)?.team;
         let (data, (from, tag)) = (buffer.start(room, "buffer")?, pattern(from, tag)?);
@@ -204,29 +204,24 @@ unsafe extern "C" fn coll_send_receive(
     room: usize,
     from: c_int,
     tag: i64,
-    message: Versioned<Message>,
-) -> Status {
+    status: Versioned<CStatus>,
+) -> Code {
     with_team(team, |team| {
         let (sent, to) = ((input.start(bytes, "input")?.cast_const(), bytes), natural(to, "to")?);
         let (received, from) = ((output.start(room, "output")?, room), natural(from, "from")?);
-        let (tag, message) = (exact_tag(tag)?, message.report("message")?);
+        let (tag, status) = (exact_tag(tag)?, status.report("status")?);
         // SAFETY: as the header has the caller promise.
-        let status = unsafe { team.send_receive_raw(sent, to, received, from, tag) };
-        message.describe(Some(status?));
+        let arrived = unsafe { team.send_receive_raw(sent, to, received, from, tag) };
+        status.describe(Some(arrived?));
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_probe(
-    team: Handle,
-    from: c_int,
-    tag: i64,
-    message: Versioned<Message>,
-) -> Status {
+extern "C" fn coll_probe(team: Handle, from: c_int, tag: i64, status: Versioned<CStatus>) -> Code {
     with_team(team, |team| {
-        let ((from, tag), message) = (pattern(from, tag)?, message.report("message")?);
-        message.describe(Some(team.probe(from, tag)?));
+        let ((from, tag), status) = (pattern(from, tag)?, status.report("status")?);
+        status.describe(Some(team.probe(from, tag)?));
         Ok(())
     })
 }
@@ -237,14 +232,14 @@ extern "C" fn coll_try_probe(
     from: c_int,
     tag: i64,
     found: Out<c_int>,
-    message: Versioned<Message>,
-) -> Status {
+    status: Versioned<CStatus>,
+) -> Code {
     with_team(team, |team| {
-        let (found, message) = (found.required("found")?, message.report("message")?);
+        let (found, status) = (found.required("found")?, status.report("status")?);
         let (from, tag) = pattern(from, tag)?;
-        let status = team.try_probe(from, tag)?;
-        *found = status.is_some().into();
-        message.describe(status);
+        let arrived = team.try_probe(from, tag)?;
+        *found = arrived.is_some().into();
+        status.describe(arrived);
         Ok(())
     })
 }

@@ -9,7 +9,7 @@ use coll::Notifier;
 use crate::arguments::Out;
 use crate::handles::{Handle, Kind, Object, Table};
 use crate::pending::REQUESTS;
-use crate::status::{Status, guard};
+use crate::result::{Code, guard};
 
 impl Object for Arc<Notifier> {
     const KIND: Kind = Kind::Notifier;
@@ -19,7 +19,7 @@ impl Object for Arc<Notifier> {
 static NOTIFIERS: Table<Arc<Notifier>> = Table::new();
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_notifier_create(notifier: Out<Handle>, descriptor: Out<c_int>) -> Status {
+extern "C" fn coll_notifier_create(notifier: Out<Handle>, descriptor: Out<c_int>) -> Code {
     guard(|| {
         let (handle, descriptor) = (notifier.required("notifier")?, descriptor.required("fd")?);
         *descriptor = -1;
@@ -31,7 +31,7 @@ extern "C" fn coll_notifier_create(notifier: Out<Handle>, descriptor: Out<c_int>
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_notifier_watch(notifier: Handle, request: Handle, ended: Out<c_int>) -> Status {
+extern "C" fn coll_notifier_watch(notifier: Handle, request: Handle, ended: Out<c_int>) -> Code {
     guard(|| {
         let (ended, notifier) = (ended.required("ended")?, NOTIFIERS.copy(notifier)?);
         *ended = REQUESTS.claim(request)?.watch(&notifier).into();
@@ -40,11 +40,11 @@ extern "C" fn coll_notifier_watch(notifier: Handle, request: Handle, ended: Out<
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_notifier_clear(notifier: Handle) -> Status {
+extern "C" fn coll_notifier_clear(notifier: Handle) -> Code {
     guard(|| NOTIFIERS.copy(notifier).map(|notifier| notifier.clear()))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_notifier_free(notifier: Handle) -> Status {
+extern "C" fn coll_notifier_free(notifier: Handle) -> Code {
     guard(|| NOTIFIERS.claim_in_turn(notifier).map(|notifier| drop(notifier.remove())))
 }

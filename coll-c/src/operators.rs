@@ -10,7 +10,7 @@ use coll::{Error, Result};
 
 use crate::arguments::{Out, State, null};
 use crate::handles::{Handle, Kind, Object, Table};
-use crate::status::{Status, guard, invalid};
+use crate::result::{Code, guard, invalid};
 
 /// Enumerators count from these, in the order of `ALL`. They lie apart, and away from 0, so that
 /// swapped arguments and zeroed ones are errors.
@@ -48,7 +48,7 @@ pub(crate) fn datatype(code: c_int) -> Result<Datatype> {
     #[cold]
     #[inline(never)]
     fn unknown(code: c_int) -> Error {
-        invalid(format!("`type` is {code}, which is none of coll_type_t's enumerators"))
+        invalid(format!("`datatype` is {code}, which is none of coll_datatype_t's enumerators"))
     }
     let nth = code.wrapping_sub(FIRST_TYPE) as u32 as usize;
     // SAFETY: `ALL` is in the order of the discriminants. Knowing that spares a look into it.
@@ -109,7 +109,7 @@ impl Callback {
         let element = self.element;
         if datatype != Datatype::U8 && datatype.size() != element {
             return Err(invalid(format!(
-                "`op` has elements of {element} bytes, so `type` must have that size or be \
+                "`op` has elements of {element} bytes, so `datatype` must have that size or be \
                  COLL_BYTE, but it is {datatype}"
             )));
         }
@@ -166,7 +166,7 @@ extern "C" fn coll_op_create(
     element: usize,
     commutative: c_int,
     op: Out<Handle>,
-) -> Status {
+) -> Code {
     guard(|| {
         let (op, function) = (op.required("op")?, function.ok_or_else(|| null("function"))?);
         let most = UserOperator::MAX_ELEMENT;
@@ -181,7 +181,7 @@ extern "C" fn coll_op_create(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_op_free(op: Handle) -> Status {
+extern "C" fn coll_op_free(op: Handle) -> Code {
     guard(|| match built_in(op) {
         Some(operator) => Err(invalid(format!("`op` is {operator}, which is built in"))),
         None => OPERATORS.claim_in_turn(op).map(|callback| drop(callback.remove())),

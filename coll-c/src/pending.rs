@@ -15,7 +15,7 @@ use crate::arguments::Out;
 use crate::call::Arguments;
 use crate::handles::{Claim, Handle, Kind, Object, Table};
 use crate::operators::{Callback, Reducer};
-use crate::status::invalid;
+use crate::result::invalid;
 use crate::teams::{TEAMS, TeamEntry};
 use crate::versioned::Report;
 
@@ -98,9 +98,9 @@ impl Arrival {
     }
 }
 
-/// `coll_message_t`.
+/// `coll_status_t`.
 #[repr(C)]
-pub(crate) struct Message {
+pub(crate) struct CStatus {
     size: usize,
     bytes: usize,
     tag: i64,
@@ -108,19 +108,19 @@ pub(crate) struct Message {
     reserved: c_int,
 }
 
-impl Message {
+impl CStatus {
     #[inline(always)]
-    pub(crate) fn new(size: usize, status: Option<coll::Status>) -> Self {
+    pub(crate) fn new(size: usize, arrived: Option<coll::Status>) -> Self {
         let (from, tag, bytes) =
-            status.map_or((-1, -1, 0), |it| (it.from as c_int, it.tag.into(), it.bytes));
+            arrived.map_or((-1, -1, 0), |it| (it.from as c_int, it.tag.into(), it.bytes));
         Self { size, bytes, tag, from, reserved: 0 }
     }
 }
 
-impl Report<Message> {
+impl Report<CStatus> {
     #[inline(always)]
-    pub(crate) fn describe(self, status: Option<coll::Status>) {
-        self.fill(|size| Message::new(size, status));
+    pub(crate) fn describe(self, arrived: Option<coll::Status>) {
+        self.fill(|size| CStatus::new(size, arrived));
     }
 }
 
@@ -242,7 +242,7 @@ impl Pending {
 pub(crate) fn conclude(
     mut pending: Claim<Pending>,
     handle: &mut Handle,
-    message: Report<Message>,
+    status: Report<CStatus>,
 ) -> Result<()> {
     match &mut *pending {
         Pending::Persistent(prepared) => prepared.wait()?,
@@ -255,10 +255,10 @@ pub(crate) fn conclude(
         }
         _ => {
             *handle = Handle::NULL;
-            return wait(pending).map(|status| message.describe(status));
+            return wait(pending).map(|arrived| status.describe(arrived));
         }
     }
-    message.describe(None);
+    status.describe(None);
     Ok(())
 }
 

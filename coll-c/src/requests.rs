@@ -7,12 +7,12 @@ use coll::{Error, Result};
 
 use crate::arguments::{Array, Out, State, duration, null};
 use crate::handles::{Claim, Handle};
-use crate::pending::{Message, Pending, REQUESTS, conclude};
-use crate::status::{Status, guard, invalid};
+use crate::pending::{CStatus, Pending, REQUESTS, conclude};
+use crate::result::{Code, guard, invalid};
 use crate::versioned::{Report, Versioned};
 
 /// `coll_end_fn`.
-type EndFunction = extern "C" fn(State, Status, *const Message);
+type EndFunction = extern "C" fn(State, Code, *const CStatus);
 
 #[inline(always)]
 fn claim(request: Option<&mut Handle>) -> Result<(Claim<Pending>, &mut Handle)> {
@@ -30,13 +30,13 @@ fn claim_all(handles: &[Handle]) -> Result<Vec<(usize, Claim<Pending>)>> {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_wait(request: Option<&mut Handle>, message: Versioned<Message>) -> Status {
+extern "C" fn coll_wait(request: Option<&mut Handle>, status: Versioned<CStatus>) -> Code {
     guard(
         #[inline(always)]
         || {
-            let message = message.report("message")?;
+            let status = status.report("status")?;
             let (pending, handle) = claim(request)?;
-            conclude(pending, handle, message)
+            conclude(pending, handle, status)
         },
     )
 }
@@ -44,14 +44,14 @@ extern "C" fn coll_wait(request: Option<&mut Handle>, message: Versioned<Message
 fn conclude_if(
     request: Option<&mut Handle>,
     ended: Out<c_int>,
-    message: Versioned<Message>,
+    status: Versioned<CStatus>,
     has_ended: impl FnOnce(&mut Pending) -> Result<bool>,
-) -> Status {
+) -> Code {
     guard(|| {
-        let (ended, message) = (ended.required("ended")?, message.report("message")?);
+        let (ended, status) = (ended.required("ended")?, status.report("status")?);
         let (mut pending, handle) = claim(request)?;
         *ended = has_ended(&mut pending)?.into();
-        if *ended == 0 { Ok(()) } else { conclude(pending, handle, message) }
+        if *ended == 0 { Ok(()) } else { conclude(pending, handle, status) }
     })
 }
 
@@ -59,19 +59,19 @@ fn conclude_if(
 extern "C" fn coll_test(
     request: Option<&mut Handle>,
     ended: Out<c_int>,
-    message: Versioned<Message>,
-) -> Status {
-    conclude_if(request, ended, message, |pending| Ok(pending.test()))
+    status: Versioned<CStatus>,
+) -> Code {
+    conclude_if(request, ended, status, |pending| Ok(pending.test()))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_wait_for(
+extern "C" fn coll_test_for(
     request: Option<&mut Handle>,
     seconds: f64,
     ended: Out<c_int>,
-    message: Versioned<Message>,
-) -> Status {
-    conclude_if(request, ended, message, |pending| {
+    status: Versioned<CStatus>,
+) -> Code {
+    conclude_if(request, ended, status, |pending| {
         Ok(duration(seconds)?.is_none_or(|limit| pending.test_until(Instant::now() + limit)))
     })
 }
@@ -81,25 +81,25 @@ unsafe extern "C" fn coll_wait_any(
     requests: Array<Handle>,
     count: usize,
     index: Out<usize>,
-    message: Versioned<Message>,
-) -> Status {
+    status: Versioned<CStatus>,
+) -> Code {
     guard(|| {
         let index = index.required("index")?;
         *index = count;
         // SAFETY: as the header has the caller promise.
         let handles = unsafe { requests.write(count, "requests") }?;
-        let (message, mut claims) = (message.report("message")?, claim_all(handles)?);
+        let (status, mut claims) = (status.report("status")?, claim_all(handles)?);
         claims.retain_mut(|(_, pending)| pending.as_any().is_some());
         let mut running = Vec::from_iter(claims.iter_mut().filter_map(|(_, it)| it.as_any()));
         let Some(ended) = coll::wait_any_of(&mut running) else { return Ok(()) };
         let (nth, pending) = claims.swap_remove(ended);
         *index = nth;
-        conclude(pending, &mut handles[nth], message)
+        conclude(pending, &mut handles[nth], status)
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn coll_wait_all(requests: Array<Handle>, count: usize) -> Status {
+unsafe extern "C" fn coll_wait_all(requests: Array<Handle>, count: usize) -> Code {
     guard(|| {
         // SAFETY: as the header has the caller promise.
         let handles = unsafe { requests.write(count, "requests") }?;
@@ -117,7 +117,7 @@ extern "C" fn coll_on_end(
     request: Option<&mut Handle>,
     function: Option<EndFunction>,
     state: State,
-) -> Status {
+) -> Code {
     guard(|| {
         let (pending, handle) = claim(request)?;
         if matches!(*pending, Pending::Persistent(_)) {
@@ -126,8 +126,8 @@ extern "C" fn coll_on_end(
         *handle = Handle::NULL;
         pending.remove().on_end(move |outcome| {
             if let Some(function) = function {
-                let message = Message::new(size_of::<Message>(), outcome.clone().ok().flatten());
-                function(state, guard(|| outcome.map(drop)), &message);
+                let status = CStatus::new(size_of::<CStatus>(), outcome.clone().ok().flatten());
+                function(state, guard(|| outcome.map(drop)), &status);
             }
         });
         Ok(())
@@ -135,7 +135,7 @@ extern "C" fn coll_on_end(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_cancel(request: Option<&mut Handle>, cancelled: Out<c_int>) -> Status {
+extern "C" fn coll_cancel(request: Option<&mut Handle>, cancelled: Out<c_int>) -> Code {
     guard(|| {
         let (cancelled, (pending, handle)) = (cancelled.required("cancelled")?, claim(request)?);
         let left = pending.replace(|pending| match pending {
@@ -155,7 +155,7 @@ fn not_persistent() -> Error {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_start(request: Handle) -> Status {
+extern "C" fn coll_start(request: Handle) -> Code {
     guard(|| match &mut *REQUESTS.claim(request)? {
         Pending::Persistent(prepared) => prepared.start(),
         _ => Err(not_persistent()),
@@ -163,7 +163,7 @@ extern "C" fn coll_start(request: Handle) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_request_free(request: Handle) -> Status {
+extern "C" fn coll_request_free(request: Handle) -> Code {
     guard(|| {
         let mut pending = REQUESTS.claim(request)?;
         if !matches!(*pending, Pending::Persistent(_)) {

@@ -6,7 +6,7 @@ use coll::{Config, Error, ErrorKind, JoinStep, Joining, Result};
 
 use crate::arguments::{Array, Out, State, Text, natural, null};
 use crate::handles::{Handle, Kind, Object, Table};
-use crate::status::{Status, guard, invalid};
+use crate::result::{Code, guard, invalid};
 use crate::teams::register;
 use crate::versioned::Versioned;
 
@@ -64,7 +64,7 @@ fn config(options: Versioned<Options>) -> Result<Config> {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_init(options: Versioned<Options>, world: Out<Handle>) -> Status {
+extern "C" fn coll_init(options: Versioned<Options>, world: Out<Handle>) -> Code {
     guard(|| {
         let world = world.required("world")?;
         *world = register(config(options)?.init()?)?;
@@ -80,7 +80,7 @@ extern "C" fn coll_join(
     allgather: Option<Allgather>,
     state: State,
     world: Out<Handle>,
-) -> Status {
+) -> Code {
     guard(|| {
         let world = world.required("world")?;
         let (rank, size) = (natural(rank, "rank")?, natural(size, "size")?);
@@ -115,7 +115,7 @@ extern "C" fn coll_join_start(
     size: c_int,
     joining: Out<Handle>,
     world: Out<Handle>,
-) -> Status {
+) -> Code {
     guard(|| {
         let (joining, world) = (joining.required("joining")?, world.required("world")?);
         let (rank, size) = (natural(rank, "rank")?, natural(size, "size")?);
@@ -124,7 +124,7 @@ extern "C" fn coll_join_start(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_join_bytes(joining: Handle, mine: Out<*const u8>, bytes: Out<usize>) -> Status {
+extern "C" fn coll_join_bytes(joining: Handle, mine: Out<*const u8>, bytes: Out<usize>) -> Code {
     guard(|| {
         let (mine, bytes) = (mine.required("mine")?, bytes.required("bytes")?);
         let entry = JOININGS.claim(joining)?;
@@ -138,7 +138,7 @@ unsafe extern "C" fn coll_join_resume(
     joining: Option<&mut Handle>,
     all: Array<u8>,
     world: Out<Handle>,
-) -> Status {
+) -> Code {
     guard(|| {
         let (handle, world) = (joining.ok_or_else(|| null("joining"))?, world.required("world")?);
         let entry = JOININGS.claim(*handle)?;
@@ -151,6 +151,6 @@ unsafe extern "C" fn coll_join_resume(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_join_free(joining: Handle) -> Status {
+extern "C" fn coll_join_free(joining: Handle) -> Code {
     guard(|| JOININGS.claim(joining).map(|entry| drop(entry.remove())))
 }

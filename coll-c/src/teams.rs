@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::arguments::{Array, Out, Text, duration, natural, null};
 use crate::handles::{Handle, Kind, Object, Table};
-use crate::status::{Status, guard, invalid};
+use crate::result::{Code, guard, invalid};
 use crate::versioned::Versioned;
 
 pub(crate) struct TeamEntry {
@@ -45,7 +45,7 @@ fn unregister(handle: Handle) -> Result<Team> {
 
 /// The body of a function that uses a team.
 #[inline(always)]
-pub(crate) fn with_team(team: Handle, body: impl FnOnce(&mut Team) -> Result<()>) -> Status {
+pub(crate) fn with_team(team: Handle, body: impl FnOnce(&mut Team) -> Result<()>) -> Code {
     guard(
         #[inline(always)]
         || body(&mut TEAMS.claim(team)?.team),
@@ -53,7 +53,7 @@ pub(crate) fn with_team(team: Handle, body: impl FnOnce(&mut Team) -> Result<()>
 }
 
 /// The body of a function that makes a team from another.
-fn derive(team: Handle, made: Out<Handle>, make: impl FnOnce(&mut Team) -> Result<Team>) -> Status {
+fn derive(team: Handle, made: Out<Handle>, make: impl FnOnce(&mut Team) -> Result<Team>) -> Code {
     guard(|| {
         let made = made.required("made")?;
         *made = register(make(&mut TEAMS.claim(team)?.team)?)?;
@@ -70,7 +70,7 @@ unsafe fn rank_list(ranks: Array<c_int>, count: c_int) -> Result<Vec<usize>> {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_team_rank(team: Handle, rank: Out<c_int>) -> Status {
+extern "C" fn coll_team_rank(team: Handle, rank: Out<c_int>) -> Code {
     guard(|| {
         *rank.required("rank")? = (TEAMS.note(team)? % MOST_RANKS) as c_int;
         Ok(())
@@ -78,7 +78,7 @@ extern "C" fn coll_team_rank(team: Handle, rank: Out<c_int>) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_team_size(team: Handle, size: Out<c_int>) -> Status {
+extern "C" fn coll_team_size(team: Handle, size: Out<c_int>) -> Code {
     guard(|| {
         *size.required("size")? = (TEAMS.note(team)? / MOST_RANKS + 1) as c_int;
         Ok(())
@@ -91,7 +91,7 @@ extern "C" fn coll_team_translate_rank(
     rank: c_int,
     other: Handle,
     translated: Out<c_int>,
-) -> Status {
+) -> Code {
     with_team(team, |from| {
         let translated = translated.required("translated")?;
         let last = from.size() as c_int - 1;
@@ -106,17 +106,17 @@ extern "C" fn coll_team_translate_rank(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_team_split(team: Handle, colour: u64, key: i64, made: Out<Handle>) -> Status {
+extern "C" fn coll_team_split(team: Handle, colour: u64, key: i64, made: Out<Handle>) -> Code {
     derive(team, made, |team| team.split(colour, key))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_team_split_by_host(team: Handle, made: Out<Handle>) -> Status {
+extern "C" fn coll_team_split_by_host(team: Handle, made: Out<Handle>) -> Code {
     derive(team, made, Team::split_by_host)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_team_duplicate(team: Handle, made: Out<Handle>) -> Status {
+extern "C" fn coll_team_duplicate(team: Handle, made: Out<Handle>) -> Code {
     derive(team, made, Team::duplicate)
 }
 
@@ -126,7 +126,7 @@ unsafe extern "C" fn coll_team_subteam(
     ranks: Array<c_int>,
     count: c_int,
     made: Out<Handle>,
-) -> Status {
+) -> Code {
     // SAFETY: as the header has the caller promise.
     derive(team, made, |team| team.subteam(&unsafe { rank_list(ranks, count) }?))
 }
@@ -138,25 +138,25 @@ unsafe extern "C" fn coll_team_labelled_subteam(
     count: c_int,
     label: u64,
     made: Out<Handle>,
-) -> Status {
+) -> Code {
     // SAFETY: as the header has the caller promise.
     derive(team, made, |team| team.labelled_subteam(&unsafe { rank_list(ranks, count) }?, label))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_team_set_name(team: Handle, name: Text) -> Status {
+extern "C" fn coll_team_set_name(team: Handle, name: Text) -> Code {
     with_team(team, |team| team.set_name(&name.get("name")?))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn coll_team_set_stream(team: Handle, stream: *mut c_void) -> Status {
+unsafe extern "C" fn coll_team_set_stream(team: Handle, stream: *mut c_void) -> Code {
     let stream = (!stream.is_null()).then(|| Stream::from_raw(stream));
     // SAFETY: the header has the caller promise that it exists while it is used.
     with_team(team, |team| unsafe { team.set_stream(stream) })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_team_set_timeout(team: Handle, seconds: f64) -> Status {
+extern "C" fn coll_team_set_timeout(team: Handle, seconds: f64) -> Code {
     with_team(team, |team| {
         team.set_timeout(duration(seconds)?.filter(|timeout| !timeout.is_zero()));
         Ok(())
@@ -164,7 +164,7 @@ extern "C" fn coll_team_set_timeout(team: Handle, seconds: f64) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_team_set_reproducible(team: Handle, reproducible: c_int) -> Status {
+extern "C" fn coll_team_set_reproducible(team: Handle, reproducible: c_int) -> Code {
     with_team(team, |team| {
         team.set_reproducible(reproducible != 0);
         Ok(())
@@ -182,7 +182,7 @@ struct Counters {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_team_counters(team: Handle, counters: Versioned<Counters>) -> Status {
+extern "C" fn coll_team_counters(team: Handle, counters: Versioned<Counters>) -> Code {
     with_team(team, |team| {
         let report = counters.report("counters")?;
         if !report.is_wanted() {
@@ -200,7 +200,7 @@ unsafe extern "C" fn coll_team_gone_ranks(
     ranks: Array<c_int>,
     capacity: c_int,
     count: Out<c_int>,
-) -> Status {
+) -> Code {
     with_team(team, |team| {
         // SAFETY: as the header has the caller promise.
         let ranks = unsafe { ranks.write(natural(capacity, "capacity")?, "ranks") }?;
@@ -212,7 +212,7 @@ unsafe extern "C" fn coll_team_gone_ranks(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_team_set_fault_tolerant(team: Handle, tolerant: c_int) -> Status {
+extern "C" fn coll_team_set_fault_tolerant(team: Handle, tolerant: c_int) -> Code {
     with_team(team, |team| {
         team.set_fault_tolerant(tolerant != 0);
         Ok(())
@@ -220,7 +220,7 @@ extern "C" fn coll_team_set_fault_tolerant(team: Handle, tolerant: c_int) -> Sta
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_team_agree(team: Handle, flags: Option<&mut u64>, gone: Out<c_int>) -> Status {
+extern "C" fn coll_team_agree(team: Handle, flags: Option<&mut u64>, gone: Out<c_int>) -> Code {
     with_team(team, |team| {
         let flags = flags.ok_or_else(|| null("flags"))?;
         let agreement = team.agree(*flags)?;
@@ -231,12 +231,12 @@ extern "C" fn coll_team_agree(team: Handle, flags: Option<&mut u64>, gone: Out<c
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_team_shrink(team: Handle, made: Out<Handle>) -> Status {
+extern "C" fn coll_team_shrink(team: Handle, made: Out<Handle>) -> Code {
     derive(team, made, Team::shrink)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_team_abort(team: Handle, why: Text) -> Status {
+extern "C" fn coll_team_abort(team: Handle, why: Text) -> Code {
     guard(|| {
         let (why, abort) = (why.get("why")?, ABORTS.lock().get(&team).cloned());
         // Unlike the handle, the team itself waits for the news to leave, which lets a rank exit.
@@ -250,17 +250,17 @@ extern "C" fn coll_team_abort(team: Handle, why: Text) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_team_close(team: Handle) -> Status {
+extern "C" fn coll_team_close(team: Handle) -> Code {
     guard(|| unregister(team)?.close())
 }
 
 #[unsafe(no_mangle)]
-pub(crate) extern "C" fn coll_team_free(team: Handle) -> Status {
+pub(crate) extern "C" fn coll_team_free(team: Handle) -> Code {
     guard(|| unregister(team).map(drop))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_progress(team: Handle, idle: Out<c_int>) -> Status {
+extern "C" fn coll_progress(team: Handle, idle: Out<c_int>) -> Code {
     with_team(team, |team| {
         idle.offer(team.progress().into());
         Ok(())

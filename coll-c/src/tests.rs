@@ -7,7 +7,7 @@ use coll::raw::{Datatype, Operator};
 
 use crate::collectives::coll_barrier;
 use crate::operators::{FIRST_OPERATOR, FIRST_TYPE};
-use crate::status::{INTERNAL, coll_last_error, coll_version, guard};
+use crate::result::{INTERNAL, coll_last_error, coll_version, guard};
 use crate::teams::{coll_team_free, register};
 
 const HEADER: &str = include_str!("../include/coll.h");
@@ -18,7 +18,7 @@ fn last_error() -> String {
 }
 
 #[test]
-fn a_panic_within_a_collective_is_a_status_and_leaves_the_handle_usable() {
+fn a_panic_within_a_collective_is_a_result_and_leaves_the_handle_usable() {
     let mut config = Config::default();
     config.set_progress_hook(|| panic!("on purpose"));
     let mut teams = config.threads(2, Ok).unwrap();
@@ -33,7 +33,7 @@ fn a_panic_within_a_collective_is_a_status_and_leaves_the_handle_usable() {
 }
 
 #[test]
-fn a_panic_whose_payload_panics_is_a_status_too() {
+fn a_panic_whose_payload_panics_is_a_result_too() {
     struct Payload;
     impl Drop for Payload {
         fn drop(&mut self) {

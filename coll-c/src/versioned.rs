@@ -5,7 +5,7 @@ use std::slice;
 
 use coll::{Error, Result};
 
-use crate::status::invalid;
+use crate::result::invalid;
 
 /// No version will be longer. A size past this one was never set.
 const MOST: usize = 4096;

@@ -8,7 +8,7 @@ use coll::{Access, Request, Result, Team, Window};
 use crate::arguments::{Array, Out, natural};
 use crate::handles::{Handle, Kind, Object, Table};
 use crate::pending::{Pending, issue};
-use crate::status::{Status, guard};
+use crate::result::{Code, guard};
 use crate::teams::TEAMS;
 
 impl Object for Window<u8> {
@@ -23,7 +23,7 @@ static WINDOWS: Table<Window<u8>> = Table::new();
 pub(crate) fn with_window(
     window: Handle,
     body: impl FnOnce(&mut Window<u8>) -> Result<()>,
-) -> Status {
+) -> Code {
     guard(
         #[inline(always)]
         || body(&mut *WINDOWS.claim(window)?),
@@ -34,7 +34,7 @@ fn make(
     team: Handle,
     window: Out<Handle>,
     open: impl FnOnce(&mut Team) -> Result<Window<u8>>,
-) -> Status {
+) -> Code {
     guard(|| {
         let (window, vacancy) = (window.required("window")?, WINDOWS.reserve()?);
         *window = vacancy.fill(open(&mut TEAMS.claim(team)?.team)?);
@@ -48,7 +48,7 @@ extern "C" fn coll_window_allocate(
     bytes: usize,
     memory: Out<*mut u8>,
     window: Out<Handle>,
-) -> Status {
+) -> Code {
     make(team, window, |team| {
         let mut window = team.window(bytes)?;
         memory.offer(window.address_of(team.rank())?.unwrap_or_default());
@@ -62,7 +62,7 @@ unsafe extern "C" fn coll_window_create(
     memory: Array<u8>,
     bytes: usize,
     window: Out<Handle>,
-) -> Status {
+) -> Code {
     // SAFETY: the header has the caller promise that the memory outlives the window.
     make(team, window, |team| unsafe { team.window_raw(memory.start(bytes, "memory")?, bytes) })
 }
@@ -73,7 +73,7 @@ extern "C" fn coll_window_query(
     rank: c_int,
     memory: Out<*mut u8>,
     bytes: Out<usize>,
-) -> Status {
+) -> Code {
     with_window(window, |window| {
         let rank = natural(rank, "rank")?;
         memory.offer(window.address_of(rank)?.unwrap_or_default());
@@ -83,12 +83,12 @@ extern "C" fn coll_window_query(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_window_close(window: Handle) -> Status {
+extern "C" fn coll_window_free(window: Handle) -> Code {
     guard(|| WINDOWS.claim(window)?.remove().free())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_window_free(window: Handle) -> Status {
+extern "C" fn coll_window_drop(window: Handle) -> Code {
     guard(|| WINDOWS.claim(window).map(|window| drop(window.remove())))
 }
 
@@ -98,7 +98,7 @@ macro_rules! accesses {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $run(
             window: Handle, buffer: Array<u8>, bytes: usize, target: c_int, offset: usize,
-        ) -> Status {
+        ) -> Code {
             with_window(window, |window| {
                 // SAFETY: as the header has the caller promise.
                 let buffer = unsafe { Span::new(buffer.start(bytes, "buffer")?, bytes) };
@@ -110,7 +110,7 @@ macro_rules! accesses {
         unsafe extern "C" fn $start(
             window: Handle, buffer: Array<u8>, bytes: usize, target: c_int, offset: usize,
             request: Out<Handle>,
-        ) -> Status {
+        ) -> Code {
             start(request, || {
                 // SAFETY: the header has the caller promise the buffer until the access has ended.
                 let buffer = unsafe { Span::new(buffer.start(bytes, "buffer")?, bytes) };
@@ -128,7 +128,7 @@ accesses! {
 }
 
 /// Without a place for its request, an access runs on, and a flush waits for it.
-fn start(request: Out<Handle>, begin: impl FnOnce() -> Result<Request<Span<u8>>>) -> Status {
+fn start(request: Out<Handle>, begin: impl FnOnce() -> Result<Request<Span<u8>>>) -> Code {
     if request.is_null() {
         guard(|| begin().map(drop))
     } else {
@@ -137,21 +137,21 @@ fn start(request: Out<Handle>, begin: impl FnOnce() -> Result<Request<Span<u8>>>
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_wait_signal(window: Handle, from: c_int) -> Status {
+extern "C" fn coll_wait_signal(window: Handle, from: c_int) -> Code {
     with_window(window, |window| window.wait_signal(natural(from, "from")?))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_flush(window: Handle) -> Status {
+extern "C" fn coll_flush(window: Handle) -> Code {
     with_window(window, Window::flush)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_flush_target(window: Handle, target: c_int) -> Status {
+extern "C" fn coll_flush_target(window: Handle, target: c_int) -> Code {
     with_window(window, |window| window.flush_target(natural(target, "target")?))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_fence(window: Handle) -> Status {
+extern "C" fn coll_fence(window: Handle) -> Code {
     with_window(window, Window::fence)
 }

@@ -8,8 +8,8 @@
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 #define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
 #define OK(call) CHECK((call) == COLL_OK)
-#define FAILS(call, status, words) CHECK((call) == (status) && strstr(coll_last_error(), words))
-#define REFUSED(call, words) FAILS(call, COLL_ERROR_ARGUMENT, words)
+#define FAILS(call, result, words) CHECK((call) == (result) && strstr(coll_last_error(), words))
+#define REFUSED(call, words) FAILS(call, COLL_ERROR_INVALID_ARGUMENT, words)
 
 enum { MOST_RANKS = 8 };
 

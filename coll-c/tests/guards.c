@@ -73,13 +73,13 @@ static void nothing(void *state, void *into, const void *left, const void *right
 }
 
 static void enumerators_are_checked(void) {
-    const coll_type_t types[] = {0, -1, COLL_I8 - 1, COLL_BOOL + 1, COLL_SUM};
+    const coll_datatype_t types[] = {0, -1, COLL_I8 - 1, COLL_BOOL + 1, COLL_SUM};
     const coll_op_t ops[] = {0, COLL_SUM - 1, COLL_MAX_LOCATION + 1, COLL_I32, (coll_op_t)-1, (coll_op_t)world};
     coll_request_t request;
     coll_op_t op;
     for (size_t nth = 0; nth < LENGTH(types); nth++) {
-        REFUSED(coll_bcast(world, values, 1, types[nth], 0), "`type` is ");
-        REFUSED(coll_iallreduce(world, values, values, 1, types[nth], COLL_SUM, &request), "`type` is ");
+        REFUSED(coll_bcast(world, values, 1, types[nth], 0), "`datatype` is ");
+        REFUSED(coll_iallreduce(world, values, values, 1, types[nth], COLL_SUM, &request), "`datatype` is ");
     }
     for (size_t nth = 0; nth < LENGTH(ops); nth++) {
         REFUSED(coll_allreduce(world, values, values, 1, COLL_I32, ops[nth]), "`op` is ");
@@ -93,14 +93,14 @@ static void enumerators_are_checked(void) {
     OK(coll_op_create(nothing, NULL, 4, 1, &op));
     OK(coll_op_free(op));
     REFUSED(coll_allreduce(world, values, values, 1, COLL_I32, op), "`op` has been freed");
-    CHECK(!strcmp(coll_status_name(COLL_OK), "success") && !strcmp(coll_status_name(COLL_ERROR_TIMED_OUT), "timed out"));
-    CHECK(!strcmp(coll_status_name(COLL_ERROR_INTERNAL + 1), coll_status_name(-1)));
+    CHECK(!strcmp(coll_result_name(COLL_OK), "success") && !strcmp(coll_result_name(COLL_ERROR_TIMED_OUT), "timed out"));
+    CHECK(!strcmp(coll_result_name(COLL_ERROR_INTERNAL + 1), coll_result_name(-1)));
 }
 
 static void pointers_and_numbers_are_checked(void) {
     const size_t ones[MOST_RANKS] = {1, 1, 1, 1, 1, 1, 1, 1}, huge[MOST_RANKS] = {SIZE_MAX, SIZE_MAX};
     const size_t shifted[MOST_RANKS] = {1, 2, 3, 4, 5, 6, 7, 8};
-    coll_message_t unset = {0, 0, 0, 0, 0};
+    coll_status_t unset = {0, 0, 0, 0, 0};
     coll_team_t made;
     /* A good call first, so that the bad ones find its schedule. */
     OK(coll_allreduce(world, values, values + 1, 1, COLL_I32, COLL_MAX));
@@ -122,7 +122,7 @@ static void pointers_and_numbers_are_checked(void) {
     REFUSED(coll_send(world, values, 1, 0, COLL_ANY_TAG), "`tag` is -1");
     REFUSED(coll_receive(world, values, 1, -2, 0, NULL), "`from` is -2");
     REFUSED(coll_receive(world, values, 1, 0, (int64_t)1 << 32, NULL), "`tag` is 4294967296");
-    REFUSED(coll_receive(world, values, 1, 0, 0, &unset), "COLL_MESSAGE_INIT");
+    REFUSED(coll_receive(world, values, 1, 0, 0, &unset), "COLL_STATUS_INIT");
     REFUSED(coll_team_subteam(world, (int[]){rank, -3}, 2, &made), "`ranks[1]` is -3");
     REFUSED(coll_team_duplicate(world, NULL), "`made` is null");
     REFUSED(coll_team_translate_rank(world, ranks, world, values), "the team's ranks are 0 to");

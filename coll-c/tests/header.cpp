@@ -6,7 +6,7 @@
 int main() {
     const coll_options_t options = COLL_OPTIONS_INIT;
     coll_counters_t counters = COLL_COUNTERS_INIT;
-    coll_message_t message = COLL_MESSAGE_INIT;
+    coll_status_t status = COLL_STATUS_INIT;
     coll_team_t world = nullptr;
     coll_request_t request = nullptr;
     coll_op_t most = COLL_MAX;
@@ -17,6 +17,6 @@ int main() {
     return coll_init(&options, &world) || coll_team_rank(world, &rank) || coll_team_size(world, &size) ||
            coll_op_create(greater, nullptr, sizeof rank, true, &most) ||
            coll_iallreduce(world, COLL_IN_PLACE, &rank, 1, COLL_I32, most, &request) ||
-           coll_wait(&request, &message) || rank != size - 1 || coll_op_free(most) ||
+           coll_wait(&request, &status) || rank != size - 1 || coll_op_free(most) ||
            coll_team_counters(world, &counters) || coll_team_close(world);
 }

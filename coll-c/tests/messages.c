@@ -3,33 +3,33 @@
 
 #include <poll.h>
 
-static int is(const coll_message_t *message, int from, int64_t tag, size_t bytes) {
-    return message->size == sizeof *message && message->from == from && message->tag == tag && message->bytes == bytes;
+static int is(const coll_status_t *status, int from, int64_t tag, size_t bytes) {
+    return status->size == sizeof *status && status->from == from && status->tag == tag && status->bytes == bytes;
 }
 
 static void a_message_is_described_by_probes_and_by_its_receive(void) {
-    coll_message_t message = COLL_MESSAGE_INIT;
+    coll_status_t status = COLL_STATUS_INIT;
     int got[4], found;
-    OK(coll_try_probe(world, COLL_ANY_RANK, 99, &found, &message));
-    CHECK(!found && is(&message, -1, -1, 0));
+    OK(coll_try_probe(world, COLL_ANY_RANK, 99, &found, &status));
+    CHECK(!found && is(&status, -1, -1, 0));
     OK(coll_send(world, &rank, sizeof rank, next, UINT32_MAX));
-    OK(coll_probe(world, COLL_ANY_RANK, COLL_ANY_TAG, &message));
-    CHECK(is(&message, previous, UINT32_MAX, sizeof rank));
+    OK(coll_probe(world, COLL_ANY_RANK, COLL_ANY_TAG, &status));
+    CHECK(is(&status, previous, UINT32_MAX, sizeof rank));
     OK(coll_try_probe(world, previous, UINT32_MAX, &found, NULL));
     CHECK(found);
-    OK(coll_receive(world, got, sizeof got, COLL_ANY_RANK, UINT32_MAX, &message));
-    CHECK(got[0] == previous && is(&message, previous, UINT32_MAX, sizeof rank));
+    OK(coll_receive(world, got, sizeof got, COLL_ANY_RANK, UINT32_MAX, &status));
+    CHECK(got[0] == previous && is(&status, previous, UINT32_MAX, sizeof rank));
     OK(coll_send(world, NULL, 0, next, 3));
-    OK(coll_receive(world, NULL, 0, previous, COLL_ANY_TAG, &message));
-    CHECK(is(&message, previous, 3, 0));
+    OK(coll_receive(world, NULL, 0, previous, COLL_ANY_TAG, &status));
+    CHECK(is(&status, previous, 3, 0));
     OK(coll_barrier(world));
-    OK(coll_send_receive(world, &rank, sizeof rank, previous, got, sizeof got, next, 4, &message));
-    CHECK(got[0] == next && is(&message, next, 4, sizeof rank));
+    OK(coll_send_receive(world, &rank, sizeof rank, previous, got, sizeof got, next, 4, &status));
+    CHECK(got[0] == next && is(&status, next, 4, sizeof rank));
 }
 
 static void a_group_may_mix_kinds(void) {
     static char sent[300000], got[sizeof sent + 1];
-    coll_message_t message = COLL_MESSAGE_INIT;
+    coll_status_t status = COLL_STATUS_INIT;
     coll_request_t requests[5] = {NULL}, persistent;
     size_t index;
     unsigned seen = 0;
@@ -39,9 +39,9 @@ static void a_group_may_mix_kinds(void) {
     OK(coll_ibarrier(world, &requests[3]));
     OK(coll_barrier_init(world, &persistent));
     OK(coll_start(requests[4] = persistent));
-    while (OK(coll_wait_any(requests, LENGTH(requests), &index, &message)), index < LENGTH(requests)) {
+    while (OK(coll_wait_any(requests, LENGTH(requests), &index, &status)), index < LENGTH(requests)) {
         CHECK(!(seen >> index & 1) && requests[index] == (index == 4 ? persistent : NULL));
-        CHECK(index == 0 ? is(&message, previous, 5, sizeof sent) : is(&message, -1, -1, 0));
+        CHECK(index == 0 ? is(&status, previous, 5, sizeof sent) : is(&status, -1, -1, 0));
         seen |= 1u << index;
     }
     CHECK(seen == 0x1D && got[sizeof sent - 1] == 'a' + previous && got[sizeof sent] == 0);
@@ -50,12 +50,12 @@ static void a_group_may_mix_kinds(void) {
 
 /* Each rank sends to itself, so it knows when the message cannot have come. */
 static void a_receive_is_unfinished_until_its_message_is_sent(void) {
-    coll_message_t message = COLL_MESSAGE_INIT;
+    coll_status_t status = COLL_STATUS_INIT;
     coll_request_t request, copy;
     int got = -1, ended, cancelled, idle;
     OK(coll_ireceive(world, &got, sizeof got, rank, 6, &request));
     OK(coll_test(&request, &ended, NULL)), CHECK(!ended);
-    OK(coll_wait_for(&request, 0.002, &ended, NULL)), CHECK(!ended);
+    OK(coll_test_for(&request, 0.002, &ended, NULL)), CHECK(!ended);
     OK(coll_progress(world, &idle)), CHECK(!idle);
     copy = request;
     OK(coll_cancel(&request, &cancelled)), CHECK(cancelled && !request);
@@ -66,12 +66,12 @@ static void a_receive_is_unfinished_until_its_message_is_sent(void) {
     do OK(coll_progress(world, &idle));
     while (!idle);
     OK(coll_cancel(&request, &cancelled)), CHECK(!cancelled);
-    OK(coll_test(&request, &ended, &message));
-    CHECK(ended && !request && got == rank && is(&message, rank, 6, sizeof rank));
+    OK(coll_test(&request, &ended, &status));
+    CHECK(ended && !request && got == rank && is(&status, rank, 6, sizeof rank));
 
     OK(coll_ibarrier(world, &request));
     OK(coll_cancel(&request, &cancelled)), CHECK(!cancelled);
-    OK(coll_wait_for(&request, 1e300, &ended, NULL)), CHECK(ended && !request);
+    OK(coll_test_for(&request, 1e300, &ended, NULL)), CHECK(ended && !request);
 }
 
 static void the_descriptor_is_readable_once_a_request_has_ended(void) {
@@ -97,11 +97,11 @@ static void the_descriptor_is_readable_once_a_request_has_ended(void) {
 }
 
 /* Tells the rank itself, through a team of the callback's own. */
-static void relay(void *team, coll_status_t status, const coll_message_t *message) {
-    CHECK(status == COLL_OK ? is(message, previous, 8, sizeof rank) : !!strstr(coll_last_error(), "enough"));
+static void relay(void *team, coll_result_t result, const coll_status_t *status) {
+    CHECK(result == COLL_OK ? is(status, previous, 8, sizeof rank) : !!strstr(coll_last_error(), "enough"));
     coll_request_t request;
-    static coll_status_t told;
-    told = status;
+    static coll_result_t told;
+    told = result;
     OK(coll_isend(team, &told, sizeof told, rank, 9, &request));
     OK(coll_on_end(&request, NULL, NULL));
 }
@@ -110,18 +110,18 @@ static void a_callback_gets_the_outcome(void) {
     /* A callback may still be in its call when this thread has heard from it, so each has its team. */
     coll_team_t team, relays[2];
     coll_request_t request, told;
-    coll_status_t status;
+    coll_result_t result;
     int got;
     OK(coll_team_duplicate(world, &team));
     for (int fails = 0; fails < 2; fails++) {
         OK(coll_team_duplicate(world, &relays[fails]));
-        OK(coll_ireceive(relays[fails], &status, sizeof status, rank, 9, &told));
+        OK(coll_ireceive(relays[fails], &result, sizeof result, rank, 9, &told));
         OK(coll_ireceive(team, &got, sizeof got, previous, 8, &request));
         OK(coll_on_end(&request, relay, relays[fails])), CHECK(!request);
         OK(coll_barrier(world));
         OK(fails ? coll_team_abort(team, "enough") : coll_send(team, &rank, sizeof rank, next, 8));
         OK(coll_wait(&told, NULL));
-        CHECK(status == (fails ? COLL_ERROR_ABORTED : COLL_OK) && got == previous);
+        CHECK(result == (fails ? COLL_ERROR_ABORTED : COLL_OK) && got == previous);
     }
     OK(coll_barrier(world));
     OK(coll_team_free(team));

@@ -54,26 +54,26 @@ static void a_join_can_fail_or_be_given_up(void) {
 }
 
 /* Makes and frees a team of one. */
-static coll_status_t try_out(const coll_options_t *options) {
+static coll_result_t try_out(const coll_options_t *options) {
     coll_team_t team = world;
-    const coll_status_t status = coll_join(options, 0, 1, broken, NULL, &team);
-    if (status) CHECK(!team);
+    const coll_result_t result = coll_join(options, 0, 1, broken, NULL, &team);
+    if (result) CHECK(!team);
     else OK(coll_team_free(team));
-    return status;
+    return result;
 }
 
 static void settings_come_from_the_environment_and_the_options(void) {
     const char *setting;
     coll_options_t options = COLL_OPTIONS_INIT;
     setenv("COLL_SPIN", "often", 1);
-    FAILS(try_out(&options), COLL_ERROR_SETTING, "COLL_SPIN");
+    FAILS(try_out(&options), COLL_ERROR_INVALID_SETTING, "COLL_SPIN");
     options.flags = COLL_IGNORE_ENVIRONMENT;
     OK(try_out(&options));
     unsetenv("COLL_SPIN");
     options.settings = &setting, options.setting_count = 1;
     setting = "coll_fragment_size = 4 KiB", OK(try_out(&options));
-    setting = "COLL_BACKEND=pigeon", FAILS(try_out(&options), COLL_ERROR_SETTING, "pigeon");
-    setting = "COLL_BACKEND", FAILS(try_out(&options), COLL_ERROR_SETTING, "NAME=value");
+    setting = "COLL_BACKEND=pigeon", FAILS(try_out(&options), COLL_ERROR_INVALID_SETTING, "pigeon");
+    setting = "COLL_BACKEND", FAILS(try_out(&options), COLL_ERROR_INVALID_SETTING, "NAME=value");
     setting = NULL, REFUSED(try_out(&options), "is null");
     options.flags = 2, REFUSED(try_out(&options), "unknown flag");
 }

@@ -99,7 +99,7 @@ static void survivors_agree_and_go_on(void) {
     uint64_t flags = ~((uint64_t)1 << rank);
     coll_team_t living;
     /* A quicker survivor's next barrier may fail the team while this rank is still in this one. */
-    const coll_status_t met = coll_barrier(world);
+    const coll_result_t met = coll_barrier(world);
     CHECK(met == COLL_OK || (met == COLL_ERROR_RANK_GONE && rank != last));
     if (rank == last) {
         OK(coll_team_free(world));

@@ -64,7 +64,7 @@ static void gets_and_puts_arrive(coll_window_t window, const part_t *mine) {
         if (next == 0) OK(coll_swap##bits(window, 5, 0, AT(owner), &before)), CHECK(before == step);     \
         OK(coll_fence(window));                                                                          \
         CHECK(rank > 0 || mine->owner == 5);                                                             \
-        CHECK(coll_swap##bits(window, 5, 0, 2, NULL) == COLL_ERROR_ARGUMENT);                            \
+        CHECK(coll_swap##bits(window, 5, 0, 2, NULL) == COLL_ERROR_INVALID_ARGUMENT);                    \
         REFUSED(coll_wait_value##bits(window, AT(counter), 0, 0, NULL), "`comparison` is 0");            \
     } while (0)
 
@@ -99,14 +99,14 @@ int main(void) {
     begin(NULL);
     OK(coll_window_allocate(world, sizeof own, &memory, &window));
     use(window, memory);
-    OK(coll_window_close(window));
+    OK(coll_window_free(window));
     REFUSED(coll_fence(window), "`window` has been freed");
 
     REFUSED(coll_window_create(world, NULL, sizeof own, &window), "`memory` is null");
     OK(coll_window_create(world, &own, sizeof own, &window));
     use(window, &own);
     OK(coll_fence(window));
-    OK(coll_window_free(window));
+    OK(coll_window_drop(window));
     buffers_from_the_library_are_zeroed_and_freed_once();
     return end();
 }

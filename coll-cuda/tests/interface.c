@@ -41,18 +41,18 @@ static void collectives(coll_team_t team) {
 
 static void messages(void) {
     int32_t *input = filled(rank), *output = filled(-1);
-    coll_message_t message = COLL_MESSAGE_INIT;
+    coll_status_t status = COLL_STATUS_INIT;
     coll_request_t request;
-    OK(coll_send_receive(world, input, BYTES, next, output, BYTES, previous, 1, &message));
-    CHECK(holds(output, previous, 1) && message.bytes == BYTES && message.from == previous);
+    OK(coll_send_receive(world, input, BYTES, next, output, BYTES, previous, 1, &status));
+    CHECK(holds(output, previous, 1) && status.bytes == BYTES && status.from == previous);
     OK(coll_ireceive(world, output, BYTES, next, 2, &request));
     OK(coll_send(world, input, BYTES, previous, 2));
     OK(coll_wait(&request, NULL));
     CHECK(holds(output, next, 1));
     OK(coll_isend(world, input, BYTES, next, 3, &request));
-    OK(coll_receive(world, output, BYTES, COLL_ANY_RANK, 3, &message));
+    OK(coll_receive(world, output, BYTES, COLL_ANY_RANK, 3, &status));
     OK(coll_wait(&request, NULL));
-    CHECK(holds(output, previous, 1) && message.tag == 3);
+    CHECK(holds(output, previous, 1) && status.tag == 3);
     release(input), release(output);
 }
 
@@ -66,7 +66,7 @@ static void windows(void) {
     OK(coll_put_signal(window, own, BYTES, previous, 0));
     OK(coll_wait_signal(window, next));
     CHECK(holds(exposed, (next + 1) % ranks, 1));
-    OK(coll_window_close(window));
+    OK(coll_window_free(window));
     release(exposed), release(own);
 }
 

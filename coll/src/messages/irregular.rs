@@ -127,7 +127,7 @@ impl Team {
     ///
     /// It sends nothing, and teams that are made from this one do not inherit it. A collective that
     /// lacks a rank, a mismatch, a timeout and an abort still poison the team.
-    pub fn set_fault_tolerant(&mut self, is_tolerant: bool) {
-        self.context.with_engine(|engine| engine.set_fault_tolerant(self.key, is_tolerant));
+    pub fn set_fault_tolerant(&mut self, tolerant: bool) {
+        self.context.with_engine(|engine| engine.set_fault_tolerant(self.key, tolerant));
     }
 }

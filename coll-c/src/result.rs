@@ -1,4 +1,4 @@
-//! Status codes, each thread's latest error, and the guard that keeps panics from reaching C.
+//! Result codes, each thread's latest error, and the guard that keeps panics from reaching C.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -8,13 +8,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use coll::{Error, ErrorKind, Result};
 
-/// `coll_status_t`.
-pub(crate) type Status = c_int;
+/// `coll_result_t`.
+pub(crate) type Code = c_int;
 
-pub(crate) const OK: Status = 0;
-pub(crate) const INTERNAL: Status = 10;
+pub(crate) const OK: Code = 0;
+pub(crate) const INTERNAL: Code = 10;
 
-/// The statuses from 1 on. A new kind of error goes at the end.
+/// The codes from 1 on. A new kind of error goes at the end.
 const FAILURES: [(Option<ErrorKind>, &CStr); 10] = [
     (Some(ErrorKind::InvalidArgument), c"invalid argument"),
     (Some(ErrorKind::InvalidSetting), c"invalid setting"),
@@ -35,27 +35,27 @@ thread_local! {
 
 /// Runs the body of an exported function.
 #[inline(always)]
-pub(crate) fn guard(body: impl FnOnce() -> Result<()>) -> Status {
+pub(crate) fn guard(body: impl FnOnce() -> Result<()>) -> Code {
     match catch_unwind(AssertUnwindSafe(
         #[inline(always)]
         || body().map_or_else(failed, |()| OK),
     )) {
-        Ok(status) => status,
+        Ok(code) => code,
         Err(payload) => panicked(payload),
     }
 }
 
 #[cold]
 #[inline(never)]
-fn failed(error: Error) -> Status {
+fn failed(error: Error) -> Code {
     remember(&error.to_string(), error.rank());
     let nth = FAILURES.iter().position(|&(kind, _)| kind == Some(error.kind()));
-    nth.map_or(INTERNAL, |nth| 1 + nth as Status)
+    nth.map_or(INTERNAL, |nth| 1 + nth as Code)
 }
 
 #[cold]
 #[inline(never)]
-fn panicked(payload: Box<dyn Any + Send>) -> Status {
+fn panicked(payload: Box<dyn Any + Send>) -> Code {
     let words = payload.downcast_ref::<String>().map(String::as_str);
     let words = words.or(payload.downcast_ref().copied()).unwrap_or("(no message)");
     remember(&format!("coll panicked, which is a bug: {words}"), None);
@@ -88,9 +88,9 @@ extern "C" fn coll_last_error_rank() -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn coll_status_name(status: Status) -> *const c_char {
-    let failure = FAILURES.get((status as usize).wrapping_sub(1)).map(|&(_, name)| name);
-    failure.unwrap_or(if status == OK { c"success" } else { c"unknown status" }).as_ptr()
+extern "C" fn coll_result_name(code: Code) -> *const c_char {
+    let failure = FAILURES.get((code as usize).wrapping_sub(1)).map(|&(_, name)| name);
+    failure.unwrap_or(if code == OK { c"success" } else { c"unknown result" }).as_ptr()
 }
 
 #[unsafe(no_mangle)]
