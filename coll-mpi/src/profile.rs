@@ -38,5 +38,5 @@ pub(crate) fn end() {
 /// Comes before this rank ends the job, perhaps from a signal's handler.
 pub(crate) fn end_now() {
     stats::report_now();
-    coll::profile::abort();
+    coll::profile::end_now();
 }

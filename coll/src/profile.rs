@@ -12,11 +12,11 @@ use crate::raw::Collective;
 /// process that is about to abort its job, and so will neither drop its teams nor call `exit`.
 ///
 /// It waits for no other rank's program. This process's later calls work, and are left out.
-pub fn abort() {
+pub fn end_now() {
     crate::profiler::finish_all(crate::profiler::Ending::Failure);
 }
 
-/// Times a call until it is dropped. See [`Team::time_host_call`].
+/// Times a call until it is dropped. See [`Team::time_foreign_call`].
 #[must_use]
 pub struct Timer {
     context: Arc<Context>,
@@ -26,18 +26,18 @@ pub struct Timer {
 
 impl Team {
     /// Begins to time a collective of this team's ranks that the runtime runs itself, with `bytes`
-    /// in a block. It is shown as the host's. All ranks must time the same calls in the same order.
+    /// in a block. It is marked `(host)`. All ranks must time the same calls in the same order.
     ///
     /// Gives `None` if neither the profile nor the timeline is on.
     ///
     /// ```
     /// let team = coll::Config::default().set("COLL_STATS", "1")?.init()?;
-    /// let timer = team.time_host_call(coll::raw::Collective::Bcast, 4096);
+    /// let timer = team.time_foreign_call(coll::raw::Collective::Bcast, 4096);
     /// // The runtime's own broadcast goes here.
     /// drop(timer);
     /// # Ok::<(), coll::Error>(())
     /// ```
-    pub fn time_host_call(&self, collective: Collective, bytes: usize) -> Option<Timer> {
+    pub fn time_foreign_call(&self, collective: Collective, bytes: usize) -> Option<Timer> {
         let call = (collective, bytes as u64);
         let call = self.context.with_engine(|engine| engine.begin_foreign(self.key, call))?;
         Some(Timer { context: self.context.clone(), call, has_succeeded: true })

@@ -48,7 +48,7 @@ unsafe fn time(
         // SAFETY: as the caller promises.
         let on = unsafe { communicators::find(comm, false) }?;
         let (collective, bytes) = size(Sizing(on));
-        Ok((on.team.time_host_call(collective, bytes), on.host))
+        Ok((on.team.time_foreign_call(collective, bytes), on.host))
     });
     let code = pass_on();
     match (begun, request) {

@@ -93,7 +93,7 @@ fn the_timeline_is_written_before_a_launcher_would_kill_the_survivors() {
         team.fan_in(2).unwrap();
         match (team.rank(), &*env::var("HOW").unwrap()) {
             (2, "exit") => process::exit(3),
-            (2, "abort") => coll::profile::abort(),
+            (2, "abort") => coll::profile::end_now(),
             (2, _) => {}
             _ => pause_until(|| Path::new("trace.json").exists() && team.gone_ranks().contains(&2)),
         }

@@ -30,8 +30,8 @@ fn one_table_has_every_rank_by_team_collective_and_size() {
         assert!(team.bcast(&mut [0_u8], 9).is_err());
         let parts = Parts::packed(&[1, 2, 3, 4]).unwrap();
         team.allgatherv(&mut [0_u32; 10], &parts).unwrap();
-        drop(team.time_host_call(Collective::Scan, 100));
-        team.time_host_call(Collective::Scan, 100).unwrap().fail();
+        drop(team.time_foreign_call(Collective::Scan, 100));
+        team.time_foreign_call(Collective::Scan, 100).unwrap().fail();
     });
     let folder = Folder::passes(4, &mut command);
     let table = folder.table();
