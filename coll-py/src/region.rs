@@ -168,7 +168,7 @@ impl View {
         // The names of a struct's fields stand between colons.
         if view.format().split(|&it| it == b':').step_by(2).any(|codes| codes.contains(&b'O')) {
             return Err(invalid(
-                "the buffer holds Python objects, which travel only by the `_object` methods",
+                "the buffer holds Python objects, which travel only by the `_value` methods",
             ));
         }
         Ok(view)

@@ -15,20 +15,21 @@ use crate::pending::{Held, Outcome, Pending, SLICE, interruptibly};
 /// Who sent a message, with which tag, and how many bytes it had.
 #[pyclass(frozen, get_all, module = "coll")]
 pub(crate) struct Status {
-    source: usize,
+    /// `from` is a keyword in Python.
+    from_: usize,
     tag: u32,
-    nbytes: usize,
+    bytes: usize,
 }
 
 #[pymethods]
 impl Status {
     fn __repr__(&self) -> String {
-        format!("Status(source={}, tag={}, nbytes={})", self.source, self.tag, self.nbytes)
+        format!("Status(from_={}, tag={}, bytes={})", self.from_, self.tag, self.bytes)
     }
 }
 
 pub(crate) fn conclude(outcome: Outcome) -> PyResult<Option<Status>> {
-    let status = |it: coll::Status| Status { source: it.from, tag: it.tag, nbytes: it.bytes };
+    let status = |it: coll::Status| Status { from_: it.from, tag: it.tag, bytes: it.bytes };
     Ok(outcome.map_err(exception)?.map(status))
 }
 

@@ -150,6 +150,10 @@ impl Team {
         self.with(|team| team.subteam(&ranks)).map(Self::new)
     }
 
+    fn split_by_host(&self) -> PyResult<Self> {
+        self.with(coll::Team::split_by_host).map(Self::new)
+    }
+
     fn world_rank(&self, rank: usize) -> PyResult<Option<usize>> {
         self.with(|team| Ok(team.world_rank(rank)))
     }
@@ -168,6 +172,13 @@ impl Team {
         self.with(|team| unsafe { team.set_stream(stream) })?;
         *self.stream.lock() = stream;
         Ok(())
+    }
+
+    fn set_reproducible(&self, reproducible: bool) -> PyResult<()> {
+        self.with(|team| {
+            team.set_reproducible(reproducible);
+            Ok(())
+        })
     }
 
     fn set_timeout(&self, timeout: Option<f64>) -> PyResult<()> {

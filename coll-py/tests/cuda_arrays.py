@@ -57,7 +57,7 @@ def test_collectives_and_messages_take_device_arrays_once_their_streams_have_fin
     assert list(gathered) == [0, 1, 1, 2, 2, 2]
     received = DeviceArray([-1] * 3)
     sending = team.start.send(DeviceArray([team.rank] * 2), (team.rank + 1) % 3)
-    assert team.receive(received).nbytes == 8 and received.values() == [(team.rank + 2) % 3] * 2 + [-1]
+    assert team.receive(received).bytes == 8 and received.values() == [(team.rank + 2) % 3] * 2 + [-1]
     sending.wait()
     blocks = DeviceArray([1, 2, 3])
     team.reduce_scatter(blocks, DeviceArray([0], shape=(1,), data=(blocks.address, False)))

@@ -81,9 +81,9 @@ def test_every_collective_gives_its_result_blocking_or_not(team: coll.Team) -> N
         wait(calls.barrier())
         wait(calls.bcast(part := parts[me].copy(), 1))
         assert_array_equal(part, parts[1])
-        wait(calls.reduce(parts[me], 2, out=part))
+        wait(calls.reduce(parts[me], "sum", 2, output=part))
         assert_array_equal(part, parts.sum(0) if me == 2 else parts[1])
-        wait(calls.scan(parts[me], out=part))
+        wait(calls.scan(parts[me], output=part))
         assert_array_equal(part, parts[: me + 1].sum(0))
         wait(calls.exscan(part := parts[me].copy()))
         assert_array_equal(part, parts[: max(me, 1)].sum(0))
@@ -112,14 +112,16 @@ def test_blocks_may_be_uneven(team: coll.Team) -> None:
     assert_array_equal(part, mine)
     team.reduce_scatter(joined, part, counts=counts)
     assert_array_equal(part, 3 * mine)
-    team.alltoall(joined + me, whole := np.zeros(3 * counts[me], int), counts=counts)
+    team.alltoall(joined + me, whole := np.zeros(3 * counts[me], int), input_counts=counts)
     assert_array_equal(whole, np.repeat(np.arange(3) + 10 + me, counts[me]))
+    team.alltoall(input=whole, output=(back := np.zeros(5, int)), output_counts=counts)
+    assert_array_equal(back, joined + me)
 
 
 @on_teams(2)
 def test_an_input_may_overlap_its_output(team: coll.Team) -> None:
     whole = values(team.rank, 2 * LONG)
-    team.allreduce(whole[:LONG], out=whole[5 : LONG + 5])
+    team.allreduce(whole[:LONG], output=whole[5 : LONG + 5])
     assert_array_equal(whole[5 : LONG + 5], values(0, LONG) + values(1, LONG))
     whole = values(team.rank, 2 * LONG)
     team.reduce_scatter(whole, whole[:LONG])
@@ -143,8 +145,8 @@ def test_a_bad_argument_is_named_and_leaves_the_team_usable(team: coll.Team) -> 
     refusals: list[tuple[Callable[[], object], str]] = [
         (lambda: team.allreduce(four, "mean"), 'unknown operator "mean"'),
         (lambda: team.allreduce(four, "bit-or"), "does not apply to f32"),
-        (lambda: team.allreduce(four, out=np.zeros(4, np.int32)), "the input holds f32, but the output i32"),
-        (lambda: team.allreduce(four, out=four[:3].copy()), "the output has 12 bytes, but the input calls for 16"),
+        (lambda: team.allreduce(four, output=np.zeros(4, np.int32)), "the input holds f32, but the output i32"),
+        (lambda: team.allreduce(four, output=four[:3].copy()), "the output has 12 bytes, but the input calls for 16"),
         (lambda: team.allreduce(four.astype(">f4")), "cannot be reduced"),
         (lambda: team.allreduce(bytearray(3), datatype="bf16"), "no whole number"),
         (lambda: team.allgather(four, four.copy()), "the input calls for 32"),
@@ -155,7 +157,7 @@ def test_a_bad_argument_is_named_and_leaves_the_team_usable(team: coll.Team) -> 
         (lambda: team.bcast(four, 2), "`root` is 2"),
         (lambda: team.bcast(np.array([None]), 0), "Python objects"),
         (lambda: team.send(four, 2), "2"),
-        (lambda: team.alltoall_object([1]), "has 1 entries"),
+        (lambda: team.alltoall_value([1]), "has 1 entries"),
         (lambda: team.set_timeout(float("nan")), "`timeout`"),
     ]
     for call, words in refusals:
@@ -168,24 +170,40 @@ def test_a_bad_argument_is_named_and_leaves_the_team_usable(team: coll.Team) -> 
 
 
 @on_teams(3)
-def test_objects_travel_by_every_collective_and_by_messages(team: coll.Team) -> None:
+def test_values_travel_by_every_collective_and_by_messages(team: coll.Team) -> None:
     me, each = team.rank, [{"rank": "x" * 40_000 * rank} for rank in range(3)]
-    assert team.bcast_object(each[me], 2) == each[2]
-    assert team.gather_object(each[me], 1) == (each if me == 1 else None)
-    assert team.allgather_object(each[me]) == each
-    assert team.scatter_object(each if me == 1 else None, 1) == each[me]
-    assert team.alltoall_object([(me, it) for it in each]) == [(rank, each[me]) for rank in range(3)]
+    assert team.bcast_value(each[me], 2) == each[2]
+    assert team.gather_value(each[me], 1) == (each if me == 1 else [])
+    assert team.allgather_value(each[me]) == each
+    assert team.scatter_value(each if me == 1 else None, 1) == each[me]
+    assert team.alltoall_value([(me, it) for it in each]) == [(rank, each[me]) for rank in range(3)]
     if me:
-        team.send_object(each[me], 0, tag=10 + me)
+        team.send_value(each[me], 0, tag=10 + me)
     else:
-        received = [team.receive_object() for _ in range(2)]
-        assert {(it.source, it.tag): value for value, it in received} == {(1, 11): each[1], (2, 12): each[2]}
+        received = [team.receive_value(from_=2), team.receive_value()]
+        assert {(it.from_, it.tag): value for value, it in received} == {(1, 11): each[1], (2, 12): each[2]}
 
 
 @on_teams(4)
 def test_teams_split_in_the_order_of_their_keys(team: coll.Team) -> None:
     with team.split(team.rank % 2, -team.rank) as half, half.duplicate() as twin:
-        assert twin.allgather_object(team.rank) == [team.rank % 2 + 2, team.rank % 2]
+        assert twin.allgather_value(team.rank) == [team.rank % 2 + 2, team.rank % 2]
+
+
+def test_teams_split_by_host(monkeypatch: pytest.MonkeyPatch) -> None:
+    @on_teams(3)
+    def split(team: coll.Team) -> None:
+        with team.split_by_host() as host:
+            assert host.allgather_value(team.rank) == ([1] if team.rank == 1 else [0, 2])
+
+    monkeypatch.setenv("COLL_SPLIT_HOSTS", "0,1,0")
+    split()
+
+
+@on_teams(2)
+def test_all_ranks_must_agree_on_whether_a_team_is_reproducible(team: coll.Team) -> None:
+    team.set_reproducible(team.rank == 0)
+    failure(lambda: team.allreduce(np.ones(4)), ErrorKind.MISMATCH, "reproducible")
 
 
 @on_teams(2)
@@ -194,7 +212,7 @@ def test_a_wait_lets_other_threads_run_and_use_the_team(team: coll.Team) -> None
         threading.Timer(0.05, team.send, (b"go", 1)).start()
     else:
         status = team.receive(word := bytearray(8))
-        assert word[: status.nbytes] == b"go"
+        assert word[: status.bytes] == b"go"
     team.barrier()
 
 

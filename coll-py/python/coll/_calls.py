@@ -35,7 +35,8 @@ class Calls(Generic[Ended, Received]):
     A buffer is any C-contiguous object with the buffer protocol or the CUDA array interface. It is not copied.
 
     `op` is "sum", "product", "min", "max", "average", "and", "or", "xor", "bit-and", "bit-or" or "bit-xor".
-    `datatype` names the elements where a buffer's format cannot, as "bf16". A reduction without `out` works in place.
+    `datatype` names the elements where a buffer's format cannot, as "bf16". A reduction works in place on `buffer`,
+    unless it is given an `output`.
 
     `counts` makes the blocks uneven: it has the elements in each rank's block. Either all ranks give it, or none.
     """
@@ -48,15 +49,17 @@ class Calls(Generic[Ended, Received]):
         ended: Ended = self._native.collective(call, self._waits)
         return ended
 
-    def _reduce(self, name: str, buffer: Buffer, out: Buffer | None, root: int, how: tuple[str, str | None]) -> Ended:
-        if out is None:
+    def _reduce(
+        self, name: str, buffer: Buffer, output: Buffer | None, root: int, how: tuple[str, str | None]
+    ) -> Ended:
+        if output is None:
             return self._submit((name, None, buffer, root, how, None))
-        return self._submit((name, buffer, out, root, how, None))
+        return self._submit((name, buffer, output, root, how, None))
 
-    def _move(self, name: str, buffer: Buffer | None, out: Buffer | None, root: int, counts: Counts) -> Ended:
+    def _move(self, name: str, input: Buffer | None, output: Buffer | None, root: int, counts: Counts) -> Ended:
         if counts is None:
-            return self._submit((name, buffer, out, root, None, None))
-        return self._submit((name + "v", buffer, out, root, None, (counts, counts)))
+            return self._submit((name, input, output, root, None, None))
+        return self._submit((name + "v", input, output, root, None, (counts, counts)))
 
     def barrier(self) -> Ended:
         """No rank leaves before all have entered."""
@@ -67,59 +70,63 @@ class Calls(Generic[Ended, Received]):
         return self._move("bcast", None, buffer, root, None)
 
     def reduce(
-        self, buffer: Buffer, root: int, op: str = "sum", *, out: Buffer | None = None, datatype: str | None = None
+        self, buffer: Buffer, op: str, root: int, *, output: Buffer | None = None, datatype: str | None = None
     ) -> Ended:
         """The root gets the reduction."""
-        return self._reduce("reduce", buffer, out, root, (op, datatype))
+        return self._reduce("reduce", buffer, output, root, (op, datatype))
 
     def allreduce(
-        self, buffer: Buffer, op: str = "sum", *, out: Buffer | None = None, datatype: str | None = None
+        self, buffer: Buffer, op: str = "sum", *, output: Buffer | None = None, datatype: str | None = None
     ) -> Ended:
         """Every rank gets the reduction."""
-        return self._reduce("allreduce", buffer, out, 0, (op, datatype))
+        return self._reduce("allreduce", buffer, output, 0, (op, datatype))
 
-    def scan(self, buffer: Buffer, op: str = "sum", *, out: Buffer | None = None, datatype: str | None = None) -> Ended:
+    def scan(
+        self, buffer: Buffer, op: str = "sum", *, output: Buffer | None = None, datatype: str | None = None
+    ) -> Ended:
         """Rank i gets the reduction of ranks 0 to i."""
-        return self._reduce("scan", buffer, out, 0, (op, datatype))
+        return self._reduce("scan", buffer, output, 0, (op, datatype))
 
     def exscan(
-        self, buffer: Buffer, op: str = "sum", *, out: Buffer | None = None, datatype: str | None = None
+        self, buffer: Buffer, op: str = "sum", *, output: Buffer | None = None, datatype: str | None = None
     ) -> Ended:
         """Rank i gets the reduction of the ranks before it. On rank 0 nothing is written."""
-        return self._reduce("exscan", buffer, out, 0, (op, datatype))
+        return self._reduce("exscan", buffer, output, 0, (op, datatype))
 
     def reduce_scatter(
-        self, buffer: Buffer, out: Buffer, op: str = "sum", *, counts: Counts = None, datatype: str | None = None
+        self, input: Buffer, output: Buffer, op: str = "sum", *, counts: Counts = None, datatype: str | None = None
     ) -> Ended:
         """Rank i gets the reduction of all ranks' blocks i."""
         if counts is None:
-            return self._reduce("reduce-scatter", buffer, out, 0, (op, datatype))
-        return self._submit(("reduce-scatterv", buffer, out, 0, (op, datatype), (counts, None)))
+            return self._reduce("reduce-scatter", input, output, 0, (op, datatype))
+        return self._submit(("reduce-scatterv", input, output, 0, (op, datatype), (counts, None)))
 
-    def gather(self, buffer: Buffer, out: Buffer | None, root: int, *, counts: Counts = None) -> Ended:
-        """The root gets every rank's buffer. Only its `out` counts."""
-        return self._move("gather", buffer, out, root, counts)
+    def gather(self, input: Buffer, output: Buffer | None, root: int, *, counts: Counts = None) -> Ended:
+        """The root gets every rank's input. Only its `output` counts."""
+        return self._move("gather", input, output, root, counts)
 
-    def scatter(self, buffer: Buffer | None, out: Buffer, root: int, *, counts: Counts = None) -> Ended:
-        """Rank i gets block i of the root's buffer. Only the root's `buffer` counts."""
-        return self._move("scatter", buffer, out, root, counts)
+    def scatter(self, input: Buffer | None, output: Buffer, root: int, *, counts: Counts = None) -> Ended:
+        """Rank i gets block i of the root's input. Only the root's `input` counts."""
+        return self._move("scatter", input, output, root, counts)
 
-    def allgather(self, buffer: Buffer, out: Buffer, *, counts: Counts = None) -> Ended:
-        """Every rank gets every rank's buffer."""
-        return self._move("allgather", buffer, out, 0, counts)
+    def allgather(self, input: Buffer, output: Buffer, *, counts: Counts = None) -> Ended:
+        """Every rank gets every rank's input."""
+        return self._move("allgather", input, output, 0, counts)
 
-    def alltoall(self, buffer: Buffer, out: Buffer, *, counts: Counts = None, out_counts: Counts = None) -> Ended:
-        """Block j of rank i becomes block i of rank j. `counts` divides `buffer`, and `out_counts` divides `out`."""
-        if counts is None and out_counts is None:
-            return self._move("alltoall", buffer, out, 0, None)
-        return self._submit(("alltoallv", buffer, out, 0, None, (counts, out_counts)))
+    def alltoall(
+        self, input: Buffer, output: Buffer, *, input_counts: Counts = None, output_counts: Counts = None
+    ) -> Ended:
+        """Block j of rank i becomes block i of rank j. A buffer without counts has even blocks."""
+        if input_counts is None and output_counts is None:
+            return self._move("alltoall", input, output, 0, None)
+        return self._submit(("alltoallv", input, output, 0, None, (input_counts, output_counts)))
 
     def send(self, buffer: Buffer, to: int, tag: int = 0) -> Ended:
         """Sends the buffer. A long message ends only after its receive has started."""
         ended: Ended = self._native.send(buffer, to, tag, self._waits)
         return ended
 
-    def receive(self, buffer: Buffer, source: int | None = None, tag: int | None = None) -> Received:
-        """Fills the start of the buffer with a message. `None` stands for any source, or any tag."""
-        received: Received = self._native.receive(buffer, source, tag, self._waits)
+    def receive(self, buffer: Buffer, from_: int | None = None, tag: int | None = None) -> Received:
+        """Fills the start of the buffer with a message. `None` stands for any rank, or any tag."""
+        received: Received = self._native.receive(buffer, from_, tag, self._waits)
         return received

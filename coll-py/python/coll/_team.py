@@ -33,7 +33,7 @@ class Team(Calls[None, Status]):
     `team.allreduce(buffer)` waits, and `team.start.allreduce(buffer)` gives a `Request`. A `with` block closes the
     team, or aborts it if an exception ends the block.
 
-    The methods on objects pickle them. Each takes two calls, the first for the lengths, and so matches only itself.
+    The `_value` methods pickle any object. Each takes two calls, the first for the lengths, and so matches only itself.
     """
 
     def __init__(self, native: _native.Team) -> None:
@@ -66,13 +66,21 @@ class Team(Calls[None, Status]):
         ranks = [rank for rank in range(self.size) if pairs[2 * rank] == colour]
         return self.subteam(sorted(ranks, key=lambda rank: pairs[2 * rank + 1]))
 
-    def allocate(self, nbytes: int) -> memoryview:
+    def split_by_host(self) -> Team:
+        """The team of the ranks on this rank's host. Every rank makes the call, which sends nothing."""
+        return Team(self._native.split_by_host())
+
+    def allocate(self, bytes: int) -> memoryview:
         """Zeroed bytes that the host's other ranks can read, so that a long message from them takes one copy."""
-        return memoryview(self._native.allocate(nbytes))
+        return memoryview(self._native.allocate(bytes))
 
     def set_name(self, name: str) -> None:
         """Names the team in errors and warnings. Every rank should give the same name."""
         self._native.set_name(name)
+
+    def set_reproducible(self, reproducible: bool) -> None:
+        """Makes reductions give the same bits on any backend and placement. All ranks must say the same."""
+        self._native.set_reproducible(reproducible)
 
     def set_timeout(self, timeout: float | None) -> None:
         """Makes a call fail, naming the ranks that have not arrived, once it has stood still for so many seconds."""
@@ -110,7 +118,7 @@ class Team(Calls[None, Status]):
     def __repr__(self) -> str:
         return f"<coll.Team: rank {self.rank} of {self.size}>"
 
-    def bcast_object(self, value: T | None, root: int) -> T:
+    def bcast_value(self, value: T | None, root: int) -> T:
         """Every rank gets a copy of the root's value."""
         pickled = bytearray(_pickle(value) if self.rank == root else 0)
         length = array("Q", [len(pickled)])
@@ -120,15 +128,15 @@ class Team(Calls[None, Status]):
         copy: T = pickle.loads(pickled)
         return copy
 
-    def gather_object(self, value: T, root: int) -> list[T] | None:
-        """The root gets every rank's value, and the others `None`."""
+    def gather_value(self, value: T, root: int) -> list[T]:
+        """The root gets every rank's value, and the others an empty list."""
         pickled, lengths = _pickle(value), self._lengths()
         self.gather(array("Q", [len(pickled)]), lengths, root)
         joined = bytearray(sum(lengths))
         self.gather(pickled, joined, root, counts=lengths)
-        return _unpickle_each(joined, lengths) if self.rank == root else None
+        return _unpickle_each(joined, lengths) if self.rank == root else []
 
-    def allgather_object(self, value: T) -> list[T]:
+    def allgather_value(self, value: T) -> list[T]:
         """Every rank gets every rank's value."""
         pickled, lengths = _pickle(value), self._lengths()
         self.allgather(array("Q", [len(pickled)]), lengths)
@@ -136,7 +144,7 @@ class Team(Calls[None, Status]):
         self.allgather(pickled, joined, counts=lengths)
         return _unpickle_each(joined, lengths)
 
-    def scatter_object(self, values: Sequence[T] | None, root: int) -> T:
+    def scatter_value(self, values: Sequence[T] | None, root: int) -> T:
         """Rank i gets the root's `values[i]`."""
         joined, lengths = self._pickle_each(values or []) if self.rank == root else (b"", self._lengths())
         length = array("Q", [0])
@@ -146,26 +154,26 @@ class Team(Calls[None, Status]):
         value: T = pickle.loads(pickled)
         return value
 
-    def alltoall_object(self, values: Sequence[T]) -> list[T]:
+    def alltoall_value(self, values: Sequence[T]) -> list[T]:
         """Rank i gets every rank's `values[i]`."""
         (sent, sent_lengths), lengths = self._pickle_each(values), self._lengths()
         self.alltoall(sent_lengths, lengths)
         joined = bytearray(sum(lengths))
-        self.alltoall(sent, joined, counts=sent_lengths, out_counts=lengths)
+        self.alltoall(sent, joined, input_counts=sent_lengths, output_counts=lengths)
         return _unpickle_each(joined, lengths)
 
-    def send_object(self, value: object, to: int, tag: int = 0) -> None:
-        """Sends a value to `receive_object`."""
+    def send_value(self, value: object, to: int, tag: int = 0) -> None:
+        """Sends a value to `receive_value`."""
         pickled = _pickle(value)
         self.send(array("Q", [len(pickled)]), to, tag)
         self.send(pickled, to, tag)
 
-    def receive_object(self, source: int | None = None, tag: int | None = None) -> tuple[Any, Status]:
-        """The value of a `send_object`, and who sent it. `None` stands for any source, or any tag."""
+    def receive_value(self, from_: int | None = None, tag: int | None = None) -> tuple[Any, Status]:
+        """The value of a `send_value`, and who sent it. `None` stands for any rank, or any tag."""
         length = array("Q", [0])
-        status = self.receive(length, source, tag)
+        status = self.receive(length, from_, tag)
         pickled = bytearray(length[0])
-        status = self.receive(pickled, status.source, status.tag)
+        status = self.receive(pickled, status.from_, status.tag)
         return pickle.loads(pickled), status
 
     def _lengths(self) -> array[int]:

@@ -22,7 +22,7 @@ def allreduce(team: Team, tensor: Tensor, op: ReduceOp, steps: Steps) -> list[Ca
         raise invalid(f"ReduceOp.{op.op.name} does not apply to sparse tensors; only SUM does")
     mine = tensor.detach().coalesce()
     kind = f"{mine.dtype} of shape {list(mine.shape)} with {mine.sparse_dim()} sparse dimensions"
-    kinds, entries = zip(*team.allgather_object((kind, mine._nnz())), strict=True)
+    kinds, entries = zip(*team.allgather_value((kind, mine._nnz())), strict=True)
     for rank, other in enumerate(kinds):
         if other != kinds[0]:
             raise Error(f"a sparse allreduce differs: rank {rank} gave {other}, rank 0 {kinds[0]}", ErrorKind.MISMATCH)

@@ -78,7 +78,7 @@ class Work(dist.Work):
         self.wait()
         if self._status is None:
             raise invalid("only a receive has a source rank")
-        return self._status.source
+        return self._status.from_
 
     def get_future(self) -> Future[list[Tensor]]:
         with self._lock:
@@ -112,10 +112,8 @@ class Work(dist.Work):
 
     def _check_length(self) -> None:
         """The library lets a message be shorter than its buffer, which would leave a tensor half written."""
-        if self._status is not None and self._status.nbytes != (room := self._result[0].nbytes):
-            sent = (
-                f"rank {self._status.source} of the group sent {self._status.nbytes} bytes with tag {self._status.tag}"
-            )
+        if self._status is not None and self._status.bytes != (room := self._result[0].nbytes):
+            sent = f"rank {self._status.from_} of the group sent {self._status.bytes} bytes with tag {self._status.tag}"
             raise Error(f"{sent}, but the tensor that receives them has {room}", ErrorKind.MISMATCH)
 
 
