@@ -11,6 +11,7 @@ mod output_file;
 mod perf;
 mod run;
 mod status;
+mod times;
 mod topology;
 mod tune;
 

@@ -165,7 +165,9 @@ fn bad_places_are_refused_at_once() {
 fn a_time_limit_ends_even_ranks_that_ignore_it() {
     let body = "trap '' TERM; exec sleep 300";
     assert_fails(script("-n 2 --time-limit 200MS", body), 124, &["time limit of 200ms"]);
-    succeed(script("-n 2 --time-limit 1h", "true"));
+    for limit in ["1h", "0", "never"] {
+        succeed(script(&format!("-n 2 --time-limit {limit}"), "true"));
+    }
     let limit = |node| if node == 1 { "--time-limit 200ms" } else { "" };
     let ended = job(&[1, 1], |node, options| script(&format!("{options} {}", limit(node)), body));
     assert_all_say(&ended, 124, "time limit of 200ms, given on node 1 (host ");

@@ -1,9 +1,10 @@
 //! Draws results as SVG: a panel for each call, with its median time against its size.
 
+use coll_core::status::printable;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-use super::results::{Results, Row, printable};
+use super::results::{Results, Row};
 use super::sizes;
 
 const PANEL: (u32, u32) = (400, 280);

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::Path;
 
+use coll_core::status::printable;
 use serde_json::{Map, Value};
 
-use super::results::{Results, Row, printable};
+use super::results::{Results, Row};
 use super::{chart, sizes};
 use crate::failure::{FAILED, Failure, REFUSED, Result};
 use crate::output_file::OutputFile;

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use coll::Config;
+use coll_core::status::printable;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -104,13 +105,4 @@ impl Results {
             None => Ok(results),
         }
     }
-}
-
-/// Spells out control characters, which a terminal would obey and XML forbids.
-pub(super) fn printable(text: &str) -> String {
-    let spell = |it: char| match it.is_control() || matches!(it, '\u{fffe}' | '\u{ffff}') {
-        true => it.escape_default().to_string(),
-        false => it.to_string(),
-    };
-    text.chars().map(spell).collect()
 }

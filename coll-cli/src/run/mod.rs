@@ -71,7 +71,7 @@ pub(crate) struct Options {
     #[arg(short, long)]
     keep_going: bool,
     /// End the job after this long, such as 90s, 10m or "1h 30m"
-    #[arg(long, value_name = "TIME", value_parser = coll_boot::times::parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = crate::times::parse_time_limit)]
     #[arg(value_hint = clap::ValueHint::Other)]
     time_limit: Option<Duration>,
     /// The program and its arguments

@@ -13,6 +13,7 @@ use coll_core::status::{Length, printable};
 use self::survey::{Seen, Surveys};
 use crate::failure::{FAILED, Failure, Result};
 use crate::info::Format;
+use crate::times::parse_period;
 
 const HELP: &str = "\
 Examples:
@@ -42,11 +43,11 @@ pub(crate) struct Options {
     #[arg(short, long)]
     all: bool,
     /// Look again at this interval, 2s by default, until interrupted or until the named job ends
-    #[arg(short, long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(short, long, value_name = "TIME", value_parser = parse_period)]
     #[arg(num_args = 0..=1, default_missing_value = "2s")]
     watch: Option<Duration>,
     /// How long the ranks have to answer
-    #[arg(long, value_name = "TIME", value_parser = parse_time, default_value = "1.5s")]
+    #[arg(long, value_name = "TIME", value_parser = parse_period, default_value = "1.5s")]
     timeout: Duration,
     /// How to print it
     #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Text)]
@@ -55,15 +56,6 @@ pub(crate) struct Options {
 
 fn parse_id(text: &str) -> Result<u32, &'static str> {
     u32::from_str_radix(text.trim(), 16).map_err(|_| "a job's id is 8 hexadecimal digits")
-}
-
-/// A number alone is seconds, as it is for `watch` and `timeout`.
-fn parse_time(text: &str) -> Result<Duration, &'static str> {
-    let text = text.to_lowercase().replace(' ', "");
-    let unit = if text.ends_with(|c: char| c.is_ascii_digit()) { "s" } else { "" };
-    let range = Duration::from_millis(10)..=Duration::from_secs(24 * 3600);
-    let time = humantime::parse_duration(&(text + unit)).ok().filter(|it| range.contains(it));
-    time.ok_or("it must be a time from 10ms to 24h, such as 500ms or 2s")
 }
 
 pub(crate) fn main(options: &Options) -> Result<()> {

@@ -19,6 +19,7 @@ use crate::named::Named;
 use crate::output_file::OutputFile;
 use crate::perf::{self, Sizes, agree};
 use crate::run;
+use crate::times::parse_period;
 
 const HELP: &str = "\
 Examples:
@@ -49,7 +50,7 @@ pub(crate) struct Options {
     #[arg(long)]
     force: bool,
     /// About how long to measure; the largest sizes are left out if they don't fit
-    #[arg(long, default_value = "1min", value_parser = parse_time, value_hint = Other)]
+    #[arg(long, default_value = "1min", value_parser = parse_period, value_hint = Other)]
     time: Duration,
     /// Bytes in one rank's block: a size (4K), a range that doubles (8..1M), or a comma list
     #[arg(long, default_value = "8..16M", value_hint = Other)]
@@ -66,13 +67,6 @@ impl Options {
     fn file(&self) -> OutputFile {
         OutputFile { path: self.output.clone(), force: self.force }
     }
-}
-
-fn parse_time(text: &str) -> Result<Duration, String> {
-    let time = coll_boot::times::parse_time(text).ok();
-    let sensible = Duration::from_millis(10)..=Duration::from_secs(24 * 60 * 60);
-    let refusal = || "expected a time from 10ms to 1day, such as 30s or 5min".into();
-    time.filter(|time| sensible.contains(time)).ok_or_else(refusal)
 }
 
 pub(crate) fn main(options: &Options) -> Result<()> {

@@ -219,9 +219,9 @@ fn a_process_without_a_job_and_bad_arguments_are_refused() {
     // No process has such a number.
     let status = |options| coll(&format!("status --pid 4194305 {options}"));
     assert_fails(status(""), 1, &["the job of process 4194305 has no rank on this host"]);
-    assert_fails(status("--watch 1"), 1, &["has no rank on this host"]);
+    assert_fails(status("--watch 1S"), 1, &["has no rank on this host"]);
     assert_fails(status("--job xyz"), 2, &["8 hexadecimal digits"]);
-    for time in ["--watch 0", "--timeout soon", "--timeout 99999years"] {
+    for time in ["--watch 0", "--watch 1", "--timeout soon", "--timeout 99999years"] {
         assert_fails(status(time), 2, &["from 10ms to 24h"]);
     }
 }
