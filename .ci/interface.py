@@ -15,6 +15,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -72,15 +73,15 @@ def rust_api() -> Iterator[str]:
             yield from signatures((pages / link).read_text())
 
 
-def coll(*arguments: str) -> str:
-    clean = {name: value for name, value in os.environ.items() if not name.startswith("COLL_")}
+def coll(*arguments: str, **settings: str) -> str:
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("COLL_")} | settings
     command = [str(TARGET / "release/coll"), *arguments]
     return subprocess.run(command, env=clean, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def arguments(help_text: str) -> Iterator[str]:
     """Each argument that a command's help lists, with its default and the values that it takes."""
-    pieces = re.split(r"^ {2,6}((?:-\w, )?--\S+(?: <\S+>)?|[<\[][A-Z]\S*)", help_text, flags=re.MULTILINE)
+    pieces = re.split(r"^ {2,6}((?:-\w, )?--\S+(?: \[?<\S+>\]?)?|[<\[][A-Z]\S*)", help_text, flags=re.MULTILINE)
     for name, description in zip(pieces[1::2], pieces[2::2], strict=True):
         yield " ".join([name, *re.findall(r"\[(?:default|possible values): .*?\]", " ".join(description.split()))])
 
@@ -99,6 +100,39 @@ def program() -> Iterator[str]:
     info = json.loads(coll("info", "--format", "json"))
     yield from (f"info: {key}" for key in info)
     yield from (f"machine.{key}" for key in info["machine"])
+    yield "\n## JSON of coll status"
+    yield from status_words()
+    yield "\n## timeline"
+    yield from timeline_keys()
+    yield "\n## tuning file"
+    yield from tuning_keys()
+
+
+def status_words() -> Iterator[str]:
+    """The keys and the fixed values, by the function that writes them. No one job would show them all."""
+    pieces = re.split(r"\bfn (\w+)", (ROOT / "coll-cli/src/status/json.rs").read_text())
+    for name, body in zip(pieces[1::2], pieces[2::2], strict=True):
+        for word, is_key in re.findall(r'"([a-z_-]+)"(:?)', body):
+            yield f"{name}.{word}" if is_key else f'{name}: "{word}"'
+
+
+def timeline_keys() -> Iterator[str]:
+    """What coll adds to the Trace Event format, for the job and for a call."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "trace.json")
+        coll("perf", "bcast", "-n", "2", "--sizes", "8", "--calls", "1", COLL_TRACE=str(path))
+        trace = json.loads(path.read_text())
+    yield from (f"otherData.{key}" for key in trace["otherData"])
+    call = next(event for event in trace["traceEvents"] if event.get("cat") == "call")
+    yield from (f"call: args.{key}" for key in call["args"])
+
+
+def tuning_keys() -> Iterator[str]:
+    source = (ROOT / "coll/src/config/tuning.rs").read_text()
+    (top,) = re.findall(r"self\.fields\(top.*", source)
+    (rule,) = re.findall(r"const KEYS: .*?\];", source, re.DOTALL)
+    yield from re.findall(r'"(\w+)"', top)
+    yield from (f"rule[].{key}" for key in re.findall(r'"(\w+)"', rule))
 
 
 def c_api() -> Iterator[str]:
@@ -120,6 +154,13 @@ def declarations(body: list[ast.stmt], indent: str = "") -> Iterator[str]:
         match node:
             case ast.FunctionDef(name=name) | ast.ClassDef(name=name) if re.match("_[^_]", name):
                 pass
+            case ast.FunctionDef(name="__init__"):
+                # Only the package itself calls a constructor that takes a native object.
+                if "_native" not in (parameters := ast.unparse(node.args)):
+                    yield f"{indent}def __init__({parameters}) -> None"
+                yield from (indent + it for it in re.findall(r"(self\.[a-z]\w*(?:: .*?)?) = ", ast.unparse(node)))
+            case ast.FunctionDef(name=name, decorator_list=[ast.Name(id="property")], returns=ast.expr() as returns):
+                yield f"{indent}self.{name}: {ast.unparse(returns)}"
             case ast.FunctionDef(name=name, args=arguments, returns=returns):
                 yield f"{indent}def {name}({ast.unparse(arguments)}) -> {ast.unparse(returns) if returns else ''}"
             case ast.ClassDef(name=name, bases=bases):

@@ -90,7 +90,7 @@ pub(super) fn write(job: &Job<'_>, id: &str, mut out: impl Write) -> io::Result<
     let (version, ranks, error) = (env!("CARGO_PKG_VERSION"), job.size(), job.clock_error());
     write!(
         out,
-        r#"{{"displayTimeUnit":"ns","otherData":{{"job":"{id}","coll":"{version}","ranks":{ranks},"unix_time_us":{},"clock_error_us":{},"notes":[{notes}]}},"traceEvents":["#,
+        r#"{{"displayTimeUnit":"ns","otherData":{{"job":"{id}","version":"{version}","ranks":{ranks},"unix_time_us":{},"clock_error_us":{},"notes":[{notes}]}},"traceEvents":["#,
         origin / 1000,
         Micros(error),
     )?;

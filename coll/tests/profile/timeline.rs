@@ -19,6 +19,7 @@ fn every_call_is_a_span_and_no_rank_leaves_a_barrier_before_another_host_has_com
     let folder = Folder::passes(4, command.env("COLL_SPLIT_HOSTS", "0,1,1,2"));
     let trace = folder.trace("trace.json");
     assert_eq!(folder.files(), ["err", "trace.json"]);
+    assert_eq!(trace.0["otherData"]["version"], env!("CARGO_PKG_VERSION"));
     assert_eq!(trace.0["otherData"]["notes"], Value::Array(Vec::new()));
     assert_eq!([trace.counts("barrier"), trace.counts("allreduce")], [[20; 4], [4; 4]]);
     assert_eq!(trace.counts("fragment"), [0; 4]);
