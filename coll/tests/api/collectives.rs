@@ -16,52 +16,73 @@ fn own(team: &Team) -> Vec<i32> {
 
 const ALL: [i32; 9] = [1, 2, 3, 11, 12, 13, 21, 22, 23];
 const SUMS: [i32; 3] = [33, 36, 39];
-const DEALT: [[i32; 3]; 3] = [[1, 11, 21], [2, 12, 22], [3, 13, 23]];
+const TRANSPOSED: [[i32; 3]; 3] = [[1, 11, 21], [2, 12, 22], [3, 13, 23]];
+/// The sums over the first 0, 1, 2 and 3 ranks.
+const PREFIXES: [[i32; 3]; 4] = [[0; 3], [1, 2, 3], [12, 14, 16], SUMS];
 
+/// Room for every rank's block, with this rank's filled in.
 fn placed(team: &Team) -> Vec<i32> {
     let mut all = vec![0; 9];
     all[3 * team.rank()..][..3].copy_from_slice(&own(team));
     all
 }
 
-pub(crate) fn after(mut buffer: Vec<i32>, call: impl FnOnce(&mut [i32]) -> Result<()>) -> Vec<i32> {
-    call(&mut buffer).unwrap();
-    buffer
-}
+#[test]
+fn a_method_with_one_buffer_works_in_place() {
+    job(3, |mut team| {
+        let rank = team.rank();
 
-/// Blocking, and then through a request.
-macro_rules! both {
-    ($team:ident.$name:ident($buffer:expr $(, $rest:expr)*) == $expected:expr) => {
-        assert_eq!(after($buffer, |buffer| $team.$name(buffer $(, $rest)*)), $expected);
-        assert_eq!($team.start(Operation::$name($buffer $(, $rest)*))?.wait()?, $expected);
-    };
-    ($team:ident.$name:ident($input:expr $(, $parts:expr)? => $output:expr $(, $rest:expr)*) == $expected:expr) => {
-        let blocking = after($output, |output| $team.$name(&$input $(, $parts)?, output $(, $rest)*));
-        assert_eq!(blocking, $expected);
-        let operation = Operation::$name($input.to_vec() $(, $parts)?, $output $(, $rest)*);
-        assert_eq!($team.start(operation)?.wait()?.1, $expected);
-    };
+        let mut values = own(&team);
+        team.bcast(&mut values, 2)?;
+        assert_eq!(values, [21, 22, 23]);
+
+        let mut values = own(&team);
+        team.reduce(&mut values, Sum, 1)?;
+        assert_eq!(values, if rank == 1 { SUMS.to_vec() } else { own(&team) });
+
+        let mut values = own(&team);
+        team.allreduce(&mut values, Product)?;
+        assert_eq!(values, [231, 528, 897]);
+
+        let mut all = placed(&team);
+        team.allgather(&mut all)?;
+        assert_eq!(all, ALL);
+
+        let mut values = own(&team);
+        team.alltoall(&mut values)?;
+        assert_eq!(values, TRANSPOSED[rank]);
+
+        let mut values = own(&team);
+        team.reduce_scatter(&mut values, Sum)?;
+        assert_eq!(values[rank], SUMS[rank]);
+        team.close()
+    });
 }
-pub(crate) use both;
 
 #[test]
-fn each_blocking_method_gives_its_result() {
+fn a_method_with_two_buffers_writes_its_result_into_the_second() {
     job(3, |mut team| {
-        let (rank, own, placed) = (team.rank(), own(&team), placed(&team));
-        assert_eq!(after(own.clone(), |b| team.bcast(b, 2)), [21, 22, 23]);
-        let reduced = after(own.clone(), |b| team.reduce(b, Sum, 1));
-        assert_eq!(reduced, if rank == 1 { &SUMS } else { &own[..] });
-        assert_eq!(after(own.clone(), |b| team.allreduce(b, Product)), [231, 528, 897]);
-        assert_eq!(after(placed, |b| team.allgather(b)), ALL);
-        assert_eq!(after(own.clone(), |b| team.alltoall(b)), DEALT[rank]);
-        assert_eq!(after(own.clone(), |b| team.reduce_scatter(b, Sum))[rank], SUMS[rank]);
+        let (rank, input) = (team.rank(), own(&team));
 
-        let reduced = after(vec![0; 3], |b| team.reduce_into(&own, b, Min, 2));
-        assert_eq!(reduced, if rank == 2 { [1, 2, 3] } else { [0; 3] });
-        assert_eq!(after(vec![0; 3], |b| team.allreduce_into(&own, b, Max)), [21, 22, 23]);
-        assert_eq!(after(vec![0; 9], |b| team.allgather_into(&own, b)), ALL);
-        assert_eq!(after(vec![0; 3], |b| team.alltoall_into(&own, b)), DEALT[rank]);
-        assert_eq!(after(vec![0], |b| team.reduce_scatter_into(&own, b, Sum)), [SUMS[rank]]);
+        let mut least = [0; 3];
+        team.reduce_into(&input, &mut least, Min, 2)?;
+        assert_eq!(least, if rank == 2 { [1, 2, 3] } else { [0; 3] });
+
+        let mut most = [0; 3];
+        team.allreduce_into(&input, &mut most, Max)?;
+        assert_eq!(most, [21, 22, 23]);
+
+        let mut all = [0; 9];
+        team.allgather_into(&input, &mut all)?;
+        assert_eq!(all, ALL);
+
+        let mut column = [0; 3];
+        team.alltoall_into(&input, &mut column)?;
+        assert_eq!(column, TRANSPOSED[rank]);
+
+        let mut sum = [0];
+        team.reduce_scatter_into(&input, &mut sum, Sum)?;
+        assert_eq!(sum, [SUMS[rank]]);
         team.close()
     });
 }
@@ -79,7 +100,7 @@ fn each_operation_gives_its_result_and_its_buffers_back() {
             (Operation::reduce(own.clone(), Sum, 2), if rank == 2 { &SUMS } else { &own }),
             (Operation::allreduce(own.clone(), Sum), &SUMS),
             (Operation::allgather(placed), &ALL),
-            (Operation::alltoall(own.clone()), &DEALT[rank]),
+            (Operation::alltoall(own.clone()), &TRANSPOSED[rank]),
             (Operation::reduce_scatter(own.clone(), Sum), &scattered),
         ];
         let apart = [
@@ -89,7 +110,7 @@ fn each_operation_gives_its_result_and_its_buffers_back() {
             ),
             (Operation::allreduce_into(shared.clone(), vec![0; 3], Sum), &SUMS),
             (Operation::allgather_into(shared.clone(), vec![0; 9]), &ALL),
-            (Operation::alltoall_into(shared.clone(), vec![0; 3]), &DEALT[rank]),
+            (Operation::alltoall_into(shared.clone(), vec![0; 3]), &TRANSPOSED[rank]),
             (Operation::reduce_scatter_into(shared.clone(), vec![0], Sum), &SUMS[rank..=rank]),
         ];
         let in_place = in_place.map(|(operation, result)| (team.start(operation), result));
@@ -131,20 +152,90 @@ fn a_signal_holds_a_rank_until_those_it_waits_for_have_entered() {
 }
 
 #[test]
-fn scans_gathers_and_scatters_give_their_results() {
+fn a_scan_sums_the_ranks_up_to_this_one() {
     job(3, |mut team| {
-        let (rank, own, placed) = (team.rank(), own(&team), placed(&team));
-        let prefixes = [[0; 3], [1, 2, 3], [12, 14, 16], SUMS];
-        both!(team.scan(own.clone(), Sum) == prefixes[rank + 1]);
-        both!(team.scan_into(own => vec![0; 3], Sum) == prefixes[rank + 1]);
-        both!(team.exscan(own.clone(), Sum) == prefixes[rank.max(1)]);
-        both!(team.exscan_into(own => vec![0; 3], Sum) == prefixes[rank]);
-        let either =
-            |of_root: &[i32], other: &[i32]| if rank == 1 { of_root } else { other }.to_vec();
-        both!(team.gather(either(&placed, &own), 1) == either(&ALL, &own));
-        both!(team.gather_into(own => either(&[0; 9], &[]), 1) == either(&ALL, &[]));
-        both!(team.scatter(either(&ALL, &[0; 3]), 1) == either(&ALL, &own));
-        both!(team.scatter_into(either(&ALL, &[]) => vec![0; 3], 1) == own);
+        let expected = PREFIXES[team.rank() + 1];
+
+        let mut values = own(&team);
+        team.scan(&mut values, Sum)?;
+        assert_eq!(values, expected);
+        let request = team.start(Operation::scan(own(&team), Sum))?;
+        assert_eq!(request.wait()?, expected);
+
+        let mut sums = [0; 3];
+        team.scan_into(&own(&team), &mut sums, Sum)?;
+        assert_eq!(sums, expected);
+        let request = team.start(Operation::scan_into(own(&team), vec![0; 3], Sum))?;
+        assert_eq!(request.wait()?.1, expected);
+        team.close()
+    });
+}
+
+#[test]
+fn an_exscan_sums_the_ranks_before_this_one_and_leaves_the_first_alone() {
+    job(3, |mut team| {
+        let expected = PREFIXES[team.rank()];
+        let in_place = if team.rank() == 0 { [1, 2, 3] } else { expected };
+
+        let mut values = own(&team);
+        team.exscan(&mut values, Sum)?;
+        assert_eq!(values, in_place);
+        let request = team.start(Operation::exscan(own(&team), Sum))?;
+        assert_eq!(request.wait()?, in_place);
+
+        let mut sums = [0; 3];
+        team.exscan_into(&own(&team), &mut sums, Sum)?;
+        assert_eq!(sums, expected);
+        let request = team.start(Operation::exscan_into(own(&team), vec![0; 3], Sum))?;
+        assert_eq!(request.wait()?.1, expected);
+        team.close()
+    });
+}
+
+#[test]
+fn a_gather_gives_the_root_every_block() {
+    job(3, |mut team| {
+        let (root, mine) = (1, own(&team));
+        let is_root = team.rank() == root;
+
+        let before = if is_root { placed(&team) } else { mine.clone() };
+        let expected = if is_root { &ALL[..] } else { &mine };
+        let mut buffer = before.clone();
+        team.gather(&mut buffer, root)?;
+        assert_eq!(buffer, expected);
+        let request = team.start(Operation::gather(before, root))?;
+        assert_eq!(request.wait()?, expected);
+
+        let expected = if is_root { &ALL[..] } else { &[] };
+        let mut all = vec![0; expected.len()];
+        team.gather_into(&mine, &mut all, root)?;
+        assert_eq!(all, expected);
+        let request = team.start(Operation::gather_into(mine, vec![0; expected.len()], root))?;
+        assert_eq!(request.wait()?.1, expected);
+        team.close()
+    });
+}
+
+#[test]
+fn a_scatter_gives_each_rank_its_block() {
+    job(3, |mut team| {
+        let (root, mine) = (1, own(&team));
+        let is_root = team.rank() == root;
+
+        let before = if is_root { ALL.to_vec() } else { vec![0; 3] };
+        let expected = if is_root { &ALL[..] } else { &mine };
+        let mut buffer = before.clone();
+        team.scatter(&mut buffer, root)?;
+        assert_eq!(buffer, expected);
+        let request = team.start(Operation::scatter(before, root))?;
+        assert_eq!(request.wait()?, expected);
+
+        let all = if is_root { ALL.to_vec() } else { Vec::new() };
+        let mut block = vec![0; 3];
+        team.scatter_into(&all, &mut block, root)?;
+        assert_eq!(block, mine);
+        let request = team.start(Operation::scatter_into(all, vec![0; 3], root))?;
+        assert_eq!(request.wait()?.1, mine);
         team.close()
     });
 }
@@ -163,13 +254,18 @@ fn plain_data_of_any_size_can_be_moved() {
 #[test]
 fn in_a_team_of_one_the_input_is_the_result() {
     job(1, |mut team| {
-        let own = own(&team);
-        assert_eq!(after(own.clone(), |b| team.bcast(b, 0)), own);
-        assert_eq!(after(vec![0; 3], |b| team.reduce_into(&own, b, Sum, 0)), own);
-        assert_eq!(after(vec![0; 3], |b| team.allreduce_into(&own, b, Product)), own);
-        assert_eq!(after(vec![0; 3], |b| team.allgather_into(&own, b)), own);
-        assert_eq!(after(vec![0; 3], |b| team.alltoall_into(&own, b)), own);
-        assert_eq!(after(vec![0; 3], |b| team.reduce_scatter_into(&own, b, Min)), own);
+        let input = [1, 2, 3];
+        let mut values = input;
+        team.bcast(&mut values, 0)?;
+        assert_eq!(values, input);
+
+        let mut results = [[0; 3]; 5];
+        team.reduce_into(&input, &mut results[0], Sum, 0)?;
+        team.allreduce_into(&input, &mut results[1], Product)?;
+        team.allgather_into(&input, &mut results[2])?;
+        team.alltoall_into(&input, &mut results[3])?;
+        team.reduce_scatter_into(&input, &mut results[4], Min)?;
+        assert_eq!(results, [input; 5]);
         team.close()
     });
 }

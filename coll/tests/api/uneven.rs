@@ -4,7 +4,6 @@ use coll::ErrorKind::{InvalidArgument, Mismatch};
 use coll::{Operation, Parts, Result, Sum, Team};
 
 use crate::arguments::assert_refused;
-use crate::collectives::{after, both};
 use crate::{assert_fails, job};
 
 /// Out of order, with gaps, and with an empty part that lies outside any buffer.
@@ -16,31 +15,102 @@ fn parts(counts: [usize; 3], offsets: [usize; 3]) -> Parts {
     Parts::new(&counts, &offsets).unwrap()
 }
 
-const WHOLE: [i32; 6] = [0, 21, 0, 1, 2, 0];
+/// The blocks of the three ranks.
 const OWN: [&[i32]; 3] = [&[1, 2], &[], &[21]];
+/// Each of those blocks alone, and all together, where `ragged` puts them.
 const PLACED: [[i32; 6]; 3] = [[0, 0, 0, 1, 2, 0], [0; 6], [0, 21, 0, 0, 0, 0]];
+const WHOLE: [i32; 6] = [0, 21, 0, 1, 2, 0];
 
 #[test]
-fn parts_may_be_empty_leave_gaps_and_come_in_any_order() {
+fn a_gatherv_puts_each_block_where_the_roots_parts_say() {
     job(3, |mut team| {
-        let (rank, all) = (team.rank(), &ragged());
-        let (own, blank) = (OWN[rank], vec![0; OWN[rank].len()]);
+        let (rank, mine) = (team.rank(), OWN[team.rank()]);
         for root in 0..3 {
-            let at_root = &if rank == root { ragged() } else { Parts::default() };
-            let either = |of_root: &[i32], other: &[i32]| {
-                if rank == root { of_root } else { other }.to_vec()
-            };
-            both!(team.gatherv(either(&PLACED[rank], own), at_root, root) == either(&WHOLE, own));
-            both!(team.gatherv_into(own => either(&[0; 6], &[]), at_root, root) == either(&WHOLE, &[]));
-            both!(team.scatterv(either(&WHOLE, &blank), at_root, root) == either(&WHOLE, own));
-            both!(team.scatterv_into(either(&WHOLE, &[]), at_root => blank.clone(), root) == own);
+            let parts = if rank == root { ragged() } else { Parts::default() };
+
+            let before = if rank == root { &PLACED[rank] } else { mine };
+            let expected = if rank == root { &WHOLE } else { mine };
+            let mut buffer = before.to_vec();
+            team.gatherv(&mut buffer, &parts, root)?;
+            assert_eq!(buffer, expected);
+            let request = team.start(Operation::gatherv(before.to_vec(), &parts, root))?;
+            assert_eq!(request.wait()?, expected);
+
+            let expected = if rank == root { &WHOLE[..] } else { &[] };
+            let mut all = vec![0; expected.len()];
+            team.gatherv_into(mine, &mut all, &parts, root)?;
+            assert_eq!(all, expected);
+            let gather = Operation::gatherv_into(mine.to_vec(), vec![0; all.len()], &parts, root);
+            assert_eq!(team.start(gather)?.wait()?.1, expected);
         }
-        both!(team.allgatherv(PLACED[rank].to_vec(), all) == WHOLE);
-        both!(team.allgatherv_into(own => vec![0; 6], all) == WHOLE);
-        let in_place = [[0, 21, 0, 3, 6, 0], WHOLE, [0, 63, 0, 1, 2, 0]][rank];
-        both!(team.reduce_scatterv(WHOLE.to_vec(), all, Sum) == in_place);
-        let tripled: Vec<_> = own.iter().map(|value| 3 * value).collect();
-        both!(team.reduce_scatterv_into(WHOLE, all => blank.clone(), Sum) == tripled);
+        team.close()
+    });
+}
+
+#[test]
+fn a_scatterv_takes_each_block_from_where_the_roots_parts_say() {
+    job(3, |mut team| {
+        let (rank, mine) = (team.rank(), OWN[team.rank()]);
+        for root in 0..3 {
+            let parts = if rank == root { ragged() } else { Parts::default() };
+
+            let before = if rank == root { WHOLE.to_vec() } else { vec![0; mine.len()] };
+            let expected = if rank == root { &WHOLE } else { mine };
+            let mut buffer = before.clone();
+            team.scatterv(&mut buffer, &parts, root)?;
+            assert_eq!(buffer, expected);
+            let request = team.start(Operation::scatterv(before, &parts, root))?;
+            assert_eq!(request.wait()?, expected);
+
+            let all = if rank == root { WHOLE.to_vec() } else { Vec::new() };
+            let mut block = vec![0; mine.len()];
+            team.scatterv_into(&all, &parts, &mut block, root)?;
+            assert_eq!(block, mine);
+            let scatter = Operation::scatterv_into(all, &parts, vec![0; mine.len()], root);
+            assert_eq!(team.start(scatter)?.wait()?.1, mine);
+        }
+        team.close()
+    });
+}
+
+#[test]
+fn an_allgatherv_gives_every_rank_all_the_blocks() {
+    job(3, |mut team| {
+        let (rank, parts) = (team.rank(), ragged());
+
+        let mut all = PLACED[rank];
+        team.allgatherv(&mut all, &parts)?;
+        assert_eq!(all, WHOLE);
+        let request = team.start(Operation::allgatherv(PLACED[rank].to_vec(), &parts))?;
+        assert_eq!(request.wait()?, WHOLE);
+
+        let mut all = [0; 6];
+        team.allgatherv_into(OWN[rank], &mut all, &parts)?;
+        assert_eq!(all, WHOLE);
+        let gather = Operation::allgatherv_into(OWN[rank].to_vec(), vec![0; 6], &parts);
+        assert_eq!(team.start(gather)?.wait()?.1, WHOLE);
+        team.close()
+    });
+}
+
+#[test]
+fn a_reduce_scatterv_gives_each_rank_the_sum_of_its_part() {
+    job(3, |mut team| {
+        let (rank, parts) = (team.rank(), ragged());
+
+        let expected = [[0, 21, 0, 3, 6, 0], WHOLE, [0, 63, 0, 1, 2, 0]][rank];
+        let mut buffer = WHOLE;
+        team.reduce_scatterv(&mut buffer, &parts, Sum)?;
+        assert_eq!(buffer, expected);
+        let request = team.start(Operation::reduce_scatterv(WHOLE.to_vec(), &parts, Sum))?;
+        assert_eq!(request.wait()?, expected);
+
+        let tripled: Vec<_> = OWN[rank].iter().map(|value| 3 * value).collect();
+        let mut sums = vec![0; tripled.len()];
+        team.reduce_scatterv_into(&WHOLE, &parts, &mut sums, Sum)?;
+        assert_eq!(sums, tripled);
+        let sum = Operation::reduce_scatterv_into(WHOLE.to_vec(), &parts, vec![0; sums.len()], Sum);
+        assert_eq!(team.start(sum)?.wait()?.1, tripled);
         team.close()
     });
 }
@@ -49,13 +119,23 @@ fn parts_may_be_empty_leave_gaps_and_come_in_any_order() {
 fn each_pair_of_an_alltoallv_has_a_count_of_its_own_and_inputs_may_overlap() {
     job(3, |mut team| {
         let rank = team.rank();
-        let input = [10 * rank as i32 + 1, 10 * rank as i32 + 2];
-        let (prefixes, backwards) = (&parts([0, 1, 2], [0; 3]), &parts([rank; 3], [4, 2, 0]));
+
+        let input = vec![10 * rank as i32 + 1, 10 * rank as i32 + 2];
+        let (prefixes, backwards) = (parts([0, 1, 2], [0; 3]), parts([rank; 3], [4, 2, 0]));
         let expected = [[0; 6], [21, 0, 11, 0, 1, 0], [21, 22, 11, 12, 1, 2]][rank];
-        both!(team.alltoallv_into(input, prefixes => vec![0; 6], backwards) == expected);
-        let products = &Parts::packed(&[0, rank, 2 * rank])?;
+        let mut output = [0; 6];
+        team.alltoallv_into(&input, &prefixes, &mut output, &backwards)?;
+        assert_eq!(output, expected);
+        let exchange = Operation::alltoallv_into(input, &prefixes, vec![0; 6], &backwards);
+        assert_eq!(team.start(exchange)?.wait()?.1, expected);
+
+        let products = Parts::packed(&[0, rank, 2 * rank])?;
         let swapped: &[i32] = [&[][..], &[1, 2, 2], &[1, 1, 2, 2, 2, 2]][rank];
-        both!(team.alltoallv(vec![rank as i32; 3 * rank], products) == swapped);
+        let mut buffer = vec![rank as i32; 3 * rank];
+        team.alltoallv(&mut buffer, &products)?;
+        assert_eq!(buffer, swapped);
+        let request = team.start(Operation::alltoallv(vec![rank as i32; 3 * rank], &products))?;
+        assert_eq!(request.wait()?, swapped);
         team.close()
     });
 }
