@@ -2,6 +2,7 @@
 
 mod common;
 
+use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -148,6 +149,25 @@ fn a_node_that_never_comes_is_named() {
     let mut command = coll(&format!("run -n 1 --nodes 3 --node-rank 0 --root {} true", root()));
     command.env("COLL_START_TIMEOUT", "100ms");
     assert_fails(command, 1, &["nodes 1-2 did not arrive"]);
+}
+
+#[test]
+fn node_0_tells_of_a_fault_even_after_it_has_said_that_it_waits() {
+    let root = root();
+    let node = |nodes, node| {
+        script(&format!("-n 1 --nodes {nodes} --node-rank {node} --root {root}"), "true")
+    };
+    let mut first = node(3, 0);
+    first.env("COLL_WARN_AFTER", "50ms").env("COLL_START_TIMEOUT", "1m").stderr(Stdio::piped());
+    let mut first = first.spawn().unwrap();
+    let mut lines = BufReader::new(first.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let waiting = lines.next().unwrap();
+    let refused = finish(node(2, 1));
+    let fault = lines.next().unwrap();
+    first.kill().unwrap();
+    first.wait().unwrap();
+    assert!(waiting.contains("waiting") && refused.status != 0, "{waiting} {refused:?}");
+    assert!(fault.contains("stays to tell latecomers why"), "{fault}");
 }
 
 #[test]

@@ -60,6 +60,8 @@ pub(super) struct Acceptor<'a> {
     register: Register,
     /// Until it has been given.
     warning: Option<Warning>,
+    /// The same, until it has told of a fault.
+    fault_warning: Option<Warning>,
     /// When to look for another rank 0 next. The pauses double.
     search: Deadline,
 }
@@ -83,6 +85,7 @@ impl<'a> Acceptor<'a> {
             refused: 0,
             register,
             warning,
+            fault_warning: warning,
             search,
         }
     }
@@ -90,8 +93,13 @@ impl<'a> Acceptor<'a> {
     /// Returns the non-blocking sockets of rank 1 and up.
     pub(super) fn admit_all(mut self) -> Result<Vec<Socket>, Error> {
         while self.register.is_open() {
-            let is_due = |it: &mut Warning| it.due.has_passed() || self.register.has_fault();
-            if let Some(Warning { due, say }) = self.warning.take_if(is_due) {
+            let warning = if self.register.has_fault() {
+                self.warning = None;
+                self.fault_warning.take()
+            } else {
+                self.warning.take_if(|it| it.due.has_passed())
+            };
+            if let Some(Warning { due, say }) = warning {
                 say(&self.register.warning(due, self.refused));
             }
             if let Some(error) = self.search_for_a_rival() {
