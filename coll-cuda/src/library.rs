@@ -1,6 +1,7 @@
 //! The driver's library, loaded at run time.
 
 use std::ffi::c_int;
+use std::path::Path;
 
 use coll_core::{Error, ErrorKind, Result};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
@@ -39,8 +40,25 @@ fn open(flags: c_int) -> Result<Library, libloading::Error> {
     unsafe { Library::open(Some(NAME), RTLD_NOW | RTLD_LOCAL | flags) }
 }
 
-pub(crate) fn is_loaded() -> bool {
-    open(libc::RTLD_NOLOAD).is_ok()
+/// How near the process is to having the driver.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Presence {
+    Loaded,
+    /// The machine has it.
+    Installed,
+    Absent,
+}
+
+/// Finds that out without loading anything.
+pub(crate) fn presence() -> Presence {
+    match open(libc::RTLD_NOLOAD) {
+        Ok(_) => Presence::Loaded,
+        // The dynamic linker has no complaint if it has found the file.
+        Err(libloading::Error::DlOpenUnknown) => Presence::Installed,
+        // A program may know a path to the library that the linker does not.
+        Err(_) if Path::new("/proc/driver/nvidia").exists() => Presence::Installed,
+        Err(_) => Presence::Absent,
+    }
 }
 
 /// Loads the library for good. If the process has it already, that is the one.

@@ -76,8 +76,7 @@ impl Cuda {
     pub fn if_loaded() -> Option<&'static Self> {
         #[cold]
         fn look() -> Option<&'static Cuda> {
-            watch::begin(true);
-            watch::may_be_loaded().then(|| Cuda::get().ok())?
+            (CUDA.get().is_some() || watch::is_loaded()).then(|| Cuda::get().ok())?
         }
         watch::may_be_loaded().then(look)?
     }

@@ -3,13 +3,17 @@
 //! A program can load the driver at any time, as CUDA's runtime does at its first call. The dynamic
 //! linker appends each library that it loads to a list, so the driver is not there for as long as the
 //! entry that was the last has no successor.
+//!
+//! Once it has one, the watch does not move on to the new last entry, since that would keep a program's
+//! plug-ins from being unloaded. It ends if the machine has no driver, and otherwise each call compares
+//! the linker's count of loads.
 
 use std::ptr;
 use std::sync::Once;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 
-use crate::library;
+use crate::library::{self, Presence};
 
 static NO: AtomicUsize = AtomicUsize::new(0);
 static YES: AtomicUsize = AtomicUsize::new(1);
@@ -36,8 +40,34 @@ pub fn begin(is_wanted: bool) {
             return set(&NO);
         }
         // In this order, a driver that another thread loads meanwhile is seen one way or the other.
-        set(successor_of_last().filter(|_| !library::is_loaded()).unwrap_or(&YES));
+        let word = successor_of_last();
+        set(word.filter(|_| library::presence() != Presence::Loaded).unwrap_or(&YES));
     });
+}
+
+/// Whether the process has loaded the driver, unless that is of no interest.
+pub(crate) fn is_loaded() -> bool {
+    /// The count of loads at which the driver was last seen not to be among them.
+    static SEEN: AtomicU64 = AtomicU64::new(u64::MAX);
+
+    begin(true);
+    let loads = if may_be_loaded() { count_loads() } else { return false };
+    // Relaxed, since an older value only causes another look.
+    if SEEN.load(Relaxed) == loads {
+        return false;
+    }
+    match library::presence() {
+        Presence::Loaded => return true,
+        Presence::Installed => SEEN.store(loads, Relaxed),
+        Presence::Absent => give_up(),
+    }
+    false
+}
+
+/// Ends the watch, unless another thread has settled it meanwhile.
+fn give_up() {
+    let [yes, no] = [&YES, &NO].map(|word| ptr::from_ref(word).cast_mut());
+    _ = WORD.fetch_update(Release, Relaxed, |word| (word != yes).then_some(no));
 }
 
 /// Ends the watch, since the process has the driver or cannot get it.
@@ -74,6 +104,28 @@ fn successor_of_last() -> Option<&'static AtomicUsize> {
         }
         entry.as_ref().map(|entry| &entry.next)
     }
+}
+
+/// How many libraries the process has ever loaded.
+#[cfg(target_os = "linux")]
+fn count_loads() -> u64 {
+    use std::ffi::{c_int, c_void};
+
+    unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, to: *mut c_void) -> c_int {
+        // SAFETY: the linker lends the entry, and `to` is the count below.
+        unsafe { *to.cast::<u64>() = (*info).dlpi_adds };
+        1
+    }
+
+    let mut count = 0_u64;
+    // SAFETY: the place is writable.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut count).cast()) };
+    count
+}
+
+#[cfg(not(target_os = "linux"))]
+fn count_loads() -> u64 {
+    0
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -16,9 +16,15 @@ static inline void open_device(void) {
     CU(cuCtxPushCurrent_v2, context);
 }
 
-/* Until the program loads the driver, coll must not have. */
-static inline void open_device_late(void) {
-    CHECK(!dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD));
+/* Loading and unloading another library works as ever, and coll does not load the driver by itself. */
+static inline void open_device_late(void (*call)(void)) {
+    for (int round = 0; round < 2; round++) {
+        void *other = dlopen("libBrokenLocale.so.1", RTLD_NOW);
+        CHECK(other != NULL);
+        call();
+        CHECK(dlclose(other) == 0 && !dlopen("libBrokenLocale.so.1", RTLD_NOW | RTLD_NOLOAD));
+        CHECK(!dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD));
+    }
     open_device();
 }
 

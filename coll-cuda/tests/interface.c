@@ -91,6 +91,12 @@ static void streams(void) {
     release(buffer);
 }
 
+static void on_the_host(void) {
+    int count = 1;
+    OK(coll_allreduce(world, COLL_IN_PLACE, &count, 1, COLL_I32, COLL_SUM));
+    CHECK(count == ranks);
+}
+
 /* With an argument, the driver is loaded only after the team has been used. */
 int main(int arguments, char **words) {
     coll_team_t twins[300];
@@ -98,11 +104,11 @@ int main(int arguments, char **words) {
     if (arguments == 1) open_device();
     begin(NULL);
     OK(coll_barrier(world));
-    if (arguments > 1) open_device_late();
+    if (arguments > 1) open_device_late(on_the_host);
     collectives(world), messages(), windows(), streams();
     /* The later handles are found in another way. */
     for (size_t nth = 0; nth < LENGTH(twins); nth++) OK(coll_team_duplicate(world, &twins[nth]));
     collectives(twins[LENGTH(twins) - 1]);
-    for (size_t nth = 0; nth < LENGTH(twins); nth++) OK(coll_team_free(twins[nth]));
+    for (size_t nth = 0; nth < LENGTH(twins); nth++) OK(coll_team_drop(twins[nth]));
     return end();
 }

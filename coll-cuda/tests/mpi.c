@@ -83,6 +83,12 @@ static void persistent(void) {
 #endif
 }
 
+static void on_the_host(void) {
+    int count = 1;
+    SERVED(MPI_Allreduce(MPI_IN_PLACE, &count, 1, MPI_INT, MPI_SUM, WORLD));
+    CHECK(count == ranks);
+}
+
 int main(int arguments, char **words) {
     MPI_Datatype spaced;
     MPI_Op own;
@@ -90,7 +96,7 @@ int main(int arguments, char **words) {
     if (arguments == 1) open_device();
     begin();
     SERVED(MPI_Barrier(WORLD));
-    if (arguments > 1) open_device_late();
+    if (arguments > 1) open_device_late(on_the_host);
     CHECK(ranks <= 4);
     input = rank == 2 ? malloc(BYTES) : on_device(given, BYTES), output = on_device(given, BYTES);
     MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &spaced), MPI_Type_commit(&spaced);
