@@ -75,7 +75,7 @@ def test_a_stream_orders_a_collective(team: coll.Team) -> None:
     assert sums.values() == [3] * 1000
     request.wait()
     team.allreduce(sums)
-    assert sums.values() == [6] * 1000 and team.allgather_object(team.rank) == [0, 1]
+    assert sums.values() == [6] * 1000 and team.allgather_value(team.rank) == [0, 1]
     team.close()
 
 

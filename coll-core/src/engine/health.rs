@@ -34,6 +34,17 @@ impl<B: Backend> Engine<B> {
         first
     }
 
+    /// Poisons a team on every member, since a copy of device memory that the caller has made for it
+    /// has failed. Gives the team's first cause.
+    #[cold]
+    pub fn fail_to_copy(&mut self, team: TeamKey, cause: &Error) -> Error {
+        let what = self.wording(team).team().to_string();
+        self.worker.fail_to_copy(team, &what, cause);
+        let first = self.worker.teams[team].history.poison.clone();
+        self.flush();
+        first.unwrap_or_else(|| cause.clone())
+    }
+
     /// Gives every team up, as [`abort`](Self::abort) does.
     pub fn abort_all(&mut self, why: &str) {
         for team in self.worker.teams.keys() {

@@ -29,7 +29,7 @@ pub trait Packer: Send + Sync {
 
     /// The address of the byte at `position`, and how many from there on lie in one piece. It saves
     /// the engine a copy where pieces are long. Only a packer of device memory must give it, and
-    /// that one's other functions are never called.
+    /// that one's other functions are never called. Even a packer of no bytes may be asked for position 0.
     fn piece(&self, position: usize) -> Option<(*mut u8, usize)> {
         let _ = position;
         None

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use coll::cuda::{self, Memory};
 use coll::raw::{Call, Collective, Datatype};
-use coll::{ErrorKind, Team};
+use coll::{Access, ErrorKind, Operation, Team};
 use coll_cuda::Driver;
 use coll_cuda::abi::{self, unified};
 use coll_cuda::model::{Fault, Model};
@@ -88,6 +88,40 @@ fn a_message_whose_copy_fails_is_never_received() {
             team.barrier().unwrap();
         });
     }
+}
+
+#[test]
+fn a_put_whose_copy_fails_does_not_leave_its_target_waiting_for_the_signal() {
+    job(2, &[], |team| {
+        let (memory, mut window) = (on_device(&[1; 100]), team.window::<u8>(100).unwrap());
+        let outcome = if team.rank() == 1 {
+            model().inject(memory.as_ptr(), Fault::Late, 0);
+            // SAFETY: the memory is as long as that, and outlives the access.
+            let span = unsafe { cuda::Span::new(memory.as_ptr(), 100) };
+            window.run(Access::put_signal(span, 0)).map(drop).map_err(Into::into)
+        } else {
+            window.wait_signal(1)
+        };
+        assert_blames_rank_1(&outcome.unwrap_err());
+        team.barrier().unwrap();
+    });
+}
+
+#[test]
+fn a_message_that_ends_within_an_element_is_a_mismatch() {
+    job(2, &[], |team| {
+        let (mut twin, memory) = (team.duplicate().unwrap(), on_device(&[0; 16]));
+        if team.rank() == 0 {
+            _ = twin.send(&[1_u8; 12], 1, 0);
+        } else {
+            // SAFETY: the memory is as long as that, and outlives the request.
+            let span = unsafe { cuda::Span::<u64>::new(memory.as_ptr().cast(), 2) };
+            let started = twin.start(Operation::receive_any(span, None, None));
+            let outcome = started.map_err(Into::into).and_then(|it| Ok(it.wait().map(drop)?));
+            assert_eq!(outcome.map_err(|it: coll::Error| it.kind()), Err(ErrorKind::Mismatch));
+        }
+        team.barrier().unwrap();
+    });
 }
 
 #[test]

@@ -13,16 +13,18 @@ fn locate(end: &End) -> Result<Option<End>> {
     Ok(gpu.map(|gpu| End { layout: end.layout.clone().on(Some(gpu)), ..*end }))
 }
 
-fn bytes(buffer: *const u8, len: usize, (peer, tag): (usize, u32)) -> End {
-    End { peer, tag, buffer: buffer.cast_mut(), layout: Layout::contiguous(0..len) }
-}
-
 /// The same message with its devices, unless it has none.
 fn on_devices(transfer: &Transfer) -> Result<Option<Transfer>> {
     Ok(match transfer {
-        &Transfer::SendBytes(to, (data, len)) => locate(&bytes(data, len, to))?.map(Transfer::Send),
-        &Transfer::Matching(pattern, Room { start, bytes: len, .. }, status) => {
-            let end = locate(&bytes(start, len, (0, 0)))?;
+        &Transfer::SendBytes((peer, tag), (data, len)) => {
+            let end =
+                End { peer, tag, buffer: data.cast_mut(), layout: Layout::contiguous(0..len) };
+            locate(&end)?.map(Transfer::Send)
+        }
+        &Transfer::Matching(pattern, Room { start, bytes, element }, status) => {
+            let layout = Layout::contiguous(0..bytes.checked_div(element).unwrap_or(0));
+            let end =
+                locate(&End { peer: 0, tag: 0, buffer: start, layout: layout.in_bytes(element)? })?;
             end.map(|end| Transfer::MatchingPieces(pattern, (start, end.layout), status))
         }
         Transfer::Send(end) => locate(end)?.map(Transfer::Send),

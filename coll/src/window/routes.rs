@@ -119,7 +119,8 @@ impl Routes {
         // SAFETY: as the caller promises, and no rank has a slice of an open window.
         unsafe {
             match self.gpu.filter(|_| shape.target == self.rank).or(shape.gpu) {
-                Some(gpu) => cuda::copy(gpu, (shape, part.start), layouts, bytes)?,
+                Some(gpu) => cuda::copy(gpu, (shape, part.start), layouts, bytes)
+                    .map_err(|cause| engine.fail_to_copy(self.key, &cause))?,
                 None => part.copy(shape.start, layouts, bytes, shape.is_put()),
             }
         }
@@ -161,7 +162,8 @@ impl Routes {
         unsafe {
             match peer.route {
                 Route::Imported(ref theirs) => {
-                    cuda::copy(theirs.gpu, (shape, theirs.start()), layouts, 0..local.total())?;
+                    cuda::copy(theirs.gpu, (shape, theirs.start()), layouts, 0..local.total())
+                        .map_err(|cause| engine.fail_to_copy(self.key, &cause))?;
                     let none = &Layout::contiguous(0..0);
                     let empty = coll_core::Access { remote: none, local: none, ..access };
                     if signals { engine.put(self.key, &empty, signal) } else { Ok(None) }
