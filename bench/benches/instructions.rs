@@ -224,23 +224,33 @@ fn barrier([mut team, mut peer]: [Team; 2]) -> Result<()> {
     })
 }
 
-fn send([mut team, mut peer]: [Team; 2]) -> Result<()> {
+fn send<const IS_RAW: bool>([mut team, mut peer]: [Team; 2]) -> Result<()> {
     repeat(|nth| {
         let (value, mut got) = ([nth], [0_usize]);
         let (buffer, to, tag) = black_box((&value[..], 1, 0));
-        counted(|| team.send(buffer, to, tag))?;
+        counted(|| match IS_RAW {
+            // SAFETY: those are the buffer's bytes.
+            true => unsafe { team.send_raw(buffer.as_ptr().cast(), size_of_val(buffer), to, tag) },
+            false => team.send(buffer, to, tag),
+        })?;
         peer.receive(&mut got, 0, tag)?;
         assert_eq!(got, value);
         Ok(())
     })
 }
 
-fn receive([mut team, mut peer]: [Team; 2]) -> Result<()> {
+fn receive<const IS_RAW: bool>([mut team, mut peer]: [Team; 2]) -> Result<()> {
     repeat(|nth| {
         let mut got = [0_usize];
         let (buffer, from, tag) = black_box((&mut got[..], 1, 0));
         let request = peer.start(Operation::send(vec![nth], 0, tag))?;
-        counted(|| team.receive(buffer, from, tag))?;
+        if IS_RAW {
+            let (data, room) = (buffer.as_mut_ptr().cast(), size_of_val(buffer));
+            // SAFETY: those are the buffer's bytes.
+            counted(|| unsafe { team.receive_raw(data, room, Some(from), Some(tag)) }.map(drop))?;
+        } else {
+            counted(|| team.receive(buffer, from, tag))?;
+        }
         assert_eq!(request.wait()?, got);
         Ok(())
     })
@@ -300,8 +310,10 @@ fn main() -> Result<()> {
         "raw-bcast" => raw_bcast(default_pair()?),
         "raw-allgatherv" => raw_allgatherv(default_pair()?),
         "barrier" => barrier(default_pair()?),
-        "send" => send(default_pair()?),
-        "receive" => receive(default_pair()?),
+        "send" => send::<false>(default_pair()?),
+        "receive" => receive::<false>(default_pair()?),
+        "raw-send" => send::<true>(default_pair()?),
+        "raw-receive" => receive::<true>(default_pair()?),
         "receive-any" => receive_among::<2>(|_| 1, false),
         "receive-idle" => receive_among::<66>(|_| 1, true),
         "receive-any-idle" => receive_among::<66>(|_| 1, false),

@@ -107,11 +107,23 @@ impl Team {
     /// # Safety
     /// As for [`run_raw`](Self::run_raw), until the request has ended. Dropping it does not end
     /// it: it runs on, at the latest until a later barrier on this team has returned.
+    #[inline(always)]
     pub unsafe fn start_raw(&mut self, call: &Call) -> Result<Request<()>> {
         // SAFETY: as the caller promises.
-        let ticket = unsafe {
-            if watch::may_be_loaded() { self.submit_anywhere(*call) } else { self.submit(call) }
-        }?;
+        unsafe {
+            if watch::may_be_loaded() {
+                self.start_anywhere(call)
+            } else {
+                self.start_on_host(call)
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`start_raw`](Self::start_raw), and the buffers must lie in the host's memory.
+    unsafe fn start_on_host(&mut self, call: &Call) -> Result<Request<()>> {
+        // SAFETY: as the caller promises.
+        let ticket = unsafe { self.submit(call) }?;
         Ok(Request::new(ticket, Held::new(()), Extras::default()))
     }
 

@@ -172,7 +172,7 @@ impl<B> Request<B> {
         if matches!(self.state, State::Ended(Ok(())))
             && let Some(buffers) = self.buffers.take()
         {
-            drop(mem::take(&mut self.extras));
+            self.extras.clear();
             // Nothing is left in it, which its destructor would take longer to find.
             mem::forget(self);
             return Ok(buffers.into_inner());

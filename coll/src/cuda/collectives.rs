@@ -20,7 +20,8 @@ type Packers = [Option<Arc<dyn Packer>>; 2];
 /// The call's parts must be alive.
 unsafe fn gpu_of(call: &Call, packers: &Packers) -> Result<Option<&'static Gpu>> {
     // SAFETY: as the caller promises.
-    coll_cuda::gpu_among(unsafe { addresses::first_bytes(call, packers) })
+    let addresses = std::iter::once_with(|| unsafe { addresses::first_bytes(call, packers) });
+    coll_cuda::gpu_among(addresses.flatten())
 }
 
 impl Team {
@@ -129,6 +130,15 @@ impl Team {
     pub(crate) unsafe fn submit_anywhere(&mut self, call: Call) -> Result<Option<Ticket>> {
         // SAFETY: as the caller promises.
         unsafe { self.submit_packed_anywhere(&call, [None, None]) }
+    }
+
+    /// # Safety
+    /// As for [`start_raw`](Self::start_raw).
+    #[cold]
+    #[inline(never)]
+    pub(crate) unsafe fn start_anywhere(&mut self, call: &Call) -> Result<Request<()>> {
+        // SAFETY: as the caller promises.
+        unsafe { self.start_packed_raw(call, None, None) }
     }
 
     /// # Safety

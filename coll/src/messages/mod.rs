@@ -66,13 +66,13 @@ impl Team {
     #[inline(always)]
     fn receive_into(&mut self, pattern: Pattern, room: Room) -> Result<Status> {
         let (key, mut status) = (self.key, Status::default());
-        let place = NonNull::from(&mut status);
-        self.context.run(
+        let (place, context) = (NonNull::from(&mut status), &*self.context);
+        context.run(
             key,
             #[inline(always)]
             |engine, _| {
                 // SAFETY: the room and the status stay borrowed until the request has ended.
-                unsafe { engine.receive_matching(key, (pattern, room), place, self.context.spin()) }
+                unsafe { engine.receive_matching(key, (pattern, room), place, context.spin()) }
             },
         )?;
         Ok(status)

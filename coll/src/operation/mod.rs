@@ -60,6 +60,14 @@ impl Extras {
         self.0.get_or_insert_default()
     }
 
+    /// Lets go of all. If there is nothing, that takes no call.
+    #[inline(always)]
+    pub(crate) fn clear(&mut self) {
+        if let Some(boxed) = self.0.take() {
+            drop(boxed);
+        }
+    }
+
     pub(crate) fn keep_counter(&mut self, counter: Arc<dyn Send + Sync>) {
         self.boxed().shared[1] = Some(counter);
     }
