@@ -144,7 +144,7 @@ coll_result_t coll_team_counters(coll_team_t team, coll_counters_t *counters);
 /* Collective. Fails unless all ranks have made the same calls, and frees the handle either way. */
 coll_result_t coll_team_close(coll_team_t team);
 /* Frees the handle, and tells nobody. Its requests run on. Freeing a rank's last handle waits for them. */
-coll_result_t coll_team_free(coll_team_t team);
+coll_result_t coll_team_drop(coll_team_t team);
 
 /* ==== Failures ==== */
 

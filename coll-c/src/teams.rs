@@ -255,7 +255,7 @@ extern "C" fn coll_team_close(team: Handle) -> Code {
 }
 
 #[unsafe(no_mangle)]
-pub(crate) extern "C" fn coll_team_free(team: Handle) -> Code {
+pub(crate) extern "C" fn coll_team_drop(team: Handle) -> Code {
     guard(|| unregister(team).map(drop))
 }
 

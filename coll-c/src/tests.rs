@@ -8,7 +8,7 @@ use coll::raw::{Datatype, Operator};
 use crate::collectives::coll_barrier;
 use crate::operators::{FIRST_OPERATOR, FIRST_TYPE};
 use crate::result::{INTERNAL, coll_last_error, coll_version, guard};
-use crate::teams::{coll_team_free, register};
+use crate::teams::{coll_team_drop, register};
 
 const HEADER: &str = include_str!("../include/coll.h");
 
@@ -29,7 +29,7 @@ fn a_panic_within_a_collective_is_a_result_and_leaves_the_handle_usable() {
     // SAFETY: as above.
     assert_ne!(unsafe { coll_barrier(team) }, 0);
     assert!(last_error().contains("its progress hook panicked"), "{}", last_error());
-    assert_eq!(coll_team_free(team), 0);
+    assert_eq!(coll_team_drop(team), 0);
 }
 
 #[test]

@@ -20,7 +20,7 @@ static void refuses_the_team(coll_team_t team, const char *words) {
     REFUSED(coll_progress(team, NULL), words);
     REFUSED(coll_team_abort(team, "why"), words);
     REFUSED(coll_team_close(team), words);
-    REFUSED(coll_team_free(team), words);
+    REFUSED(coll_team_drop(team), words);
 }
 
 static void handles_are_checked(void) {
@@ -28,7 +28,7 @@ static void handles_are_checked(void) {
     coll_request_t request, persistent, copies[2];
     OK(coll_team_duplicate(world, &stale));
     OK(coll_barrier_init(stale, &persistent));
-    OK(coll_team_free(stale));
+    OK(coll_team_drop(stale));
     OK(coll_team_duplicate(world, &fresh));
     refuses_the_team(NULL, "`team` is null");
     refuses_the_team(stale, "`team` has been freed");

@@ -124,9 +124,9 @@ static void a_callback_gets_the_outcome(void) {
         CHECK(result == (fails ? COLL_ERROR_ABORTED : COLL_OK) && got == previous);
     }
     OK(coll_barrier(world));
-    OK(coll_team_free(team));
+    OK(coll_team_drop(team));
     for (int nth = 0; nth < 2; nth++) {
-        while (coll_team_free(relays[nth])) CHECK(strstr(coll_last_error(), "in use"));
+        while (coll_team_drop(relays[nth])) CHECK(strstr(coll_last_error(), "in use"));
     }
 }
 
@@ -139,7 +139,7 @@ static void waiting_for_all_frees_all_and_gives_the_first_failure(void) {
     OK(coll_ibarrier(world, &requests[1]));
     (void)coll_send(team, "too long", 8, 0, 0);
     CHECK(coll_wait_all(requests, 2) == COLL_ERROR_MISMATCH && !requests[0] && !requests[1]);
-    OK(coll_team_free(team));
+    OK(coll_team_drop(team));
 }
 
 static void a_tolerant_team_outlives_a_member(void) {
@@ -161,6 +161,6 @@ int main(void) {
     a_callback_gets_the_outcome();
     waiting_for_all_frees_all_and_gives_the_first_failure();
     if (ranks > 1) a_tolerant_team_outlives_a_member();
-    OK(coll_team_free(world));
+    OK(coll_team_drop(world));
     return 0;
 }

@@ -82,7 +82,7 @@ static void ranks_must_agree_on_whether_an_operator_commutes(void) {
     CHECK(coll_allreduce(team, &map, &map, 1, COLL_BYTE, op) == (ranks > 1 ? COLL_ERROR_MISMATCH : COLL_OK));
     OK(coll_op_free(op));
     OK(coll_barrier(world));
-    OK(coll_team_free(team));
+    OK(coll_team_drop(team));
 }
 
 int main(void) {

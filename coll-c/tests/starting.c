@@ -58,7 +58,7 @@ static coll_result_t try_out(const coll_options_t *options) {
     coll_team_t team = world;
     const coll_result_t result = coll_join(options, 0, 1, broken, NULL, &team);
     if (result) CHECK(!team);
-    else OK(coll_team_free(team));
+    else OK(coll_team_drop(team));
     return result;
 }
 

@@ -44,7 +44,7 @@ static void calls_are_counted(void) {
 /* Nobody frees a failed team before all have seen the failure. */
 static void leave(coll_team_t team) {
     OK(coll_barrier(world));
-    OK(coll_team_free(team));
+    OK(coll_team_drop(team));
 }
 
 static void each_failure_has_its_status_and_its_words(void) {
@@ -76,7 +76,7 @@ static void hook(void *calls) {
     int mine;
     if (!waiting || ++*(int *)calls > 1) return;
     REFUSED(coll_barrier(waiting), "`team` is in use by another call");
-    REFUSED(coll_team_free(waiting), "`team` is in use by another call");
+    REFUSED(coll_team_drop(waiting), "`team` is in use by another call");
     OK(coll_team_rank(waiting, &mine));
     CHECK(mine == rank);
     OK(coll_team_abort(waiting, "from the hook"));
@@ -102,7 +102,7 @@ static void survivors_agree_and_go_on(void) {
     const coll_result_t met = coll_barrier(world);
     CHECK(met == COLL_OK || (met == COLL_ERROR_RANK_GONE && rank != last));
     if (rank == last) {
-        OK(coll_team_free(world));
+        OK(coll_team_drop(world));
         exit(0);
     }
     CHECK(coll_barrier(world) == COLL_ERROR_RANK_GONE && coll_last_error_rank() == last);
@@ -114,7 +114,7 @@ static void survivors_agree_and_go_on(void) {
     OK(coll_team_size(living, &size));
     CHECK(size == last);
     OK(coll_barrier(living));
-    OK(coll_team_free(world));
+    OK(coll_team_drop(world));
     world = living;
 }
 
