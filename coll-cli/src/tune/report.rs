@@ -67,8 +67,8 @@ fn text(
     let mean = |cases: usize| (logarithm / cases as f64).exp();
     text += &match count {
         0 => format!(
-            "With {ranks} ranks on {backend}, nothing beat the defaults by more than the noise in \
-             the {measured} cases that were timed.\n"
+            "With {ranks} ranks on {backend}, nothing beat the defaults by more than the noise. \
+             The number of cases timed was {measured}.\n"
         ),
         _ => format!(
             "\nWith {ranks} ranks on {backend}, {count} of {measured} cases are faster than with the \
