@@ -166,7 +166,7 @@ fn node_0_tells_of_a_fault_even_after_it_has_said_that_it_waits() {
     let fault = lines.next().unwrap();
     first.kill().unwrap();
     first.wait().unwrap();
-    assert!(waiting.contains("waiting") && refused.status != 0, "{waiting} {refused:?}");
+    assert!(waiting.contains("has waited") && refused.status != 0, "{waiting} {refused:?}");
     assert!(fault.contains("stays to tell latecomers why"), "{fault}");
 }
 

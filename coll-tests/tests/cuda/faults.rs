@@ -98,7 +98,7 @@ fn a_put_whose_copy_fails_does_not_leave_its_target_waiting_for_the_signal() {
             model().inject(memory.as_ptr(), Fault::Late, 0);
             // SAFETY: the memory is as long as that, and outlives the access.
             let span = unsafe { cuda::Span::new(memory.as_ptr(), 100) };
-            window.run(Access::put_signal(span, 0)).map(drop).map_err(Into::into)
+            window.run(Access::put_signal(span, 0)).map(drop)
         } else {
             window.wait_signal(1)
         };
