@@ -9,9 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use coll_core::memory::{Choice, Stores};
 
-/// The candidates for a slot that another core has read last, and for one that this core has.
-const COLD: [Stores; 4] = [Stores::Strings, Stores::Cached, Stores::Prefetched, Stores::Streaming];
-const WARM: [Stores; 3] = [Stores::Strings, Stores::Cached, Stores::Prefetched];
+/// The candidates for a slot that another core has read last, and for one that this core has. The first
+/// wins near ties, and on AMD's processors the string instruction does worse than its probes show.
+const COLD: [Stores; 4] = [Stores::Cached, Stores::Strings, Stores::Prefetched, Stores::Streaming];
+const WARM: [Stores; 3] = [Stores::Cached, Stores::Strings, Stores::Prefetched];
 /// The ways are numbered: first the cold ones, then the warm ones, and last the kernel's copy.
 const KERNEL: usize = COLD.len() + WARM.len();
 const WAYS: usize = KERNEL + 1;

@@ -99,8 +99,8 @@ impl Copier {
         let candidates: &[_] = match (source, wish) {
             (Source::Reduction, Streaming) => &[Streaming, Cached],
             (Source::Reduction, _) => return write(Cached),
-            (_, Streaming) => &[Streaming, Strings, Cached, Prefetched],
-            _ => &[Strings, Cached, Prefetched],
+            (_, Streaming) => &[Streaming, Cached, Strings, Prefetched],
+            _ => &[Cached, Strings, Prefetched],
         };
         let trials = &mut self.trials[source as usize][usize::from(wish == Streaming)];
         if let Some(fewer) = trials.left.checked_sub(1) {
