@@ -62,14 +62,20 @@ impl SharedMemory {
     #[inline(never)]
     fn peek_longer(&self, index: usize, start: *const u8, record: Record) -> Option<NonNull<u8>> {
         let data = match record.kind {
-            Kind::Inline if record.len <= self.inline_bytes => start.wrapping_add(record.offset()),
+            Kind::Inline if record.len <= self.inline_bytes => {
+                // A payload starts within a line, so its length does not tell how many it touches.
+                read_ahead(start.wrapping_add(LINE), record.lines() - 1);
+                start.wrapping_add(record.offset())
+            }
             Kind::Pooled if record.len > LINE - PAYLOAD_FROM => {
                 let reference = self.next_reference(index);
-                self.locate(index, reference, record.len).filter(|_| reference.probe().is_none())?
+                let data = self.locate(index, reference, record.len);
+                let data = data.filter(|_| reference.probe().is_none())?;
+                read_ahead(data, record.len.div_ceil(LINE));
+                data
             }
             _ => return None,
         };
-        read_ahead(data, record.len.div_ceil(LINE));
         NonNull::new(data.cast_mut())
     }
 
