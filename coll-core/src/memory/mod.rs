@@ -154,20 +154,23 @@ pub(crate) unsafe fn copy_lines(
     if !is_x86_feature_detected!("avx") {
         return 0;
     }
+    // On AMD's Zen 3, the string instruction is thirteen times as slow if the place in a page that it
+    // writes is just ahead of the one that it reads.
+    let is_just_ahead = (1..LINE).contains(&(into.addr().wrapping_sub(from.addr()) % 4096));
     // SAFETY: the processor has AVX, and the loop covers just the lines that the caller vouches for.
     unsafe {
         match stores {
             Stores::Prefetched => {
                 run!("vmovdqa", "prefetchw [rdi + rcx + 1024]", "prefetcht0 [rsi + rcx + 1024]")
             }
-            Stores::Cached => run!("vmovdqa"),
-            Stores::Strings => std::arch::asm!(
+            Stores::Strings if !is_just_ahead => std::arch::asm!(
                 "rep movsb",
                 inout("rsi") from => _,
                 inout("rdi") into => _,
                 inout("rcx") lines * LINE => _,
                 options(nostack, preserves_flags),
             ),
+            Stores::Cached | Stores::Strings => run!("vmovdqa"),
             Stores::Streaming => run!("vmovntdq"),
         }
     }
