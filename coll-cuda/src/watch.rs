@@ -17,7 +17,9 @@ use crate::library::{self, Presence};
 
 static NO: AtomicUsize = AtomicUsize::new(0);
 static YES: AtomicUsize = AtomicUsize::new(1);
-/// One of those two, or that entry's pointer to its successor.
+/// For a process whose list cannot be watched. Unlike `YES`, it can be given up.
+static PERHAPS: AtomicUsize = AtomicUsize::new(1);
+/// One of those three, or that entry's pointer to its successor.
 static WORD: AtomicPtr<AtomicUsize> = AtomicPtr::new(ptr::from_ref(&YES).cast_mut());
 static BEGUN: Once = Once::new();
 
@@ -40,8 +42,8 @@ pub fn begin(is_wanted: bool) {
             return set(&NO);
         }
         // In this order, a driver that another thread loads meanwhile is seen one way or the other.
-        let word = successor_of_last();
-        set(word.filter(|_| library::presence() != Presence::Loaded).unwrap_or(&YES));
+        let word = successor_of_last().unwrap_or(&PERHAPS);
+        set(if library::presence() == Presence::Loaded { &YES } else { word });
     });
 }
 

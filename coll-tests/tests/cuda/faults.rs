@@ -94,6 +94,7 @@ fn a_message_whose_copy_fails_is_never_received() {
 fn a_put_whose_copy_fails_does_not_leave_its_target_waiting_for_the_signal() {
     job(2, &[], |team| {
         let (memory, mut window) = (on_device(&[1; 100]), team.window::<u8>(100).unwrap());
+        team.barrier().unwrap();
         let outcome = if team.rank() == 1 {
             model().inject(memory.as_ptr(), Fault::Late, 0);
             // SAFETY: the memory is as long as that, and outlives the access.
