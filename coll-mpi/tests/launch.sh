@@ -51,9 +51,10 @@ use_host() {
     openmpi5)
         prefix=$(conda_prefix openmpi=5)
         mpicc=(env OMPI_CC=cc "$prefix/bin/mpicc") mpifort=(env OMPI_FC=gfortran "$prefix/bin/mpifort")
-        # Its launcher keeps to loopback only where there is nothing else.
+        # Its launcher keeps to loopback only where there is nothing else. Without `:raw` it holds back
+        # a line of standard error that it has read in part, and may put that on standard output.
         launcher=(unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh
-            "$prefix/bin/mpiexec" "${open_mpi[@]}" --mca btl "self,sm")
+            "$prefix/bin/mpiexec" "${open_mpi[@]}" --mca btl "self,sm" --output :raw)
         ;;
     intel)
         prefix=${XDG_CACHE_HOME:-$HOME/.cache}/coll/intel-mpi
