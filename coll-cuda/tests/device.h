@@ -1,16 +1,18 @@
 /* The little of the CUDA driver that the test programs use. They load it as CUDA's runtime does: late. */
 #include <dlfcn.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 /* The call has no prototype, so each argument must have the size of its parameter. */
 #define CU(name, ...) CHECK(((int (*)())dlsym(driver, #name))(__VA_ARGS__) == 0)
 
 static void *driver;
 
-/* Makes the primary context of device 0 current. */
+/* Makes the primary context of device 0 current. DRIVER may give the library's path. */
 static inline void open_device(void) {
     void *context;
-    CHECK((driver = dlopen("libcuda.so.1", RTLD_NOW)) != NULL);
+    const char *path = getenv("DRIVER");
+    CHECK((driver = dlopen(path ? path : "libcuda.so.1", RTLD_NOW)) != NULL);
     CU(cuInit, 0U);
     CU(cuDevicePrimaryCtxRetain, &context, 0);
     CU(cuCtxPushCurrent_v2, context);
