@@ -292,14 +292,15 @@ impl<B: Backend> Worker<B> {
         }
     }
 
-    /// Fails a team because a device could not copy this rank's memory in `what`.
+    /// Why a team fails when a device could not copy this rank's memory, in a `call` that has a
+    /// description or else in a message or an access.
     #[cold]
-    pub(crate) fn fail_to_copy(&mut self, team: TeamKey, what: &str, cause: &Error) {
+    pub(crate) fn copy_failure(&self, team: TeamKey, call: Option<String>, cause: &Error) -> Error {
         let history = &self.teams[team].history;
         let (words, me) = (history.wording(), history.rank);
+        let what = call.unwrap_or_else(|| words.team().to_string());
         let why = format!("in {what}, {} cannot copy device memory: {cause}", words.rank(me));
-        let cause = words.blame(me, ErrorKind::Aborted, why);
-        self.fail(team, cause);
+        words.blame(me, ErrorKind::Aborted, why)
     }
 
     /// Gives what a copy for a message or an access has made, or else fails the team.
@@ -307,8 +308,7 @@ impl<B: Backend> Worker<B> {
     pub(crate) fn copied<T>(&mut self, team: TeamKey, outcome: crate::Result<T>) -> Option<T> {
         #[cold]
         fn fail<B: Backend>(worker: &mut Worker<B>, team: TeamKey, cause: Error) {
-            let what = worker.teams[team].history.wording().team().to_string();
-            worker.fail_to_copy(team, &what, &cause);
+            worker.fail(team, worker.copy_failure(team, None, &cause));
         }
         outcome.map_err(|cause| fail(self, team, cause)).ok()
     }

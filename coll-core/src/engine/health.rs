@@ -38,11 +38,7 @@ impl<B: Backend> Engine<B> {
     /// has failed. Gives the team's first cause.
     #[cold]
     pub fn fail_to_copy(&mut self, team: TeamKey, cause: &Error) -> Error {
-        let what = self.wording(team).team().to_string();
-        self.worker.fail_to_copy(team, &what, cause);
-        let first = self.worker.teams[team].history.poison.clone();
-        self.flush();
-        first.unwrap_or_else(|| cause.clone())
+        self.fail(team, self.worker.copy_failure(team, None, cause))
     }
 
     /// Gives every team up, as [`abort`](Self::abort) does.

@@ -261,14 +261,13 @@ impl<B: Backend> Engine<B> {
     unsafe fn post_receive(
         &mut self,
         team: TeamKey,
-        (pattern, Room { start, bytes, element }): (Pattern, Room),
+        (pattern, room): (Pattern, Room),
         status: NonNull<Status>,
         spin: &mut Spin,
     ) -> Result<Option<RequestKey>> {
-        let count = bytes.checked_div(element).unwrap_or(0);
-        let layout = Layout::contiguous(0..count).in_bytes(element)?;
+        let memory = Scattered { start: room.start, layout: room.layout()? };
         // SAFETY: as the caller of `receive_matching` promises.
-        unsafe { self.post_pieces(team, (pattern, Scattered { start, layout }), status, spin) }
+        unsafe { self.post_pieces(team, (pattern, memory), status, spin) }
     }
 
     #[inline(always)]

@@ -15,7 +15,6 @@ pub(crate) use queues::Source;
 use queues::{Address, Key, Place, Queues};
 use rustc_hash::FxHashSet;
 
-use crate::Layout;
 use crate::backend::{Backend, Link};
 use crate::channel::Channel;
 use crate::endpoint::Unexpected;
@@ -24,6 +23,7 @@ use crate::layout::Scattered;
 use crate::memory::Buffer;
 use crate::request::SubRequestKey;
 use crate::worker::Worker;
+use crate::{Checks, Layout, Result};
 
 /// One end of a point-to-point message.
 #[derive(Clone, Copy, Debug)]
@@ -69,6 +69,18 @@ pub struct Room {
     pub bytes: usize,
     /// The size of an element.
     pub element: usize,
+}
+
+impl Room {
+    /// Its bytes as one piece, which keeps the size of an element.
+    ///
+    /// # Errors
+    /// As for [`Checks::in_bytes`].
+    #[inline]
+    pub fn layout(self) -> Result<Layout> {
+        let count = self.bytes.checked_div(self.element).unwrap_or(0);
+        Layout::contiguous(0..count).in_bytes(self.element)
+    }
 }
 
 /// What a receive or a probe has found out about its message.

@@ -15,7 +15,7 @@ use crate::worker::Worker;
 #[cold]
 fn fail<B: Backend>(worker: &mut Worker<B>, team: TeamKey, call: Envelope, cause: &Error) {
     let call = worker.teams[team].history.describe(call.seq()).to_string();
-    worker.fail_to_copy(team, &call, cause);
+    worker.fail(team, worker.copy_failure(team, Some(call), cause));
 }
 
 impl Pipelines {

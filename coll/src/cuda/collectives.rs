@@ -52,13 +52,6 @@ impl Team {
             .ok_or_else(|| Error::new(ErrorKind::InvalidArgument, why))
     }
 
-    /// Whether a call has no stream, and only the host's memory.
-    unsafe fn is_on_host(&self, call: &Call) -> Result<bool> {
-        // SAFETY: the callers' callers vouch for the call.
-        let gpu = unsafe { gpu_of(call, &[None, None]) }?;
-        Ok(gpu.is_none() && self.context.stream(self.key).is_none())
-    }
-
     /// The call comes by value, here and below, so that a caller's quick path need not store it.
     ///
     /// # Safety
@@ -91,12 +84,14 @@ impl Team {
         limit: Duration,
     ) -> Result<Option<Request<()>>> {
         // SAFETY: as the caller promises.
-        let mut request = unsafe {
-            if self.is_on_host(call)? {
-                return self.run_on_host_for(call, limit);
+        let ticket = unsafe {
+            match (self.context.stream(self.key), gpu_of(call, &[None, None])?) {
+                (None, None) => return self.run_on_host_for(call, limit),
+                (None, Some(gpu)) => self.submit_staged((call, [None, None]), gpu, None)?,
+                (Some(stream), gpu) => self.submit_on_stream((call, [None, None]), gpu, stream)?,
             }
-            self.start_raw(call)?
         };
+        let mut request = Request::new(ticket, Held::new(()), Extras::default());
         match Instant::now().checked_add(limit).is_none_or(|end| request.test_until(end)) {
             true => Ok(request.wait().map(|()| None)?),
             false => Ok(Some(request)),

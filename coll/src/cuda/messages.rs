@@ -1,6 +1,6 @@
 //! Messages in a process that may have loaded the driver.
 
-use coll_core::{Call, Checks, Collective, Datatype, Room, addresses};
+use coll_core::{Call, Checks, Collective, Datatype, addresses};
 
 use crate::request::Ticket;
 use crate::transfer::{End, Transfer};
@@ -21,11 +21,10 @@ fn on_devices(transfer: &Transfer) -> Result<Option<Transfer>> {
                 End { peer, tag, buffer: data.cast_mut(), layout: Layout::contiguous(0..len) };
             locate(&end)?.map(Transfer::Send)
         }
-        &Transfer::Matching(pattern, Room { start, bytes, element }, status) => {
-            let layout = Layout::contiguous(0..bytes.checked_div(element).unwrap_or(0));
-            let end =
-                locate(&End { peer: 0, tag: 0, buffer: start, layout: layout.in_bytes(element)? })?;
-            end.map(|end| Transfer::MatchingPieces(pattern, (start, end.layout), status))
+        &Transfer::Matching(pattern, room, status) => {
+            let end = End { peer: 0, tag: 0, buffer: room.start, layout: room.layout()? };
+            locate(&end)?
+                .map(|it| Transfer::MatchingPieces(pattern, (it.buffer, it.layout), status))
         }
         Transfer::Send(end) => locate(end)?.map(Transfer::Send),
         Transfer::Receive(end) => locate(end)?.map(Transfer::Receive),

@@ -235,9 +235,11 @@ impl<T> Window<T> {
     }
 
     #[inline]
-    fn check(&mut self, shape: &mut Shape) -> Result<[Layout; 2]> {
+    fn check<B: Buffer>(&mut self, shape: &mut Shape) -> Result<[Layout; 2]> {
         self.check_open(shape.name())?;
-        shape.gpu = coll_cuda::gpu_among([shape.start.cast_const()])?;
+        if B::MAY_BE_ON_DEVICE {
+            shape.gpu = coll_cuda::gpu_among([shape.start.cast_const()])?;
+        }
         shape.layouts(self.approach(shape.target, shape.name())?, size_of::<T>())
     }
 }
@@ -265,7 +267,7 @@ impl<T: Pod + Send + Sync> Window<T> {
     /// # Errors
     /// See [the type](Self#errors).
     pub fn run<B: Buffer<Element = T>>(&mut self, mut access: Access<B>) -> Result<()> {
-        let layouts = self.check(&mut access.shape)?;
+        let layouts = self.check::<B>(&mut access.shape)?;
         // SAFETY: it has been checked, and holds its buffer.
         let copied = unsafe { self.copy_all_but_the_end(&access.shape, &layouts) }?;
         let routes = &mut self.routes;
@@ -285,7 +287,7 @@ impl<T: Pod + Send + Sync> Window<T> {
         access: Access<B>,
     ) -> Result<Request<B>, Failure<B>> {
         let Access { buffer, mut shape } = access;
-        let started = self.check(&mut shape).and_then(|layouts| {
+        let started = self.check::<B>(&mut shape).and_then(|layouts| {
             // SAFETY: it has been checked, and the buffer is held.
             let copied = unsafe { self.copy_all_but_the_end(&shape, &layouts) }?;
             // SAFETY: it has been checked, and the request holds the buffer or hands it on.
