@@ -23,9 +23,6 @@ mod progress;
 mod requests;
 mod runtime;
 mod stats;
+mod stderr;
 
-/// Prints a line on standard error, in one piece, and unlike `eprintln!` never panics.
-fn say(message: impl std::fmt::Display) {
-    use std::io::Write;
-    let _ = std::io::stderr().write_all(format!("coll: {message}\n").as_bytes());
-}
+use stderr::say;

@@ -13,7 +13,7 @@ pub(crate) use wording::{REVOKED, is_revocation, overlap, unequal_sizes};
 
 use crate::host::Host;
 use crate::host::abi::{self, Handle, SUCCESS};
-use crate::profile;
+use crate::{profile, stderr};
 
 /// Later messages are printed, since asking a host for more codes than it has may end the job.
 const MAX_CODES: usize = 512;
@@ -62,6 +62,7 @@ pub(crate) fn raise(comm: Handle, function: &str, error: &Error) -> c_int {
         if host.abi.fatal_handlers.contains(&handler) {
             crate::say(wording::message(function, error, usize::MAX));
             profile::end_now();
+            stderr::drain();
             // Not every host can describe a code of ours.
             code = wording::class(&host.abi.classes, error);
         }

@@ -18,6 +18,7 @@ export!(Anyone MPI_Init_thread(argc: Word, argv: Word, wanted: c_int, given: Wor
 export!(Anyone MPI_Finalize() => lifetime::after_finalize(twin()));
 export!(Anyone MPI_Abort(comm: Handle, status: c_int) => {
     profile::end_now();
+    crate::stderr::drain();
     twin(comm, status)
 });
 

@@ -104,6 +104,7 @@ impl RollCall {
         crate::say(format_args!(
             "MPI_Init ends the job, because {missing}. If they are only late, raise COLL_START_TIMEOUT."
         ));
+        crate::stderr::drain();
         // SAFETY: the communicator is predefined.
         check("MPI_Abort", unsafe { (self.host.mpi.abort)(self.host.abi.comm_world, 1) })
     }
