@@ -66,7 +66,8 @@ ends() {
 
 next "different numbers of ranks, with labels and binding"
 on_both --label --report-bindings sh -c '/run/coll perf allreduce --sizes 8 --calls 2 && echo "$COLL_LOCAL_RANK of $COLL_SIZE"'
-ends "0 1" 0 ' of 3$'
+ends "0 1" 0 .
+has_lines 0 '^\[0\] 0 of 3$' 1 || fail "rank 0 has not ended"
 has_lines 0 '^\[0\] .*and is right' 1 || fail "the job has not run"
 has_lines 1 '^\[1\] 0 of 3$\|^\[2\] 1 of 3$' 2 || fail "the labels are wrong"
 (($(nproc) < 2)) || has_lines 1 '^coll: rank [12] is bound' 2 || fail "the ranks are not bound"

@@ -7,6 +7,7 @@ use std::fmt;
 use std::io::{self, BufReader, ErrorKind, Write};
 use std::net::TcpStream;
 use std::ops::Range;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use coll_boot::launch::{Place, meet_launchers};
@@ -120,6 +121,9 @@ pub(super) struct Peer {
     pub(super) ranks: Range<usize>,
     stream: TcpStream,
     reader: Option<BufReader<TcpStream>>,
+    /// The system tells only once that a connection has timed out, and may tell a write. This is
+    /// locked during each write, so that a reader which then finds the end learns of it.
+    has_timed_out: Arc<Mutex<bool>>,
 }
 
 impl Peer {
@@ -132,7 +136,8 @@ impl Peer {
         stream.set_read_timeout(Some(host_timeout))?;
         stream.set_write_timeout(Some(host_timeout))?;
         let reader = Some(BufReader::new(stream.try_clone()?));
-        Ok(Self { node, host: String::new(), ranks: 0..0, stream, reader })
+        let has_timed_out = Arc::default();
+        Ok(Self { node, host: String::new(), ranks: 0..0, stream, reader, has_timed_out })
     }
 
     pub(super) fn name(&self) -> String {
@@ -142,7 +147,9 @@ impl Peer {
     /// A connection that has broken shows when it is read.
     pub(super) fn send(&self, message: &Message) {
         let bytes = serde_json::to_vec(message).expect("a message is plain data");
-        let _ = (&self.stream).write_all(&bytes);
+        let mut has_timed_out = self.has_timed_out.lock().expect("nothing panics with it");
+        let written = (&self.stream).write_all(&bytes);
+        *has_timed_out |= written.is_err_and(|error| is_silence(error.kind()));
     }
 
     fn receive(&mut self) -> Option<Message> {
@@ -152,8 +159,13 @@ impl Peer {
     /// All that it says from now on, and last why it has gone.
     pub(super) fn messages(&mut self) -> impl Iterator<Item = Heard> + Send + use<> {
         let _ = self.stream.set_read_timeout(None);
-        let mut reader = self.reader.take();
-        std::iter::from_fn(move || Some(read(reader.as_mut()?).inspect_err(|_| reader = None)))
+        let (mut reader, has_timed_out) = (self.reader.take(), self.has_timed_out.clone());
+        std::iter::from_fn(move || {
+            Some(read(reader.as_mut()?).map_err(|loss| {
+                reader = None;
+                if has_timed_out.lock().is_ok_and(|it| *it) { Loss::Silent } else { loss }
+            }))
+        })
     }
 }
 
@@ -161,10 +173,13 @@ pub(super) type Heard = Result<Message, Loss>;
 
 fn read(reader: &mut BufReader<TcpStream>) -> Heard {
     let mut json = serde_json::Deserializer::from_reader(reader);
-    Message::deserialize(&mut json).map_err(|error| match error.io_error_kind() {
-        None | Some(ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => Loss::Closed,
-        Some(_) => Loss::Silent,
+    Message::deserialize(&mut json).map_err(|error| {
+        if error.io_error_kind().is_some_and(is_silence) { Loss::Silent } else { Loss::Closed }
     })
+}
+
+fn is_silence(kind: ErrorKind) -> bool {
+    !matches!(kind, ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
 }
 
 /// This launcher's place among several.

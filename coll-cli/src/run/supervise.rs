@@ -184,8 +184,11 @@ pub(super) fn take_signal(
     if group.running() == 0 && signals::ENDING.contains(&signal) {
         return Err(Failure::silent(status_of_signal(signal)));
     }
+    // The first is timed before any rank can answer it, and so prompt a second.
+    let is_second =
+        signal == libc::SIGINT && first_interrupt.get_or_insert_with(Instant::now).elapsed() > ECHO;
     forward(signal, group);
-    Ok(signal == libc::SIGINT && first_interrupt.get_or_insert_with(Instant::now).elapsed() > ECHO)
+    Ok(is_second)
 }
 
 pub(super) fn forward(signal: i32, group: &Group) {
