@@ -30,14 +30,16 @@ fn exchange(
     let Case { me, count, tag, .. } = *case;
     let message = |case: &Case, from| case.values(from, 0..count - from % 2);
     let sending = team.start(Operation::send(message(case, me), to, tag))?;
+    let mut has_heard = false;
     while let Some(&next) = senders.first() {
         // A wildcard hears of a death only once, and poisons nothing. From then on each sender is
         // named, so that a message which cannot come ends the other ranks' waits too.
         let mut received = None;
-        if team.gone_ranks().is_empty() {
+        if !has_heard && team.gone_ranks().is_empty() {
             team.set_fault_tolerant(is_tolerant);
             let outcome = receive_somehow(team, case, next);
             received = case.survive(outcome);
+            has_heard = received.is_none();
             team.set_fault_tolerant(false);
         }
         let (values, status) = received.map_or_else(|| team.receive_vec(next, tag), Ok)?;
