@@ -1,9 +1,10 @@
 //! Windows and the library's buffers, on shared memory, TCP, and both.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Barrier;
 use std::time::Duration;
 
-use coll::{Access, Config, ErrorKind, Layout, Result, Team};
+use coll::{Access, Config, ErrorKind, Layout, Result, Team, Window};
 use coll_tests::conformance::{
     Sizes, Watchdog, on_processes, pass_and_exit, run_on_library_buffers, run_window_checks, suite,
 };
@@ -93,6 +94,38 @@ fn a_dead_target_is_named_and_so_is_one_whose_signal_is_awaited() {
             pass_and_exit()
         });
     }
+}
+
+#[test]
+fn an_access_to_a_dropped_part_waits_to_hear_of_the_failure_behind_that() {
+    type Attempt = fn(&mut Window<u32>) -> Result<()>;
+    let accesses: [Attempt; 3] = [
+        |window| window.get(&mut [0], 1, 0),
+        |window| Ok(window.start(Access::put(vec![0], 1)).map(drop)?),
+        |window| window.fetch_add(1, 1, 0).map(drop),
+    ];
+    job(3, &[], |mut team| {
+        for access in accesses {
+            // The wait is short, so on a busy machine the news may be too late for some attempts.
+            let has_heard = (0..40).any(|_| {
+                let mut window = Some(team.window(1).unwrap()).filter(|_| team.rank() != 1);
+                team.barrier().unwrap();
+                let mut blamed = None;
+                if team.rank() == 0 {
+                    blamed = access(window.as_mut().unwrap()).unwrap_err().rank();
+                } else if team.rank() == 2 {
+                    std::thread::sleep(Duration::from_millis(30));
+                    let _ = catch_unwind(AssertUnwindSafe(|| {
+                        let _aborted = window;
+                        resume_unwind(Box::new(()))
+                    }));
+                }
+                team.allreduce_scalar(u8::from(blamed == Some(2)), coll::Max).unwrap() == 1
+            });
+            assert!(has_heard);
+        }
+        Ok(())
+    });
 }
 
 #[test]

@@ -198,7 +198,7 @@ impl<T> Window<T> {
         let atomic = coll_core::Atomic { offset, is_wide: size_of::<W>() == 8, update };
         let (routes, key, mut before) = (&mut self.routes, self.team.key, 0);
         let place = NonNull::from(&mut before);
-        self.team.context.run(key, |engine, _| {
+        let outcome = self.team.context.run(key, |engine, _| {
             engine.require(key, target, WHAT)?;
             let Some(part) = routes.part(engine, target)? else {
                 // SAFETY: `before` is left alone until the call has ended.
@@ -212,7 +212,8 @@ impl<T> Window<T> {
                 routes.wake(engine, target);
             }
             Ok(None)
-        })?;
+        });
+        outcome.map_err(|error| self.first_cause(error, target, WHAT))?;
         Ok(T::word(before))
     }
 }

@@ -28,8 +28,9 @@ use access::Shape;
 pub use atomics::Atomic;
 use bytemuck::Pod;
 use coll_core::Layout;
-use routes::Routes;
+use routes::{Route, Routes};
 
+use crate::context::Engine;
 use crate::operation::Extras;
 use crate::{Buffer, Error, ErrorKind, Failure, Max, Request, Result, Team};
 
@@ -37,6 +38,8 @@ use crate::{Buffer, Error, ErrorKind, Failure, Max, Request, Result, Team};
 const EXPOSURE: u64 = 0;
 /// How often a wait for a signal looks whether that can still come.
 const REVIEW: Duration = Duration::from_millis(100);
+/// How long a rank that finds a neighbour's part gone waits to hear why.
+const GRACE: Duration = Duration::from_millis(250);
 
 /// The most bytes that a rank copies without letting go of the lock.
 const STEP: usize = 1 << 20;
@@ -172,10 +175,25 @@ impl<T> Window<T> {
         }
         // A rank may signal, and be gone before this one looks.
         if !has_come() {
-            outcome?;
+            outcome.map_err(|error| self.first_cause(error, from, WHAT))?;
         }
         self.routes.peers[from].signals_taken += 1;
         Ok(())
+    }
+
+    /// The error for `what`, which has failed with a rank. A neighbour may have dropped its part
+    /// because of another's failure, and the part is gone before the news of that is here.
+    #[cold]
+    fn first_cause(&self, error: Error, rank: usize, what: &str) -> Error {
+        let is_mapped = |peer: &routes::Peer| matches!(peer.route, Route::Mapped(..));
+        if error.kind() != ErrorKind::RankGone
+            || !self.routes.peers.get(rank).is_some_and(is_mapped)
+        {
+            return error;
+        }
+        let Team { context, key, .. } = &self.team;
+        let look = |engine: &mut Engine| engine.require(*key, rank, what).map(|_| false);
+        context.wait_until(Some(Instant::now() + GRACE), look).err().unwrap_or(error)
     }
 
     /// Checks that `what` may involve a rank, and gives the length of its part.
@@ -268,13 +286,16 @@ impl<T: Pod + Send + Sync> Window<T> {
     /// See [the type](Self#errors).
     pub fn run<B: Buffer<Element = T>>(&mut self, mut access: Access<B>) -> Result<()> {
         let layouts = self.check::<B>(&mut access.shape)?;
+        let shape = &access.shape;
         // SAFETY: it has been checked, and holds its buffer.
-        let copied = unsafe { self.copy_all_but_the_end(&access.shape, &layouts) }?;
-        let routes = &mut self.routes;
-        // SAFETY: it has been checked, and holds its buffer until the call has ended.
-        let submit =
-            |engine: &mut _, _| unsafe { routes.access(engine, &access.shape, &layouts, copied) };
-        self.team.context.run(self.team.key, submit)
+        let copied = unsafe { self.copy_all_but_the_end(shape, &layouts) };
+        let outcome = copied.and_then(|copied| {
+            // SAFETY: it has been checked, and holds its buffer until the call has ended.
+            self.team.context.run(self.team.key, |engine, _| unsafe {
+                self.routes.access(engine, shape, &layouts, copied)
+            })
+        });
+        outcome.map_err(|error| self.first_cause(error, shape.target, shape.name()))
     }
 
     /// Starts an access that owns its buffer. One that this rank copies by itself, as on shared
@@ -297,7 +318,10 @@ impl<T: Pod + Send + Sync> Window<T> {
         });
         match started {
             Ok(ticket) => Ok(Request::new(ticket, buffer, Extras::default())),
-            Err(error) => Err(Failure { error, buffers: buffer.into_inner() }),
+            Err(error) => {
+                let error = self.first_cause(error, shape.target, shape.name());
+                Err(Failure { error, buffers: buffer.into_inner() })
+            }
         }
     }
 
