@@ -25,6 +25,7 @@ use self::peers::{Health, Peer, Peers, Touched, UNTOUCHED};
 use self::polling::{ALWAYS_ARMED, WatchList};
 use self::sending::MOST_REFUSALS;
 use self::zero_copy::ZeroCopy;
+use crate::fill::Filler;
 use crate::hand_back::{KEPT, Keeper};
 use crate::pool::{HeldSlots, Pool, Units};
 use crate::record::{LINE, PAYLOAD_FROM, Record};
@@ -51,6 +52,8 @@ pub struct SharedMemory {
 
     pool: Pool,
     pool_memory: *mut u8,
+    /// Only where ranks outnumber cores.
+    filler: Option<Filler>,
     /// How often a slot could not be lent at once.
     unlent: u32,
     /// What probes are read into.
@@ -131,6 +134,7 @@ impl SharedMemory {
             inline_bytes: geometry.inline_bytes(),
             pool: Pool::new(),
             pool_memory: segment.pool(rank),
+            filler: None,
             unlent: 0,
             probe_room: Vec::new(),
             latest_slot: None,
@@ -154,6 +158,11 @@ impl SharedMemory {
     /// If the socket cannot be had.
     pub fn sleep_on_socket(&mut self) -> Result<()> {
         self.sleeper.open_socket()
+    }
+
+    /// Says that the host's ranks take turns on its cores.
+    pub fn share_cores(&mut self) {
+        self.filler = Some(Filler::new());
     }
 
     /// The handle that a waiting thread sleeps on.

@@ -12,6 +12,7 @@ mod backend;
 mod bell;
 mod cgroup;
 mod cma;
+mod fill;
 mod geometry;
 mod hand_back;
 mod handover;

@@ -147,7 +147,8 @@ impl<B: Backend> Engine<B> {
 
     /// Lets the engine time its long copies, and so choose their stores. Nothing else depends on it.
     pub fn set_clock(&mut self, clock: Clock) {
-        self.worker.endpoints.copier = Copier::new(clock);
+        self.worker.endpoints.copier =
+            Copier::new(clock).oversubscribed(self.worker.tuning().crowded);
     }
 
     /// Replaces the default limits.

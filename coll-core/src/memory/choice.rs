@@ -81,6 +81,8 @@ struct Trials {
 pub struct Copier {
     /// Without one, it never tries anything.
     clock: Option<Clock>,
+    /// Ranks take turns on the cores.
+    is_oversubscribed: bool,
     /// By source, and by whether the result is too large for the caches.
     trials: [[Trials; 2]; 3],
 }
@@ -89,6 +91,13 @@ impl Copier {
     /// One that has made no trial yet.
     pub fn new(clock: Clock) -> Self {
         Self { clock: Some(clock), ..Self::default() }
+    }
+
+    /// The same for a rank that may share its core. The times of its copies then depend more on where
+    /// their writers have run than on the stores, so only a great gain makes it leave the first candidate.
+    #[must_use]
+    pub fn oversubscribed(self, is_oversubscribed: bool) -> Self {
+        Self { is_oversubscribed, ..self }
     }
 
     /// Has `write` write `len` bytes. It streams only if `wish` is [`Stores::Streaming`].
@@ -107,9 +116,11 @@ impl Copier {
             trials.left = fewer;
             return write(candidates[trials.choice.current()]);
         }
-        let began = clock();
-        write(candidates[trials.timed % candidates.len()]);
-        trials.record(candidates.len(), pace(clock().saturating_sub(began), len));
+        let (nth, began) = (trials.timed % candidates.len(), clock());
+        write(candidates[nth]);
+        let pace = pace(clock().saturating_sub(began), len);
+        let handicap = if self.is_oversubscribed && nth > 0 { pace / 3 } else { 0 };
+        trials.record(candidates.len(), pace + handicap);
     }
 
     /// # Safety
@@ -200,6 +211,20 @@ mod tests {
         }
         let reduced = uses(&mut copier, (Source::Reduction, Stores::Streaming), Stores::Cached);
         assert!(reduced[Stores::Cached as usize] > 3900, "{reduced:?}");
+    }
+
+    #[test]
+    fn an_oversubscribed_rank_changes_its_stores_only_for_a_great_gain() {
+        for (time, expected) in [(80, Stores::Cached), (60, Stores::Strings)] {
+            let (mut copier, mut latest) = (Copier::new(|| NOW.get()).oversubscribed(true), None);
+            for _ in 0..100 {
+                copier.write(Source::Remote, Stores::Cached, TIMED_FROM, |stores| {
+                    NOW.set(NOW.get() + if stores == Stores::Strings { time } else { 100 });
+                    latest = Some(stores);
+                });
+            }
+            assert_eq!(latest, Some(expected));
+        }
     }
 
     #[test]

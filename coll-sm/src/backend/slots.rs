@@ -10,6 +10,7 @@ use coll_core::memory::{self, Stores};
 use super::SharedMemory;
 use super::peers::Peer;
 use crate::clock;
+use crate::fill::{self, Filler};
 use crate::hand_back::KEPT;
 use crate::policy::{IMPOSSIBLE, LONG, Probe};
 use crate::pool::{UNIT, UNITS};
@@ -38,6 +39,14 @@ enum Origin {
     Cold,
 }
 
+/// What a copy into a slot is timed for.
+enum Timing<'a> {
+    None,
+    /// So many of its first bytes are.
+    Probe(Probe, usize),
+    Filler(&'a mut Filler),
+}
+
 impl SharedMemory {
     /// Sends a message in a slot, if there is one. Gives that, if other readers can share it.
     ///
@@ -53,7 +62,7 @@ impl SharedMemory {
     ) -> Option<Option<usize>> {
         // SAFETY: as the caller promises, and the slot has room.
         unsafe {
-            let write = |into, stores, timed| fill((data, len), into, stores, timed);
+            let write = |into, stores, timing: Timing<'_>| fill((data, len), into, stores, timing);
             self.write_slot(index, header, (len, readers, true), write)
         }
     }
@@ -72,7 +81,7 @@ impl SharedMemory {
     ) -> bool {
         let peer = &mut self.peers[index];
         self.latest_slot = None;
-        let write = |into, stores, _| {
+        let write = |into, stores, _: Timing<'_>| {
             fill(into, stores);
             None
         };
@@ -89,7 +98,7 @@ impl SharedMemory {
         index: usize,
         header: &Header,
         (len, readers, may_probe): (usize, u16, bool),
-        write: impl FnOnce(*mut u8, Stores, Option<(Probe, usize)>) -> Option<u32>,
+        write: impl FnOnce(*mut u8, Stores, Timing<'_>) -> Option<u32>,
     ) -> Option<Option<usize>> {
         let (peer, class) = (&mut self.peers[index], usize::from(len >= LONG));
         let (policy, is_two_way) = (&mut peer.policies[class], peer.unanswered > 0);
@@ -125,7 +134,14 @@ impl SharedMemory {
             true => self.suits_the_kernel(header, len, readers).then_some((probe, KERNEL_PROBE)),
             false => (probe.is_warm() == (origin != Origin::Cold)).then_some((probe, timed)),
         });
-        let pace = write(into, stores, timed);
+        let timing = match (timed, &mut self.filler) {
+            (Some((probe, bytes)), _) => Timing::Probe(probe, bytes),
+            (None, Some(filler)) if origin == Origin::Cold && len >= fill::PROBE => {
+                Timing::Filler(filler)
+            }
+            _ => Timing::None,
+        };
+        let pace = write(into, stores, timing);
         let Peer { policies, outward, unanswered, .. } = &mut self.peers[index];
         match probe {
             Some((probe, _)) => policies[class].probed(probe, pace, outward.answers(class)),
@@ -332,11 +348,16 @@ unsafe fn fill(
     (data, len): (*const u8, usize),
     into: *mut u8,
     stores: Stores,
-    probe: Option<(Probe, usize)>,
+    timing: Timing<'_>,
 ) -> Option<u32> {
-    let Some((probe, timed)) = probe else {
+    let Timing::Probe(probe, timed) = timing else {
         // SAFETY: as the caller promises.
-        unsafe { memory::copy(data, into, len, stores) };
+        unsafe {
+            match timing {
+                Timing::Filler(filler) => filler.fill(data, into, len, stores),
+                _ => memory::copy(data, into, len, stores),
+            }
+        }
         return None;
     };
     // Stores count once they have left the core, and earlier ones must not.

@@ -121,6 +121,9 @@ impl Prepared {
         segment.keep_near(place, &Vec::from_iter(localities.iter().map(|it| it.1.node)));
         // SAFETY: the segment is new, and the first round found no rank number taken twice.
         let mut memory = unsafe { SharedMemory::new(segment, place) }?;
+        if plan.ranks_per_core[rank] > 1 {
+            memory.share_cores();
+        }
         let mut router = None;
         if let (Some(mut network), Some(provider)) = (self.network, &provider) {
             let addresses = offers.iter().map(|offer| offer.network.unwrap_or_default());
