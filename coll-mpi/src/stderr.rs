@@ -5,6 +5,8 @@ use std::os::fd::AsFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::fs::{FileType, fstat};
+
 /// The longest that a job's end is put off for a reader of standard error.
 const READ_LIMIT: Duration = Duration::from_millis(500);
 
@@ -15,7 +17,10 @@ pub(crate) fn say(message: impl std::fmt::Display) {
 
 /// For before the job is aborted, when MPICH's launcher drops whatever it has yet to read.
 pub(crate) fn drain() {
-    await_reader(io::stderr(), READ_LIMIT);
+    // A terminal or a file has another meaning for its count of unread bytes.
+    if fstat(io::stderr()).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) == FileType::Fifo) {
+        await_reader(io::stderr(), READ_LIMIT);
+    }
 }
 
 fn await_reader(pipe: impl AsFd, limit: Duration) {

@@ -179,7 +179,8 @@ fn read(reader: &mut BufReader<TcpStream>) -> Heard {
 }
 
 fn is_silence(kind: ErrorKind) -> bool {
-    !matches!(kind, ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
+    use ErrorKind::*;
+    matches!(kind, TimedOut | WouldBlock | HostUnreachable | NetworkUnreachable | NetworkDown)
 }
 
 /// This launcher's place among several.

@@ -93,7 +93,7 @@ impl Copier {
         Self { clock: Some(clock), ..Self::default() }
     }
 
-    /// The same for a rank that may share its core. The times of its copies then depend more on where
+    /// The same for a job in which ranks share cores. The times of copies then depend more on where
     /// their writers have run than on the stores, so only a great gain makes it leave the first candidate.
     #[must_use]
     pub fn oversubscribed(self, is_oversubscribed: bool) -> Self {

@@ -273,6 +273,7 @@ impl<T> Window<T> {
                     is_on_device,
                     signals_taken: 0,
                     is_greeted: rank == me,
+                    grace_ends: None,
                 }
             };
             infos.iter().enumerate().map(peer).collect()

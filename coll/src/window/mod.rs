@@ -184,16 +184,14 @@ impl<T> Window<T> {
     /// The error for `what`, which has failed with a rank. A neighbour may have dropped its part
     /// because of another's failure, and the part is gone before the news of that is here.
     #[cold]
-    fn first_cause(&self, error: Error, rank: usize, what: &str) -> Error {
-        let is_mapped = |peer: &routes::Peer| matches!(peer.route, Route::Mapped(..));
-        if error.kind() != ErrorKind::RankGone
-            || !self.routes.peers.get(rank).is_some_and(is_mapped)
-        {
-            return error;
-        }
+    fn first_cause(&mut self, error: Error, rank: usize, what: &str) -> Error {
+        let peer =
+            self.routes.peers.get_mut(rank).filter(|it| matches!(it.route, Route::Mapped(..)));
+        let Some(peer) = peer.filter(|_| error.kind() == ErrorKind::RankGone) else { return error };
+        let deadline = *peer.grace_ends.get_or_insert_with(|| Instant::now() + GRACE);
         let Team { context, key, .. } = &self.team;
         let look = |engine: &mut Engine| engine.require(*key, rank, what).map(|_| false);
-        context.wait_until(Some(Instant::now() + GRACE), look).err().unwrap_or(error)
+        context.wait_until(Some(deadline), look).err().unwrap_or(error)
     }
 
     /// Checks that `what` may involve a rank, and gives the length of its part.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use coll_core::backend::Handle;
 use coll_core::{Layout, Link, PutSignal, RequestKey, TeamKey};
@@ -36,6 +37,8 @@ pub(super) struct Peer {
     pub(super) is_on_device: bool,
     pub(super) signals_taken: u64,
     pub(super) is_greeted: bool,
+    /// Once its part has been found gone: until when calls wait to hear why.
+    pub(super) grace_ends: Option<Instant>,
 }
 
 pub(super) struct Routes {
