@@ -116,7 +116,9 @@ mod tests {
             assert!(streamed(&mut filler, run, [50, 100]) < 0.05);
             assert!(streamed(&mut filler, run, [500, 100]) > 0.95);
             assert!(streamed(&mut filler, run, [750, 450]) > 0.95);
-            assert!(streamed(&mut filler, run, [120, 100]) < 0.05);
+            // Each probe halves what is left of the slow times before.
+            streamed(&mut filler, (len, 8 * PERIOD), [120, 100]);
+            assert!(streamed(&mut filler, run, [120, 100]) < 0.01);
         }
     }
 
