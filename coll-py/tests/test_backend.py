@@ -286,7 +286,7 @@ def test_a_mismatch_names_both_ranks_in_a_call_and_in_a_future(rank: int, size: 
 def test_a_rank_that_dies_is_named_in_the_backward_pass(rank: int, size: int) -> None:
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
     loss = model(torch.ones(4)).sum()
-    dist.barrier()
+    dist.barrier(new_group())  # The failure would end a barrier of the world on a rank that is still in it.
     if rank == 1:
         die()
     with pytest.raises(RuntimeError, match="needs rank 1, which has"):
@@ -340,7 +340,7 @@ def test_a_start_names_the_late_rank_and_the_same_store_serves_later_ones() -> N
     def rank_main(rank: int) -> None:
         store = dist.FileStore(f"{folder}/store")
         if rank != 2:
-            with pytest.raises(coll.Error, match="rank 0" if rank else r"not arrived are \[(1, )?2\]"):
+            with pytest.raises(coll.Error, match=r"rank 0|are \[0\]" if rank else r"not arrived are \[(1, )?2\]"):
                 dist.init_process_group("coll", store=store, rank=rank, world_size=3, timeout=SOON)
             store.set(f"gave up/{rank}", "")
         store.wait(["gave up/0", "gave up/1"])

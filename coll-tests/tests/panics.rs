@@ -13,6 +13,7 @@ use coll::network::{
 };
 use coll::{Config, Error, ErrorKind, Operation, Result, Sum, Team};
 use coll_core::backend::{Borrow, Borrowed};
+use coll_tests::conformance::Watchdog;
 use coll_tests::verbs_model::Settings;
 use coll_verbs::model::Fabric;
 
@@ -307,10 +308,13 @@ fn so_do_windows() {
 
 #[test]
 fn a_network_that_cannot_even_cancel_is_dropped_before_the_buffers_come_back() {
+    let _watchdog = Watchdog::new("a job whose network cannot cancel");
     let ((config, trap), ended) = (trapped(&["cancel"]), Barrier::new(2));
     let rank_main = |mut team: Team| {
         let mut other = team.duplicate()?;
         team.barrier()?;
+        // The abort would rightly fail that call on a rank that is still in it.
+        ended.wait();
         let mut outcome = None;
         if team.rank() == 0 {
             let request = team.start(Operation::bcast(vec![1_u8; LARGE], 0))?;

@@ -261,7 +261,8 @@ fn past_the_limits_of_a_process_there_is_a_fallback_or_an_error_that_names_one()
     use rustix::process::{Resource, Rlimit, setrlimit};
     const TEST: &str =
         "windows::past_the_limits_of_a_process_there_is_a_fallback_or_an_error_that_names_one";
-    on_processes(TEST, &[], &[2], |config| {
+    // Otherwise each thread that allocates reserves 64 MiB, at a moment of its own.
+    on_processes(TEST, &[("MALLOC_ARENA_MAX", "1")], &[2], |config| {
         let mut team = config.init().unwrap();
         let limit = |resource, bytes| {
             setrlimit(resource, Rlimit { current: Some(bytes), maximum: Some(bytes) }).unwrap();
@@ -270,7 +271,10 @@ fn past_the_limits_of_a_process_there_is_a_fallback_or_an_error_that_names_one()
             limit(Resource::Fsize, 1 << 30);
         }
         run_window_checks(&mut team);
-        limit(Resource::As, 1 << 20);
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let used = status.split("VmSize:").nth(1).unwrap().split_whitespace().next().unwrap();
+        // With no room at all, a thread that is just starting or allocating would abort.
+        limit(Resource::As, (used.parse::<u64>().unwrap() << 10) + (32 << 20));
         let outcome = team.allocate::<u8>(128 << 20);
         assert_fails(outcome.map(drop), ErrorKind::Limit, "ulimit -v");
         pass_and_exit()

@@ -57,9 +57,12 @@ fn ranks_can_leave_in_turn_or_at_once_where_the_kernel_hides_its_backlog() {
 #[test]
 fn a_rank_that_leaves_without_the_call_is_named_connected_or_not() {
     for is_connected in [false, true] {
+        let connected = Barrier::new(3);
         threads(3, |mut team| {
             if is_connected {
                 team.barrier()?;
+                // The failure would rightly end that call on a rank that is still in it.
+                connected.wait();
             }
             if team.rank() != 1 {
                 assert_fails(team.allreduce(&mut vec![0_u8; 4 << 20], Sum), &["needs rank 1,"]);

@@ -121,6 +121,8 @@ fn a_stopped_rank_is_passed_over_and_loses_nothing_of_the_others_when_it_goes_on
             return pause_until(|| Path::new("trace.json").exists());
         }
         let mut rest = team.subteam(&[1, 2]).unwrap();
+        // Rank 0 must not be stopped before it has sent to both.
+        rest.allreduce(&mut [0], Sum).unwrap();
         kill_process(first, Signal::STOP).unwrap();
         let status = format!("/proc/{}/stat", first.as_raw_pid());
         pause_until(|| fs::read_to_string(&status).unwrap().contains(") T "));

@@ -67,7 +67,8 @@ fn call_until_failure(team: &mut Team, plot: &mut Plot) -> coll::Error {
     // From before the shortest call has ended to well into the longest.
     let delay = Duration::from_micros(rng.random_range(0..250) << rng.random_range(0..8));
     let mut calls = || -> Result<()> {
-        team.barrier()?;
+        // The death may fail a barrier on only some ranks, which would then miss an agreement.
+        if agrees { team.agree(1).map(drop) } else { team.barrier() }?;
         (0..).try_for_each(|nth| {
             if nth == last_call && team.rank() == *victim {
                 thread::spawn(move || {
