@@ -124,14 +124,13 @@ impl Connection {
 
     /// What it means that reading has failed.
     pub(super) fn broken(&self, error: &io::Error) -> End {
-        use ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut, UnexpectedEof};
         match (self.stage, error.kind()) {
-            (Stage::Open { .. }, TimedOut | HostUnreachable | NetworkUnreachable) => {
+            (Stage::Open { .. }, _) if socket::is_silence(error) => {
                 End::Departed(Departure::Silent)
             }
             (Stage::Open { .. }, _) => End::Departed(Departure::Died),
             // Apple's kernel hangs up by itself when the acceptor is out of descriptors.
-            (Stage::AwaitingGreeting { .. }, UnexpectedEof)
+            (Stage::AwaitingGreeting { .. }, ErrorKind::UnexpectedEof)
                 if cfg!(not(target_vendor = "apple")) =>
             {
                 End::Astray("hung up without a word".into())

@@ -43,6 +43,7 @@ pub use listener::Listener;
 use outbox::Closing;
 pub use outbox::Outbox;
 use service::Service;
+pub use socket::is_silence;
 use status::Contact;
 pub use threads::{catch_panic, spawn_with_signals_blocked};
 

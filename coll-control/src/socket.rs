@@ -1,4 +1,4 @@
-//! Dialling and writing. All sockets are non-blocking and close on exec.
+//! Dialling, writing, and what their errors mean. All sockets are non-blocking and close on exec.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Write};
@@ -36,6 +36,14 @@ pub(super) fn is_conclusive(error: &io::Error, address: SocketAddr) -> bool {
         TimedOut | AddrNotAvailable => !address.ip().is_loopback(),
         _ => error.raw_os_error() == Some(libc::EAFNOSUPPORT),
     }
+}
+
+/// Whether an open connection that broke with `error` was given up, because its peer's host did not
+/// answer. Otherwise that host has closed it.
+pub fn is_silence(error: &io::Error) -> bool {
+    use ErrorKind::*;
+    matches!(error.kind(), TimedOut | HostUnreachable | NetworkUnreachable | NetworkDown)
+        || error.raw_os_error() == Some(libc::EHOSTDOWN)
 }
 
 /// Writes as much of `output` as the kernel takes.

@@ -149,7 +149,7 @@ impl Peer {
         let bytes = serde_json::to_vec(message).expect("a message is plain data");
         let mut has_timed_out = self.has_timed_out.lock().expect("nothing panics with it");
         let written = (&self.stream).write_all(&bytes);
-        *has_timed_out |= written.is_err_and(|error| is_silence(error.kind()));
+        *has_timed_out |= written.is_err_and(|error| is_silence(&error));
     }
 
     fn receive(&mut self) -> Option<Message> {
@@ -173,14 +173,13 @@ pub(super) type Heard = Result<Message, Loss>;
 
 fn read(reader: &mut BufReader<TcpStream>) -> Heard {
     let mut json = serde_json::Deserializer::from_reader(reader);
-    Message::deserialize(&mut json).map_err(|error| {
-        if error.io_error_kind().is_some_and(is_silence) { Loss::Silent } else { Loss::Closed }
-    })
+    Message::deserialize(&mut json)
+        .map_err(|error| if is_silence(&error.into()) { Loss::Silent } else { Loss::Closed })
 }
 
-fn is_silence(kind: ErrorKind) -> bool {
-    use ErrorKind::*;
-    matches!(kind, TimedOut | WouldBlock | HostUnreachable | NetworkUnreachable | NetworkDown)
+fn is_silence(error: &io::Error) -> bool {
+    // A socket's own time limit gives `WouldBlock`.
+    error.kind() == ErrorKind::WouldBlock || coll_control::is_silence(error)
 }
 
 /// This launcher's place among several.
