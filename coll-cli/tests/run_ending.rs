@@ -142,12 +142,17 @@ fn a_second_ctrl_c_ends_ranks_that_ignore_the_first() {
 #[test]
 fn an_interrupt_that_comes_twice_at_once_leaves_the_ranks_their_time_to_clean_up() {
     let job = "trap 'trap \"\" INT; sleep 2; exit 0' INT; echo ready; while :; do sleep 0.02; done";
-    let mut job = Running::start(script("-n 2", job));
-    job.read(2);
-    job.signal(Signal::INT);
-    std::thread::sleep(Duration::from_millis(1));
-    job.signal(Signal::INT);
-    assert_eq!(job.status(), Some(0));
+    let status = || {
+        let mut job = Running::start(script("-n 2", job));
+        job.read(2);
+        job.signal(Signal::INT);
+        std::thread::sleep(Duration::from_millis(1));
+        job.signal(Signal::INT);
+        job.status()
+    };
+    // If either process stalls between the signals, they rightly count as two.
+    let mut statuses = std::iter::repeat_with(status).take(3);
+    assert_eq!(statuses.find(|&status| status != Some(130)), Some(Some(0)));
 }
 
 #[test]

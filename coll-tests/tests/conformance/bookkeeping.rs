@@ -62,6 +62,10 @@ fn run_through_teams(world: &mut Team, teams: u64, words: usize) -> Result<()> {
     }
     let (mut values, mut peak) = (vec![0; words], 0);
     for nth in 1..=teams {
+        // The root goes on until it hears of the pause. At this pace that may take it a second.
+        if is_root && nth % (teams / 5000) == 0 {
+            thread::sleep(Duration::from_millis(1));
+        }
         values.fill(if is_root { nth } else { 0 });
         world.duplicate()?.bcast(&mut values, 0)?;
         assert!(values.iter().all(|&value| value == nth));
