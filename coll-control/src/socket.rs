@@ -39,7 +39,7 @@ pub(super) fn is_conclusive(error: &io::Error, address: SocketAddr) -> bool {
 }
 
 /// Whether an open connection that broke with `error` was given up, because its peer's host did not
-/// answer. Otherwise that host has closed it.
+/// answer. Any other error is taken to mean that the peer has closed it.
 pub fn is_silence(error: &io::Error) -> bool {
     use ErrorKind::*;
     matches!(error.kind(), TimedOut | HostUnreachable | NetworkUnreachable | NetworkDown)

@@ -62,8 +62,8 @@ fn run_through_teams(world: &mut Team, teams: u64, words: usize) -> Result<()> {
     }
     let (mut values, mut peak) = (vec![0; words], 0);
     for nth in 1..=teams {
-        // The root goes on until it hears of the pause. At this pace that may take it a second.
-        if is_root && nth % (teams / 5000) == 0 {
+        // At this pace, the pause can reach the root a second late and still hold it back in time.
+        if is_root && nth % teams.div_ceil(5000) == 0 {
             thread::sleep(Duration::from_millis(1));
         }
         values.fill(if is_root { nth } else { 0 });
