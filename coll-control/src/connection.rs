@@ -1,5 +1,6 @@
 //! One connection: its way through the handshake, what arrives on it, and what its end means.
 
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
@@ -20,6 +21,9 @@ pub(super) struct Connection {
     pub(super) purpose: Purpose,
     stage: Stage,
     input: Vec<u8>,
+    /// A write has found the peer's host silent. The kernel reports that only once, so the next read
+    /// finds what looks like an end of file.
+    has_timed_out: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -56,14 +60,18 @@ pub(super) enum End {
 }
 
 impl Connection {
+    fn new(stream: TcpStream, dialled: Option<SocketAddr>, purpose: Purpose, stage: Stage) -> Self {
+        let stream = Some(stream);
+        Self { stream, dialled, purpose, stage, input: Vec::new(), has_timed_out: false }
+    }
+
     pub(super) fn dial(
         (peer, purpose): (usize, Purpose),
         address: SocketAddr,
         timeout: Duration,
     ) -> io::Result<Self> {
         let stage = Stage::AwaitingGreeting { peer, nonce: handshake::fresh_nonce()? };
-        let stream = Some(socket::dial(address, timeout)?);
-        Ok(Self { stream, dialled: Some(address), purpose, stage, input: Vec::new() })
+        Ok(Self::new(socket::dial(address, timeout)?, Some(address), purpose, stage))
     }
 
     /// Greets before anything else can fail, so that a live rank never hangs up without a word.
@@ -72,8 +80,7 @@ impl Connection {
         let mut stream = listener.accept()?;
         // A dialler that has already left is noticed by the first read.
         let _ = stream.write_all(bytes_of(&greeting));
-        let (stream, stage) = (Some(stream), Stage::AwaitingHello { greeting });
-        Ok(Self { stream, dialled: None, purpose: Purpose::Notices, stage, input: Vec::new() })
+        Ok(Self::new(stream, None, Purpose::Notices, Stage::AwaitingHello { greeting }))
     }
 
     pub(super) fn stream(&mut self) -> &mut TcpStream {
@@ -98,6 +105,12 @@ impl Connection {
     /// Whether the other end may already count this connection as open.
     pub(super) fn is_introduced(&self) -> bool {
         matches!(self.stage, Stage::AwaitingWelcome { .. } | Stage::Open { .. })
+    }
+
+    /// Writes as much of `output` as the kernel takes.
+    pub(super) fn write(&mut self, output: &mut VecDeque<u8>) -> io::Result<()> {
+        let written = socket::write_some(self.stream(), output);
+        written.inspect_err(|error| self.has_timed_out |= socket::is_silence(error))
     }
 
     /// Reads once, and tells whether there may be more. Call `next` until it is dry in between.
@@ -125,7 +138,7 @@ impl Connection {
     /// What it means that reading has failed.
     pub(super) fn broken(&self, error: &io::Error) -> End {
         match (self.stage, error.kind()) {
-            (Stage::Open { .. }, _) if socket::is_silence(error) => {
+            (Stage::Open { .. }, _) if self.has_timed_out || socket::is_silence(error) => {
                 End::Departed(Departure::Silent)
             }
             (Stage::Open { .. }, _) => End::Departed(Departure::Died),
@@ -216,5 +229,51 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.stop_writing();
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::net::{self, Ipv4Addr, TcpListener};
+    use std::thread;
+    use std::time::Instant;
+
+    use socket2::SockRef;
+
+    use super::*;
+
+    /// An open connection, and its other end.
+    fn open() -> (Connection, net::TcpStream) {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let ours = net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        ours.set_nonblocking(true).unwrap();
+        let (ours, stage) = (TcpStream::from_std(ours), Stage::Open { peer: 1 });
+        (Connection::new(ours, None, Purpose::Notices, stage), listener.accept().unwrap().0)
+    }
+
+    fn departure_after_a_failed_write(mut connection: Connection) -> Departure {
+        let start = Instant::now();
+        while connection.write(&mut vec![0; 1 << 20].into()).is_ok() {
+            assert!(start.elapsed().as_secs() < 60, "no write fails");
+            thread::sleep(Duration::from_millis(10));
+        }
+        let Err(End::Departed(how)) = connection.read() else { panic!("nobody has departed") };
+        how
+    }
+
+    #[test]
+    fn a_timeout_that_a_write_meets_means_a_silent_host() {
+        let (mut connection, _never_reads) = open();
+        // With this option, the kernel also gives up on a peer that takes no more bytes.
+        let timeout = Some(Duration::from_millis(100));
+        SockRef::from(&*connection.stream()).set_tcp_user_timeout(timeout).unwrap();
+        assert_eq!(departure_after_a_failed_write(connection), Departure::Silent);
+    }
+
+    #[test]
+    fn a_reset_that_a_write_meets_means_a_death() {
+        let (connection, peer) = open();
+        drop(peer);
+        assert_eq!(departure_after_a_failed_write(connection), Departure::Died);
     }
 }

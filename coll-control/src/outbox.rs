@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use std::{io, mem};
 
 use mio::Waker;
-use mio::net::TcpStream;
 use parking_lot::{Condvar, Mutex};
 
-use super::{MAX_NOTICE, frame, socket};
+use super::connection::Connection;
+use super::{MAX_NOTICE, frame};
 
 /// Takes notices for other ranks, from any thread.
 #[derive(Clone)]
@@ -197,10 +197,10 @@ impl Outbox {
     }
 
     /// Writes as much of a rank's queue as the kernel takes.
-    pub(super) fn write(&self, rank: usize, stream: &TcpStream) -> io::Result<()> {
+    pub(super) fn write(&self, rank: usize, carrier: &mut Connection) -> io::Result<()> {
         let mut state = self.0.state.lock();
         let Some(queue) = &mut state.queues[rank] else { return Ok(()) };
-        let result = socket::write_some(stream, &mut queue.unsent);
+        let result = carrier.write(&mut queue.unsent);
         self.0.drained.notify_all();
         result
     }

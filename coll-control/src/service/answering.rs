@@ -16,7 +16,7 @@ use crate::connection::{Admission, Arrival, Connection};
 use crate::status::election::Arbiter;
 use crate::status::local::LocalListener;
 use crate::status::messages::{Entry, Question};
-use crate::{Departure, Event, MAX_NOTICE, frame, socket};
+use crate::{Departure, Event, MAX_NOTICE, frame};
 
 /// The most questions that are open at once, and for how long. An asker that is turned away
 /// dials again.
@@ -115,7 +115,7 @@ impl Service {
             *stage = self.answer(Question::from_wire(&bytes)?);
         }
         let Stage::Writing(output) = stage else { return Some(()) };
-        socket::write_some(connection.stream(), output).ok().filter(|()| !output.is_empty())
+        connection.write(output).ok().filter(|()| !output.is_empty())
     }
 
     fn answer(&mut self, question: Question) -> Stage {

@@ -296,7 +296,7 @@ impl Service {
         };
         let Some(carrier) = self.connections.get_mut(&token) else { return };
         // Only reading ends a connection, because a broken one may still hold notices.
-        if self.outbox.write(rank, carrier.stream()).is_err() {
+        if self.outbox.write(rank, carrier).is_err() {
             self.postpone(Chore::Send(rank));
         }
         self.watch(token);

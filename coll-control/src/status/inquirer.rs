@@ -265,8 +265,7 @@ impl Asking {
                         let mut output = VecDeque::new();
                         frame::put(&mut output, &question.to_wire());
                         // A new socket has room for it.
-                        socket::write_some(connection.stream(), &mut output)
-                            .map_err(|_| End::Inconclusive)?;
+                        connection.write(&mut output).map_err(|_| End::Inconclusive)?;
                         self.open = Some((token, Vec::new()));
                     }
                     (Arrival::Notice { bytes, .. }, Some((_, answer))) => answer.extend(bytes),
