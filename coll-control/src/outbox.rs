@@ -11,6 +11,10 @@ use parking_lot::{Condvar, Mutex};
 use super::connection::Connection;
 use super::{MAX_NOTICE, frame};
 
+/// With so many bytes unsent, a rank is sent no more of the notices that will be repeated. A healthy
+/// rank must stay below this: a probe for deadlocks crosses many ranks, and is lost if one drops it.
+pub(super) const MOST_UNSENT: usize = 16 << 10;
+
 /// Takes notices for other ranks, from any thread.
 #[derive(Clone)]
 pub struct Outbox(Arc<Shared>);
@@ -48,6 +52,11 @@ impl Queue {
     fn written(&self) -> u64 {
         self.total - self.unsent.len() as u64
     }
+
+    /// Whether it is long, or holds what a flush has given up on. More would delay the next flush.
+    fn is_behind(&self) -> bool {
+        self.unsent.len() >= MOST_UNSENT || self.written() < self.given_up
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -67,8 +76,8 @@ impl Outbox {
         }
     }
 
-    /// Sends each `(to, bytes, is_repeated)`. A notice that will be sent again is dropped while
-    /// those of earlier calls wait for its rank, so that they do not pile up for a stopped one.
+    /// Sends each `(to, bytes, is_repeated)`. A notice that will be sent again is dropped while its
+    /// rank is far behind with earlier ones, so that they do not pile up for a stopped rank.
     pub fn send_all(&self, notices: impl IntoIterator<Item = (usize, Vec<u8>, bool)>) {
         // Decided before any is queued, or the same first one would shut the rest out each time.
         let kept: Vec<_> = (notices.into_iter())
@@ -77,9 +86,8 @@ impl Outbox {
         kept.into_iter().for_each(|(to, bytes, _)| self.send(to, bytes));
     }
 
-    /// Whether earlier notices to that rank are not with the kernel yet.
     fn is_behind(&self, to: usize) -> bool {
-        matches!(self.0.state.lock().queues.get(to), Some(Some(queue)) if !queue.unsent.is_empty())
+        matches!(self.0.state.lock().queues.get(to), Some(Some(queue)) if queue.is_behind())
     }
 
     /// Asks for a connection for data. The answer is an `Event::Data`, unless the rank is gone.

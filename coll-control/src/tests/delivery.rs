@@ -5,6 +5,7 @@ use std::thread;
 use std::time::Instant;
 
 use super::*;
+use crate::outbox::MOST_UNSENT;
 
 #[test]
 fn ranks_that_all_dial_at_once_hear_every_notice_in_order_and_then_the_goodbye() {
@@ -158,17 +159,32 @@ fn closing_under_a_stream_of_notices_delivers_a_backlog() {
 }
 
 #[test]
-fn repeated_notices_to_a_rank_that_does_not_answer_do_not_pile_up() {
+fn repeated_notices_are_dropped_only_once_many_bytes_wait_for_their_rank() {
     let ([first, second], addresses) = listeners();
     let zero = Rank::start(first, 0, &addresses);
     let outbox = zero.control.outbox();
-    let repeated = |number| (1, vec![number], true);
-    outbox.send_all([repeated(0), repeated(1)]);
+    let (repeated, long) = (|number| (1, vec![number], true), vec![9; MOST_UNSENT]);
+    outbox.send_all([repeated(0)]);
+    outbox.send_all([(1, long.clone(), true), repeated(1)]);
     outbox.send_all([repeated(2), (1, vec![3], false), repeated(4)]);
     let one = Rank::start(second, 1, &addresses);
     outbox.flush(LONG);
     outbox.send_all([repeated(5)]);
-    [0, 1, 3, 5].into_iter().for_each(|number| one.hears(0, &[number]));
+    [&[0][..], &long, &[1], &[3], &[5]].into_iter().for_each(|notice| one.hears(0, notice));
+}
+
+#[test]
+fn repeated_notices_are_dropped_for_a_rank_that_a_flush_has_given_up_on_until_it_answers() {
+    let ([first, second], addresses) = listeners();
+    let zero = Rank::start(first, 0, &addresses);
+    let outbox = zero.control.outbox();
+    zero.send(1, &[0]);
+    outbox.flush(Duration::ZERO);
+    outbox.send_all([(1, vec![1], true)]);
+    let one = Rank::start(second, 1, &addresses);
+    one.hears(0, &[0]);
+    outbox.send_all([(1, vec![2], true)]);
+    one.hears(0, &[2]);
 }
 
 #[test]
