@@ -110,7 +110,9 @@ impl Connection {
     /// Writes as much of `output` as the kernel takes.
     pub(super) fn write(&mut self, output: &mut VecDeque<u8>) -> io::Result<()> {
         let written = socket::write_some(self.stream(), output);
-        written.inspect_err(|error| self.has_timed_out |= socket::is_silence(error))
+        self.has_timed_out =
+            written.as_ref().is_err_and(|error| self.has_timed_out || socket::is_silence(error));
+        written
     }
 
     /// Reads once, and tells whether there may be more. Call `next` until it is dry in between.
@@ -238,7 +240,7 @@ mod tests {
     use std::thread;
     use std::time::Instant;
 
-    use socket2::SockRef;
+    use socket2::{SockFilter, SockRef};
 
     use super::*;
 
@@ -257,14 +259,17 @@ mod tests {
             assert!(start.elapsed().as_secs() < 60, "no write fails");
             thread::sleep(Duration::from_millis(10));
         }
+        // The service tries again, and that fails with another error.
+        assert!(connection.write(&mut vec![0].into()).is_err());
         let Err(End::Departed(how)) = connection.read() else { panic!("nobody has departed") };
         how
     }
 
     #[test]
     fn a_timeout_that_a_write_meets_means_a_silent_host() {
-        let (mut connection, _never_reads) = open();
-        // With this option, the kernel also gives up on a peer that takes no more bytes.
+        let (mut connection, peer) = open();
+        let drop_every_packet = SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, 0);
+        SockRef::from(&peer).attach_filter(&[drop_every_packet]).unwrap();
         let timeout = Some(Duration::from_millis(100));
         SockRef::from(&*connection.stream()).set_tcp_user_timeout(timeout).unwrap();
         assert_eq!(departure_after_a_failed_write(connection), Departure::Silent);

@@ -11,8 +11,8 @@ use parking_lot::{Condvar, Mutex};
 use super::connection::Connection;
 use super::{MAX_NOTICE, frame};
 
-/// With so many bytes unsent, a rank is sent no more of the notices that will be repeated. A healthy
-/// rank must stay below this: a probe for deadlocks crosses many ranks, and is lost if one drops it.
+/// With so many bytes unsent, a rank is sent no more of the notices that will be repeated. That must
+/// be rare for a healthy rank: a probe for deadlocks crosses many ranks, and is lost if one drops it.
 pub(super) const MOST_UNSENT: usize = 16 << 10;
 
 /// Takes notices for other ranks, from any thread.
@@ -77,7 +77,8 @@ impl Outbox {
     }
 
     /// Sends each `(to, bytes, is_repeated)`. A notice that will be sent again is dropped while its
-    /// rank is far behind with earlier ones, so that they do not pile up for a stopped rank.
+    /// rank is far behind with earlier ones, or lacks some that a flush has given up on. So they do
+    /// not pile up for a stopped rank.
     pub fn send_all(&self, notices: impl IntoIterator<Item = (usize, Vec<u8>, bool)>) {
         // Decided before any is queued, or the same first one would shut the rest out each time.
         let kept: Vec<_> = (notices.into_iter())
@@ -132,7 +133,9 @@ impl Outbox {
         };
         self.0.drained.wait_while_for(&mut state, behind, limit);
         for (rank, mark) in marks {
-            state.queues[rank].iter_mut().for_each(|queue| queue.given_up = mark);
+            state.queues[rank]
+                .iter_mut()
+                .for_each(|queue| queue.given_up = mark.max(queue.given_up));
         }
     }
 

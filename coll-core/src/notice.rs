@@ -171,8 +171,8 @@ impl Start {
 }
 
 impl Notice {
-    /// Whether it is sent again and again, so that losing one does no harm. An answer does not
-    /// count: answers go out one by one, so the same first one could shut out the rest each time.
+    /// Whether it is sent again and again, so that losing one only costs time. An answer does
+    /// not count, since it is sent once for each question.
     pub fn is_repeated(&self) -> bool {
         use Content::*;
         matches!(self.content, Waiting(..) | Expecting(_) | Listening(_) | Doubt(_) | Probe(..))
