@@ -236,21 +236,20 @@ impl Drop for Connection {
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
-    use std::net::{self, Ipv4Addr, TcpListener};
-    use std::thread;
     use std::time::Instant;
+    use std::{net, thread};
 
     use socket2::{SockFilter, SockRef};
 
     use super::*;
+    use crate::tests::pair;
 
     /// An open connection, and its other end.
     fn open() -> (Connection, net::TcpStream) {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let ours = net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let [ours, theirs] = pair();
         ours.set_nonblocking(true).unwrap();
         let (ours, stage) = (TcpStream::from_std(ours), Stage::Open { peer: 1 });
-        (Connection::new(ours, None, Purpose::Notices, stage), listener.accept().unwrap().0)
+        (Connection::new(ours, None, Purpose::Notices, stage), theirs)
     }
 
     fn departure_after_a_failed_write(mut connection: Connection) -> Departure {

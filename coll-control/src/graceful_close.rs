@@ -60,15 +60,10 @@ fn must_keep(
 #[cfg(test)]
 mod tests {
     use std::io::Write;
-    use std::net::{self, Ipv4Addr, TcpListener};
+    use std::net;
 
     use super::*;
-
-    fn pair() -> [net::TcpStream; 2] {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let dialled = net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        [dialled, listener.accept().unwrap().0]
-    }
+    use crate::tests::pair;
 
     /// Closes as under a kernel that does not tell what it holds.
     fn close_blindly(stream: net::TcpStream, len: usize) {

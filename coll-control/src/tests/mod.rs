@@ -7,7 +7,7 @@ mod properties;
 mod strangers;
 
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
@@ -65,6 +65,13 @@ impl Rank {
     fn hears_nothing(&self) {
         assert_eq!(self.events.recv_timeout(A_WHILE).ok(), None);
     }
+}
+
+/// The two ends of a connection.
+pub(super) fn pair() -> [TcpStream; 2] {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let dialled = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    [dialled, listener.accept().unwrap().0]
 }
 
 fn one_each(addresses: &[SocketAddr]) -> Vec<Addresses> {
